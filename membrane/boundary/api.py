@@ -1,0 +1,174 @@
+"""The public functions on single objects."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any, TypeVar
+
+from ..registry import errors, lifecycle, records
+from ..registry.records import Handle, Kind
+from .mirror import release_native
+from .programs import Program
+from .wrapper import class_of, classes, native_of, to_wrapper
+
+T = TypeVar("T")
+
+
+def is_array(obj: object) -> bool:
+    module = sys.modules.get("pyopencl.array")
+    return module is not None and isinstance(obj, module.Array)
+
+
+def is_opencl(obj: object) -> bool:
+    return isinstance(obj, Handle | Program) or class_of(obj) is not None
+
+
+def _refuse(obj: object, operation: str) -> TypeError:
+    cls = type(obj)
+    name = cls.__qualname__ if cls.__module__ == "builtins" else f"{cls.__module__}.{cls.__qualname__}"
+    return TypeError(f"{operation} takes an OpenCL object or a pyopencl Array, not {name}")
+
+
+def subject_of(obj: Any, operation: str) -> Any:
+    """Return `obj`, or the memory of an Array, which is None if the Array is empty."""
+    if is_array(obj):
+        if obj.base_data is None:
+            return None
+        obj = obj.base_data
+    if not is_opencl(obj):
+        raise _refuse(obj, operation)
+    return obj
+
+
+def _released_record(native: Any) -> Any:
+    return getattr(getattr(native, "_mb_mark", None), "released", None)
+
+
+def wrap(obj: T, *, label: str | None = None) -> T:
+    """Return the one wrapper of an OpenCL object, and give it `label` if there is one.
+
+    A list or tuple gives a list or tuple of wrappers. An Array is returned as it is, with its
+    buffer wrapped and labelled.
+    """
+    if label is not None and not isinstance(label, str):
+        raise TypeError(f"membrane.wrap: label must be a str, not {type(label).__name__}")
+    _check_wrappable(obj)  # first, so that a refused list is left unlabelled
+    return _wrap(obj, label)  # type: ignore[no-any-return]
+
+
+def _check_wrappable(obj: Any) -> None:
+    if isinstance(obj, list | tuple):
+        for item in obj:
+            _check_wrappable(item)
+    else:
+        subject_of(obj, "membrane.wrap")
+
+
+def _wrap(obj: Any, label: str | None) -> Any:
+    if isinstance(obj, list | tuple):
+        items = [_wrap(item, label) for item in obj]
+        return obj._make(items) if hasattr(obj, "_make") else type(obj)(items)
+    if is_array(obj):
+        if obj.base_data is not None:
+            obj.base_data = _wrap(obj.base_data, label)
+        return obj
+    wrapper = to_wrapper(obj, "membrane.wrap")
+    record = wrapper._mb_record
+    if label is not None:
+        record.label = label
+    return wrapper
+
+
+def unwrap(obj: Any) -> Any:
+    """Return pyopencl's native object behind a wrapper, for code that membrane cannot reach.
+
+    The native object holds the driver's reference for as long as you hold it.
+    """
+    if isinstance(obj, list | tuple):
+        return type(obj)(unwrap(item) for item in obj)
+    obj = subject_of(obj, "membrane.unwrap")
+    if isinstance(obj, Program):
+        obj = obj._get_prg()
+    if obj is None:
+        return None
+    native = native_of(obj, "membrane.unwrap")
+    if native is not obj:
+        obj._mb_lend(native)
+    return native
+
+
+def _release(wrapper: Any) -> None:
+    if not isinstance(wrapper, Program):
+        wrapper._mb_check_releasable("membrane.release")
+    if wrapper._mb_record.kind is records.HELPER:
+        wrapper.release()  # a map
+    else:
+        lifecycle.release(wrapper)
+
+
+def release(obj: object) -> None:
+    """Take one owner from an object, or from an Array's buffer. With the last it is released."""
+    subject = subject_of(obj, "membrane.release")
+    if isinstance(subject, Handle | Program):
+        _release(subject)
+    elif subject is not None:
+        release_native(subject, _release)
+
+
+def retain(obj: T) -> T:
+    """Add an owner, so that one more release is needed. Return the wrapper."""
+    subject_of(obj, "membrane.retain")
+    obj = wrap(obj)
+    wrapper = subject_of(obj, "membrane.retain")
+    if wrapper is not None:
+        if not isinstance(wrapper, Program):
+            wrapper._mb_check_releasable("membrane.retain")
+        lifecycle.retain(wrapper)
+    return obj
+
+
+def is_released(obj: object) -> bool:
+    """Tell whether an object, or an Array's buffer, has been released."""
+    subject = subject_of(obj, "membrane.is_released")
+    if not isinstance(subject, Handle | Program):
+        return _released_record(subject) is not None
+    record = subject._mb_record
+    return record.owners <= 0 and record.cause is not errors.FORKED
+
+
+def kinds_of(kind: Any) -> set[Kind]:
+    """Return the kinds that a pyopencl class, a kind's name, or a tuple of them stands for."""
+    if isinstance(kind, tuple):
+        return set().union(*map(kinds_of, kind))
+    found: set[Kind] = set()
+    if isinstance(kind, str):
+        name = kind.lower().replace(" ", "_")
+        found = {known for known in records.LISTED if known.name == name}
+        named = [c for c in classes.values() if c._mb_original.title.lower() == name]
+        found = found or kinds_of(tuple(named))
+        if not found:
+            names = ", ".join(known.name for known in records.LISTED)
+            raise ValueError(f"{kind!r} is not a kind of OpenCL object; the kinds are {names}")
+    elif isinstance(kind, type):
+        kind = classes.get(kind, kind)
+        related = [c for c in (*classes.values(), kind) if issubclass(c, kind)]
+        found = {c._mb_type.kind for c in related if hasattr(c, "_mb_type")} & {*records.LISTED}
+        if issubclass(kind, Program):
+            found = {records.PROGRAM}
+    if not found:
+        raise TypeError(f"a kind is a class such as cl.Buffer or a name such as 'buffer': {kind!r}")
+    return found
+
+
+def live(kind: type | str | tuple[type | str, ...] | None = None) -> list[Any]:
+    """Return the live wrappers, oldest first: all, or those of a class or a kind's name."""
+    if kind is None:
+        return records.wrappers()
+    wanted = kind if isinstance(kind, tuple) else (kind,)
+    named = kinds_of(tuple(each for each in wanted if isinstance(each, str)))
+    types = tuple(classes.get(each, each) for each in wanted if isinstance(each, type))
+    return [
+        wrapper
+        for wrapper in records.wrappers(kinds_of(kind))
+        if wrapper._mb_record.kind in named or isinstance(wrapper, types)
+    ]

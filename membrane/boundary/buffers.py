@@ -1,0 +1,96 @@
+"""Buffers. Creating and releasing a plain one are hot, so those two are written out in full."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import pyopencl as cl
+
+from ..registry import ledger, lifecycle, records
+from ..registry.hooks import limits, observers
+from ..registry.lifecycle import dropped, notify_born
+from ..registry.records import BUFFER, clock
+from .crossing import Call, guard
+from .memory import ClMemRecord, MemoryObject, as_size
+from .mirror import constructor, mirror
+from .native import raw
+from .wrapper import create, record_type
+
+_NativeBuffer, _int_ptr = raw.Buffer.cls, raw.Buffer.int_ptr
+_Record = record_type("Buffer", BUFFER, ClMemRecord)
+_table, _device, _bytes = BUFFER.table.data, ledger.device, BUFFER.bytes
+_HOST_FLAGS = cl.mem_flags.USE_HOST_PTR | cl.mem_flags.COPY_HOST_PTR
+
+
+def _sub_buffer(name: str) -> Any:
+    return guard(raw.Buffer.method(name), f"Buffer.{name}", result=lambda n: create(Buffer, n))
+
+
+@mirror(raw.Buffer)
+class Buffer(MemoryObject):
+    __slots__ = ()
+    _mb_type = _Record
+
+    get_sub_region = _sub_buffer("get_sub_region")
+    __getitem__ = _sub_buffer("__getitem__")
+
+    def __init__(
+        self, context: Any, flags: Any, size: Any = 0, hostbuf: Any = None, *, properties: Any = None
+    ) -> None:
+        native = None
+        if hostbuf is None and properties is None and type(size) is int and not limits:
+            try:
+                account = context._mb_account
+                native = _NativeBuffer(context._mb_native, flags, size)
+            except Exception:  # tried again below, where the error is explained
+                pass
+        if native is None:
+            self._mb_create(context, flags, size, hostbuf, properties)
+            return
+        # lifecycle.prepare, MemoryRecord.charge and lifecycle.adopt, without the calls
+        key, serial = _int_ptr(native), next(clock)
+        r = _Record(self, dropped); r.key = key; r.owners = 1; r.account = r.stamp = r.site = None
+        r.serial = serial; r.size = size
+        self._mb_record = r; self._mb_storage = None; self._mb_native = native
+        r.account = account; account.now += size; _device.now += size; _bytes.now += size
+        _table[key] = r
+        if _device.now > _device.peak: _device.peak = _device.now
+        if _bytes.now > _bytes.peak: _bytes.peak = _bytes.now
+        if len(_table) > BUFFER.peak: BUFFER.peak = len(_table)
+        if observers:
+            notify_born(self, r, True)
+
+    def _mb_create(self, context: Any, flags: Any, size: Any, host: Any, properties: Any) -> None:
+        call, bits = Call("Buffer"), as_size(flags)
+        call.may_warn = host is not None and not bits & _HOST_FLAGS
+        wanted = 0 if bits & cl.mem_flags.USE_HOST_PTR else as_size(size) or _length(host)
+        extra = {} if properties is None else {"properties": properties}
+        self._mb_allocate(call, wanted, _NativeBuffer, (context, flags, size, host), extra)
+
+    def release(self) -> None:
+        r = self._mb_record
+        key, size, account = r.key, r.size, r.account
+        if account is None or observers or r.stamp is not None or r.owners != 1:
+            lifecycle.release(self)
+            return
+        # lifecycle.release for the sole owner of a buffer that no command has used. No call or
+        # jump back stands between the test and the last effect, so it is all one step.
+        native = self._mb_native
+        if r.owners == 1 and r.account is account and key in _table and _table[key] is r: r.owners = 0; self._mb_native = r.account = None; del _table[key]; account.now -= size; _device.now -= size; _bytes.now -= size; return  # noqa: E501
+        del native
+        lifecycle.release(self)
+
+
+def _length(host: Any) -> int:
+    try:
+        return memoryview(host).nbytes
+    except (TypeError, ValueError):
+        return 0
+
+
+@mirror(raw.GLBuffer)
+class GLBuffer(MemoryObject):
+    __slots__ = ()
+    _mb_type = record_type("GLBuffer", records.BUFFER, ClMemRecord)
+
+    __init__ = constructor(raw.GLBuffer)

@@ -1,0 +1,69 @@
+"""Put the boundary up, once, for the whole process."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import sys
+import warnings
+from types import FrameType, ModuleType
+from typing import Any
+
+import pyopencl as cl
+from pyopencl import _cl
+
+from . import callers, copies, ends, functions, images, pools, programs, svm
+from .crossing import guard
+from .mirror import native_patches
+from .native import raw
+from .wrapper import classes
+
+del pools  # imported for the classes that it defines
+
+
+def install() -> None:
+    if hasattr(_cl, "_mb_modules"):
+        return
+    for cls, name, value in native_patches:
+        setattr(cls, name, value)
+    for name, value in programs.PATCHES.items():
+        setattr(cl.Program, name, value)
+    raw._ErrorRecord.cls._program = guard(raw._ErrorRecord._program, "Error.what._program")
+    for name in ("pyopencl", "pyopencl._monkeypatch"):
+        if getattr(sys.modules.get(name), "warn", None) is warnings.warn:
+            vars(sys.modules[name])["warn"] = callers.warn
+
+    pairs = [*classes.items(), *functions.replacements(), (cl.enqueue_copy, copies.enqueue_copy)]
+    pairs.append((raw.ImageDescriptor.cls, images.ImageDescriptor))
+    old = getattr(cl, "_OverriddenArrayInterfaceSVMAllocation", None)
+    if old is not None:
+        pairs.append((old, svm.rebuilt_subclass(old)))
+    _rebind({id(old): new for old, new in pairs})
+
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(before=ends.before_fork, after_in_child=ends.in_forked_child)
+    atexit.register(ends.at_exit)
+    vars(_cl)["_mb_modules"] = {n: m for n, m in sys.modules.items() if n.startswith("membrane.")}
+
+
+def _rebind(replacements: dict[int, Any]) -> None:
+    """Replace pyopencl's classes and functions wherever a global name is bound to one."""
+    # Not vars(), which would wake a lazily loaded module.
+    namespaces = [
+        object.__getattribute__(module, "__dict__")
+        for module in list(sys.modules.values())
+        if issubclass(type(module), ModuleType)
+    ]
+    frame: FrameType | None = sys._getframe()
+    while frame is not None:  # code under exec, or in a notebook, has globals of no module
+        namespaces.append(frame.f_globals)
+        frame = frame.f_back
+    for namespace in namespaces:
+        if str(namespace.get("__name__")).startswith("membrane."):
+            continue
+        for name, value in list(namespace.items()):
+            if id(value) in replacements:
+                namespace[name] = replacements[id(value)]
+            elif type(value) is tuple and len(value) < 32:  # kept for isinstance
+                if any(id(item) in replacements for item in value):
+                    namespace[name] = tuple(replacements.get(id(item), item) for item in value)

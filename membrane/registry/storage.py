@@ -1,0 +1,136 @@
+"""Memory whose life is more than that of one wrapper.
+
+A plain buffer needs none of this: the driver keeps it for queued work, and its record counts its
+bytes. A Storage exists for memory that the driver does not protect (SVM, the host array of
+USE_HOST_PTR, a pooled block) or that several objects share (sub-buffers, maps, views). Each of
+those, and each running call, holds the Storage, so Python's reference count says when it is unused.
+"""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable
+
+from . import ledger, process
+from .lanes import Fence, Fencer, Lane, Pending, Stamp
+from .ledger import Gauge, Pin
+from .lifecycle import Interrupt
+from .records import Record, clock
+
+# What keeps each Storage's memory valid. Held here and not by the Storage, so that a finalizer
+# that is cut short leaks the memory and does not free it under running work.
+kept: dict[int, object] = {}
+
+# The Storage of each cl_mem that others depend on, for when it is reached again by its address.
+shared: weakref.WeakValueDictionary[int, Storage] = weakref.WeakValueDictionary()
+
+
+class MemoryRecord(Record):
+    """The record of a memory object, which has slots for the facts that each one needs."""
+
+    __slots__ = ("account", "key", "owners", "site", "size")
+
+    def charge(self, account: Gauge) -> None:
+        self.account = account; ledger.add(self.size, ledger.device, account, self.kind.bytes)
+
+    def vacate(self) -> None:
+        account, self.account = self.account, None
+        if account is not None:
+            ledger.add(-self.size, ledger.device, account, self.kind.bytes)
+            if self.stamp is not None:
+                lane, tick = self.stamp
+                if tick > lane.done:
+                    lane.count(tick, self.size)
+
+
+class Storage:
+    """One allocation, its last use on each queue, and what keeps it valid."""
+
+    __slots__ = ("__weakref__", "account", "calls", "gauge", "pin", "size", "token", "uses")
+
+    def __init__(self, keep: object = None) -> None:
+        self.size = 0
+        self.account = self.gauge = ledger.nowhere
+        self.pin: Pin | None = None
+        self.uses: dict[Lane, int] = {}
+        self.calls = 0  # begun and not finished: running, failed or interrupted
+        self.token = next(clock)
+        if keep is not None:
+            kept[self.token] = keep
+
+    def charge(self, size: int, account: Gauge, gauge: Gauge) -> None:
+        self.account, self.gauge = account, gauge
+        self.size = size; ledger.add(size, ledger.device, account, gauge)
+
+    def pin_host(self, pin: Pin) -> bool:
+        self.pin = pin; return ledger.pin(pin)
+
+    @classmethod
+    def taking_over(cls, record: Record) -> Storage:
+        """Make a Storage that counts a plain buffer's bytes in place of its record."""
+        self = cls()
+        self.gauge = record.kind.bytes
+        if record.stamp is not None:
+            self.uses[record.stamp[0]] = record.stamp[1]
+        held = record.account
+        if held and record.account: self.account = held; self.size = record.size; record.account = None
+        return self
+
+    def begin(self, lane: Lane) -> Fence | None:
+        """Announce a command on `lane`. Return a fence that it has to wait for, if any."""
+        uses = self.uses
+        if lane not in uses:
+            for other in uses.copy():  # short-lived queues would pile up
+                if not self.calls and other in uses and uses[other] <= other.done: del uses[other]
+        self.calls += 1; uses.setdefault(lane, 0)
+        lane.guarded = max(lane.guarded, lane.done + 1)
+        return None
+
+    def finish(self, stamp: Stamp, fencer: Callable[[], Fencer]) -> None:
+        """Note the command announced by `begin`. `fencer` is for a queue released meanwhile."""
+        lane, tick = stamp
+        if tick > self.uses[lane]: self.uses[lane] = tick
+        if tick > lane.guarded: lane.guarded = tick
+        self.calls -= 1
+        if not lane.fencers:
+            lane.cover(tick, fencer())
+            lane.watch()
+
+    def unfinished(self) -> list[Stamp]:
+        if self.calls:
+            now = next(clock)
+            return [(lane, now) for lane in self.uses]
+        return [(lane, tick) for lane, tick in self.uses.copy().items() if tick > lane.done]
+
+    def retire(self, stamps: list[Stamp], size: int) -> None:
+        """Let the memory go once the commands in `stamps` have finished."""
+        if stamps:
+            hold(stamps, Pending(size, self.account, kept.get(self.token)))
+
+    def __del__(self) -> Interrupt | None:
+        try:
+            self._end()
+        except KeyboardInterrupt:
+            self._end()
+            return Interrupt()
+        return None
+
+    def _end(self) -> None:
+        if not hasattr(self, "token"):  # construction was interrupted
+            return
+        size = self.size; self.size = 0; ledger.add(-size, ledger.device, self.account, self.gauge)
+        pin, self.pin = self.pin, None
+        if pin is not None:
+            ledger.unpin(pin)
+        self.retire(self.unfinished(), size if pin is None else pin[1])
+        kept.pop(self.token, None)
+
+
+def hold(stamps: list[Stamp], item: object) -> None:
+    """Keep `item` until all the stamped commands have finished."""
+    if process.exiting:
+        process.keep_forever(item)
+        return
+    for lane, tick in stamps:
+        lane.hold(tick, item)
+        lane.watch()
