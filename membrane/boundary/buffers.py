@@ -1,4 +1,4 @@
-"""Buffers. Creating and releasing a plain one are hot, so those two are written out in full."""
+"""Buffers. Creating, releasing and dropping a plain one are hot, so they are written out in full."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import pyopencl as cl
 
 from ..registry import ledger, lifecycle, records
 from ..registry.hooks import limits, observers
-from ..registry.lifecycle import dropped, notify_born
+from ..registry.lifecycle import Interrupt, dropped, notify_born
 from ..registry.records import BUFFER, clock
 from .crossing import Call, guard
 from .memory import ClMemRecord, MemoryObject, as_size
@@ -49,7 +49,7 @@ class Buffer(MemoryObject):
             return
         # lifecycle.prepare, MemoryRecord.charge and lifecycle.adopt, without the calls
         key, serial = _int_ptr(native), next(clock)
-        r = _Record(self, dropped); r.key = key; r.owners = 1; r.account = r.stamp = r.site = None
+        r = _Record(self, _dropped); r.key = key; r.owners = 1; r.account = r.stamp = r.site = None
         r.serial = serial; r.size = size
         self._mb_record = r; self._mb_storage = None; self._mb_native = native
         r.account = account; account.now += size; _device.now += size; _bytes.now += size
@@ -69,16 +69,40 @@ class Buffer(MemoryObject):
 
     def release(self) -> None:
         r = self._mb_record
-        key, size, account = r.key, r.size, r.account
-        if account is None or observers or r.stamp is not None or r.owners != 1:
-            lifecycle.release(self)
-            return
-        # lifecycle.release for the sole owner of a buffer that no command has used. No call or
-        # jump back stands between the test and the last effect, so it is all one step.
-        native = self._mb_native
-        if r.owners == 1 and r.account is account and key in _table and _table[key] is r: r.owners = 0; self._mb_native = r.account = None; del _table[key]; account.now -= size; _device.now -= size; _bytes.now -= size; return  # noqa: E501
-        del native
-        lifecycle.release(self)
+        native, account, key, size = self._mb_native, r.account, r.key, r.size
+        if account is None or r.stamp is not None or observers:
+            return lifecycle.release(self)
+        # lifecycle.release, without the calls, for a buffer that no command has used
+        won = False
+        try:
+            if r.owners == 1 and r.account: won = True; r.owners = 0; self._mb_native = None
+            if won:
+                if key in _table and _table[key] is r: del _table[key]
+                if r.account: r.account = None; account.now -= size; _device.now -= size; _bytes.now -= size
+                return None
+        except BaseException:
+            if won:
+                lifecycle.revoke(self)
+            raise
+        del native  # was held so that the address could not be reused before its entry had gone
+        return lifecycle.release(self)
+
+
+def _dropped(r: Any) -> object:
+    """lifecycle.dropped, without the calls, for a plain buffer."""
+    account = r.account
+    if account is None or observers or r.exposed:
+        return dropped(r) if r.owners else None
+    key, size, stamp = r.key, r.size, r.stamp
+    try:
+        if key in _table and _table[key] is r: del _table[key]
+        r.account = None; account.now -= size; _device.now -= size; _bytes.now -= size
+        if stamp is not None and stamp[1] > stamp[0].done:
+            stamp[0].count(stamp[1], size)
+    except KeyboardInterrupt:
+        dropped(r)
+        return Interrupt()
+    return None
 
 
 def _length(host: Any) -> int:

@@ -13,7 +13,7 @@ from .crossing import guard
 from .mirror import constructor, mirror
 from .native import raw
 from .sharing import BindableRecord, expose_bindable
-from .wrapper import Wrapper, create, record_type
+from .wrapper import Wrapper, create, native_of, record_type
 
 
 def _refuse(wrapper: Wrapper, operation: str, what: str) -> None:
@@ -46,6 +46,12 @@ class Device(Wrapper):
         "Device.create_sub_devices",
         result=lambda natives: [create(Device, native) for native in natives],
     )
+
+    @property
+    def int_ptr(self) -> Any:  # arrays ask for it in every operation
+        if self._mb_native is None:
+            native_of(self, "Device.int_ptr")
+        return self._mb_record.key
 
     def _mb_attach(self, native: Any, created: bool) -> None:
         name = raw.Device.get_info(native, cl.device_info.NAME)

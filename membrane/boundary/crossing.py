@@ -30,7 +30,9 @@ _ErrorRecord = raw._ErrorRecord.cls
 class Call:
     """The objects of one native call, held for as long as it runs."""
 
-    __slots__ = ("fences", "held", "may_warn", "operands", "operation", "queue", "storages")
+    __slots__ = (
+        "fences", "held", "may_warn", "operands", "operation", "queue", "storages", "unguarded",
+    )  # fmt: skip
 
     def __init__(self, operation: str, queue: Any = None) -> None:
         """With a `queue` the call is a command, and the memory it takes is stamped."""
@@ -40,6 +42,7 @@ class Call:
         self.operands: list[Any] = []
         self.held: list[object] = []
         self.storages: list[Storage] = []
+        self.unguarded: list[Record] = []  # memory that the driver keeps safe by itself
         self.fences: list[Any] = []  # native events that the command has to wait for as well
         self.may_warn = False
         self.queue = None
@@ -66,6 +69,8 @@ class Call:
         self.held.append(native)
         if storage is not None:
             self.use(storage)
+        elif arg._mb_type.kind.is_memory:  # type: ignore[attr-defined]
+            self.unguarded.append(arg._mb_record)
         elif getattr(arg, "_mb_open", native) is None:
             self.may_warn = True  # a queue whose `with` block has ended
         return native
@@ -73,9 +78,12 @@ class Call:
     def use(self, storage: Storage) -> None:
         self.storages.append(storage)
         if self.queue is not None:
-            fence = storage.begin(self.queue[0]._mb_lane)
-            if fence is not None:
-                self.fences.append(fence.native)
+            lane = self.queue[0]._mb_lane
+            storage.begin(lane)
+            if storage.earlier is not None and storage.conflicts_with(lane):
+                fence = storage.earlier[0].cover(storage.earlier[1])
+                if fence is not None:
+                    self.fences.append(fence.native)
 
     def take_bound(self, record: Record, role: str) -> None:
         """Check and hold an object that a kernel or descriptor names without keeping it alive."""
@@ -133,11 +141,10 @@ class Call:
         assert self.queue is not None
         queue, native = self.queue
         stamp = queue._mb_lane, next(clock)
-        for operand in self.operands:
-            if operand._mb_record.account is not None:
-                operand._mb_record.stamp = stamp
-        for storage in self.storages:
-            storage.finish(stamp, lambda: queue._mb_fencer(native))
+        for record in self.unguarded:
+            record.stamp = stamp
+        if self.storages:
+            queue._mb_guard(self.storages, stamp, native)
         return stamp
 
     def _explain(self, error: Exception) -> None:

@@ -8,6 +8,7 @@ from . import events, programs
 from .commands import command
 from .crossing import guard
 from .kernels import check_bound
+from .launch import with_bound_arguments
 from .maps import mapping
 from .native import is_compiled, raw
 
@@ -55,7 +56,7 @@ def _guarded(name: str, function: Any) -> Any:
         return command(function, operation, lists, blocking)
     match name:
         case "enqueue_nd_range_kernel":
-            return command(function, name, {"wait_for": 5}, before=check_bound)
+            return with_bound_arguments(command(function, name, {"wait_for": 5}, before=check_bound))
         case "enqueue_copy_buffer_p2p_amd":
             return command(function, name, {"wait_for": 5}, queue_at=1)
         case "enqueue_map_buffer":

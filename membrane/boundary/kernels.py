@@ -1,8 +1,7 @@
-"""Kernels, and the arguments that they remember without keeping them alive."""
+"""Kernels."""
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Sequence
 from operator import attrgetter
 from types import MethodType, SimpleNamespace
@@ -10,10 +9,9 @@ from typing import Any
 
 import pyopencl as cl
 
-from ..registry import errors, lifecycle, records, sites
-from ..registry.pools import Lease
-from ..registry.records import Record
+from ..registry import lifecycle, records, sites
 from . import launch
+from .arguments import SCALARS, Arguments, set_native
 from .crossing import Call, argument, guard, wrap_result
 from .mirror import mirror
 from .native import is_compiled, raw
@@ -23,33 +21,6 @@ from .wrapper import Wrapper, create, native_of, record_type
 
 _Kernel = raw.Kernel
 _INFO = cl.kernel_info
-_call = _Kernel.method("__call__")
-
-
-class _State:
-    """What a launch function needs of its kernel. Apart from the wrapper, to make no cycle."""
-
-    __slots__ = ("bound", "lock", "name", "native", "record", "sizes")
-
-    def __init__(self, native: Any, record: Record) -> None:
-        self.native, self.record = native, record
-        self.name: str = kernel_info(native, _INFO.FUNCTION_NAME)
-        # On the native object, where it outlasts the passing wrappers of one that the user holds.
-        empty = [None] * kernel_info(native, _INFO.NUM_ARGS)
-        self.bound: list[Record | None] = vars(native).setdefault("_mb_bound", empty)
-        # Threads share pyopencl's cached kernels. A launch must not get another thread's buffers.
-        self.lock = vars(native).setdefault("_mb_lock", threading.RLock())
-        self.sizes: dict[tuple[int, int], Any] = {}
-
-    def through_pyopencl(self, *args: Any, **kwargs: Any) -> Any:
-        native = self.native
-        if native is None:
-            raise errors.use_after_release(self.record, "Kernel.__call__")
-        with self.lock:
-            return _call(native, *args, **kwargs)
-
-    def role(self, index: Any) -> str:
-        return f"argument {index} of kernel {self.name!r}"
 
 
 class _CallSlot(property):
@@ -65,54 +36,53 @@ def _get_info(native: Any, param: int) -> Any:
 
 
 def _setter(name: str) -> Any:
-    """Return a checked form of a native method that sets one argument."""
-    function = launch.set_native if name == "set_arg" else _Kernel.method(name)
+    """Return a checked form of one of the private native methods that set one argument."""
+    function = _Kernel.method(name)
 
-    def method(self: Kernel, arg_index: Any, *arg: Any, **kwargs: Any) -> None:
-        call, state = Call(f"Kernel.{name}"), self._mb_state
-        kernel = call.take(self)
-        values = [self._mb_take(call, arg_index, value) for value in (*arg, *kwargs.values())]
-        call.run(function, [kernel, arg_index, *(native for native, _ in values)], {})
-        state.bound[arg_index] = values[0][1] if values else None
+    def method(self: Kernel, index: Any, *value: Any) -> None:
+        setter = function if value else lambda kernel, index, _: function(kernel, index)
+        self._mb_state.set(setter, index, *value or (None,))
 
     return method
 
 
-def _multi_setter(name: str, step: int) -> Any:
-    """The same for a method that takes a flat tuple, with `step` items for each argument."""
-    function = _Kernel.method(name)
+def _set_one_of_many(kernel: Any, index: Any, native: Any) -> None:
+    # Through the methods for many, since their errors say which argument was wrong.
+    is_scalar = type(native) in SCALARS
+    (_Kernel._set_arg_buf_multi if is_scalar else _Kernel._set_arg_multi)(kernel, (index, native))
+
+
+def _scalars_setter(name: str, step: int) -> Any:
+    """The same for a method that takes scalars in a flat tuple, with `step` items for each."""
+    function, operation = _Kernel.method(name), f"Kernel.{name}"
 
     def method(self: Kernel, flat: tuple[Any, ...]) -> None:
-        call, bound = Call(f"Kernel.{name}"), self._mb_state.bound
-        kernel = call.take(self)
-        for start in range(0, len(flat), step):
-            index, *described, value = flat[start : start + step]
-            native, record = self._mb_take(call, index, value)
-            is_scalar = step == 2 and type(native) in launch.SCALARS
-            setter = _Kernel._set_arg_buf_multi if is_scalar else function
-            call.run(setter, (kernel, (index, *described, native)), {})
-            bound[index] = record
+        state = self._mb_state
+        state.forget()
+        function(self._mb_native or native_of(self, operation), flat)
+        for index in flat[::step]:
+            state.bound[index] = None
 
     return method
 
 
 @mirror(_Kernel, info=(_get_info, _INFO), releasable=True)
 class Kernel(Wrapper):
-    __slots__ = ("_mb_launch", "_mb_state")
+    __slots__ = ("_mb_launch", "_mb_set_args", "_mb_sizes", "_mb_state")
     _mb_type = record_type("Kernel", records.KERNEL)
-    _mb_state: _State
+    _mb_state: Arguments
+    _mb_sizes: dict[tuple[int, int], Any]
     _mb_launch: Any
+    _mb_set_args: Any  # pyopencl's generated function for the declared types, if it is known
 
     __call__ = _CallSlot(attrgetter("_mb_launch"))
 
     get_info = guard(_get_info, "Kernel.get_info")
-    set_arg = _setter("set_arg")
     _set_arg_null = _setter("_set_arg_null")
     _set_arg_buf = _setter("_set_arg_buf")
     _set_arg_svm = _setter("_set_arg_svm")
-    _set_arg_multi = _multi_setter("_set_arg_multi", 2)
-    _set_arg_buf_multi = _multi_setter("_set_arg_buf_multi", 2)
-    _set_arg_buf_pack_multi = _multi_setter("_set_arg_buf_pack_multi", 3)
+    _set_arg_buf_multi = _scalars_setter("_set_arg_buf_multi", 2)
+    _set_arg_buf_pack_multi = _scalars_setter("_set_arg_buf_pack_multi", 3)
 
     def __init__(self, program: Any, name: Any, /) -> None:
         call = Call("Kernel")
@@ -126,7 +96,8 @@ class Kernel(Wrapper):
 
     def _mb_attach(self, native: Any, created: bool) -> None:
         super()._mb_attach(native, created)
-        state = self._mb_state = _State(native, self._mb_record)
+        state = self._mb_state = Arguments(native, self._mb_record)
+        self._mb_sizes, self._mb_set_args = {}, None
         self._mb_record.name = state.name
         self._mb_record.cached = sites.filling_cache()
         self._mb_declare((launch.ANY,) * len(state.bound))
@@ -137,7 +108,8 @@ class Kernel(Wrapper):
 
     def _mb_declare(self, signature: launch.Signature | None) -> None:
         state = self._mb_state
-        if signature is None or not is_compiled(_call):  # a library has its own __call__
+        state.forget()
+        if signature is None or not is_compiled(_Kernel.method("__call__")):  # a library's own
             self._mb_launch = state.through_pyopencl
         else:
             self._mb_launch = MethodType(launch.function_for(signature, state.name), state)
@@ -146,20 +118,22 @@ class Kernel(Wrapper):
         self._mb_state.native = None
         return super()._mb_detach()
 
-    def _mb_take(self, call: Call, index: Any, value: Any) -> tuple[Any, Record | None]:
-        """Return the native form of an argument, and the record to remember it by."""
-        known = len(call.operands)
-        native = call.take(value, self._mb_state.role(index))
-        if len(call.operands) == known:
-            return native, None
-        wrapper = call.operands[-1]
-        if isinstance(wrapper._mb_storage, Lease):
-            wrapper._mb_storage.fixed = True  # the driver now has this block's address
-        return native, wrapper._mb_record
+    def _mb_expose(self) -> None:
+        self._mb_state.stop_remembering()
+
+    def set_arg(self, arg_index: Any, arg: Any) -> None:
+        self._mb_state.set(set_native, arg_index, arg)
+
+    def _set_arg_multi(self, flat: tuple[Any, ...]) -> None:
+        for start in range(0, len(flat), 2):
+            self._mb_state.set(_set_one_of_many, flat[start], flat[start + 1])
 
     def set_args(self, *args: Any, **kwargs: Any) -> None:
-        # pyopencl's invoker calls the setters above.
-        _Kernel.set_args(native_of(self, "Kernel.set_args"), *args, **kwargs)
+        native = self._mb_native or native_of(self, "Kernel.set_args")
+        if self._mb_set_args is None:  # the invoker comes back through the patched native methods
+            _Kernel.set_args(native, *args, **kwargs)
+        else:
+            self._mb_set_args(self, *args, **kwargs)
 
     def set_arg_types(self, arg_types: Any) -> None:
         arg_types = tuple(arg_types)
@@ -172,17 +146,18 @@ class Kernel(Wrapper):
     def _set_enqueue_and_set_args(self, enqueue: Any, set_args: Any) -> None:
         native = native_of(self, "Kernel.set_arg_types")
         _Kernel._set_enqueue_and_set_args(native, enqueue, set_args)
+        self._mb_set_args = set_args
         self._mb_declare(None)
 
     def get_work_group_info(self, param: Any, device: Any) -> Any:
         try:
             if self._mb_native is not None and device._mb_native is not None:
-                return self._mb_state.sizes[param, device._mb_record.key]
+                return self._mb_sizes[param, device._mb_record.key]
         except (KeyError, AttributeError, TypeError):
             pass
         call = Call("Kernel.get_work_group_info")
         value = call.invoke(_Kernel.get_work_group_info, (self, param, device), {})
-        self._mb_state.sizes[param, call.operands[-1]._mb_record.key] = value
+        self._mb_sizes[param, call.operands[-1]._mb_record.key] = value
         return value
 
     def clone(self) -> Kernel:

@@ -1,15 +1,16 @@
 """The fast launch path: one generated function for each kernel signature.
 
 It does what pyopencl's invoker does, but sorts the arguments in Python, where pyopencl's
-``set_arg`` tries one type after another by throwing C++ exceptions. It never raises an error of
-its own. At anything unusual it hands the whole launch to pyopencl's invoker, which then runs
-through the general checks, so both paths fail in the same way. Setting an argument twice is
-harmless.
+``set_arg`` tries one type after another by throwing C++ exceptions, and it leaves alone those that
+the kernel already has. It never raises an error of its own. At anything unusual it hands the whole
+launch to pyopencl's invoker, which then runs through the general checks, so both paths fail in the
+same way. Setting an argument twice is harmless.
 """
 
 from __future__ import annotations
 
 import struct
+import sys
 from functools import lru_cache
 from types import FunctionType
 from typing import Any
@@ -17,18 +18,20 @@ from typing import Any
 import numpy as np
 
 from ..registry.hooks import observers
-from ..registry.records import EVENT, Record, clock
-from . import events
+from ..registry.lanes import Lane
+from ..registry.records import EVENT, clock
+from ..registry.storage import Storage
+from .arguments import SCALARS, UNKNOWN, Arguments, set_native
 from .buffers import Buffer
-from .crossing import Call
+from .events import Event, of_command
 from .native import raw
-from .wrapper import new
+from .wrapper import Wrapper, new
 
 # How an argument is passed. Other codes are the type characters of declared scalars.
 ANY, ARRAY, ARRAY_WITH_OFFSET, STRUCT = "any", "array", "array+offset", "V"
 Signature = tuple[str, ...]
 
-SCALARS = frozenset({*np.sctypeDict.values(), np.ndarray, bytes}) - {np.object_}
+_IMMUTABLE = (SCALARS | {int, float}) - {np.ndarray, np.void}
 _PACKED_NATIVELY = "cbBhHiIlLfd"
 _COMPLEX = {"F": "ff", "D": "dd"}
 _Kernel = raw.Kernel
@@ -48,31 +51,38 @@ def signature_of(arg_types: tuple[Any, ...], num_args: int) -> Signature | None:
     return tuple(codes) if len(codes) + codes.count(ARRAY_WITH_OFFSET) == num_args else None
 
 
-def set_native(kernel: Any, index: Any, native: Any) -> None:
-    """Set one argument by the native method that takes it without first trying the others."""
-    if type(native) in SCALARS:
-        _Kernel._set_arg_buf(kernel, index, native)
-    elif isinstance(native, raw.SVMPointer.cls):
-        _Kernel._set_arg_svm(kernel, index, native)
-    elif native is None:
-        _Kernel._set_arg_null(kernel, index)
-    else:
-        _Kernel.set_arg(kernel, index, native)
-
-
-def _bind(call: Call | None, queue: Any, state: Any, index: int, arg: Any) -> Call | None:
-    """Set an argument that is neither a plain buffer nor a scalar."""
-    record: Record | None = None
-    if hasattr(arg, "_mb_record"):
-        call = call or Call("Kernel.__call__", queue)
-        if arg._mb_native is None:
-            raise LookupError
-        record, arg = arg._mb_record, call.take(arg)
-    elif arg is not None and type(arg) is not raw.LocalMemory and type(arg) not in SCALARS:
+def hold(arg: Any, lane: Lane, storages: list[Storage], natives: list[Any]) -> Any:
+    """Keep a wrapper's native object, which is returned, valid for a command on `lane`."""
+    storage, native = arg._mb_storage, arg._mb_native
+    if native is None or (storage is not None and storage.earlier and storage.conflicts_with(lane)):
         raise LookupError
+    natives.append(native)
+    if storage is not None:
+        storage.begin(lane)
+        storages.append(storage)
+    return native
+
+
+def _bind(state: Arguments, index: int, arg: Any, lane: Lane, held: Any) -> Any:
+    """Set an argument that is neither a plain buffer nor a scalar. Return all that is held."""
+    record = None
+    if Wrapper in type(arg).__mro__:
+        held = held or ([], [], [])
+        record, arg = arg._mb_record, hold(arg, lane, held[0], held[1])
+        held[2].append(record)
+    elif arg is not None and type(arg) is not raw.LocalMemory:
+        raise LookupError
+    state.current[index] = UNKNOWN
     set_native(state.native, index, arg)
     state.bound[index] = record
-    return call
+    return held
+
+
+def _stamp(queue: Any, native_queue: Any, held: Any, stamp: Any) -> None:
+    for record in held[2]:
+        record.stamp = stamp
+    if held[0]:
+        queue._mb_guard(held[0], stamp, native_queue)
 
 
 class _Unstamped:
@@ -84,40 +94,47 @@ class _Unstamped:
 _TEMPLATE = """\
 def launch(self, queue, global_size, local_size, {params}global_offset=None,
            g_times_l=False, allow_empty_ndrange=False, wait_for=None):
-    with self.lock:
-        try:
-            kernel, bound, call, lane = self.native, self.bound, None, queue._mb_lane
-            if wait_for is not None and type(wait_for) is not list:
-                wait_for = [*wait_for]
-            waits = {waits}
-            if waits:
-                waits = [event._mb_native for event in waits]
+    try:
+        taken = self.busy; self.busy = True
+        if taken:
+            self.wait_for_turn()
+        kernel, current, held = self.native, self.current, None
+        native_queue = queue._mb_open
+        if wait_for is not None and type(wait_for) is not list:
+            wait_for = [*wait_for]
+        waits = {waits}
 {setting}
-            if call is not None and call.fences:
-                waits = [*(waits or ()), *call.fences]
-            serial = next(clock)
-            if waits or global_offset is not None or g_times_l is not False \\
-                    or allow_empty_ndrange is not False:
-                native = enqueue(queue._mb_open, kernel, global_size, local_size, global_offset,
-                                 waits, g_times_l, allow_empty_ndrange)
-            else:
-                native = enqueue(queue._mb_open, kernel, global_size, local_size)
-        except Exception:
-            native = None
+        serial = next(clock)
+        if waits or global_offset is not None or g_times_l is not False \\
+                or allow_empty_ndrange is not False:
+            waits = waits and [event._mb_native for event in waits]
+            native = enqueue(native_queue, kernel, global_size, local_size, global_offset,
+                             waits, g_times_l, allow_empty_ndrange)
+        else:
+            native = enqueue(native_queue, kernel, global_size, local_size)
+    except BaseException as error:
+        self.forget()
+        if not isinstance(error, Exception):
+            raise
+        native = None
+    finally:
+        self.busy = False
     if native is None:
         return self.through_pyopencl(queue, global_size, local_size, {params}global_offset,
                                      g_times_l, allow_empty_ndrange, wait_for)
-    {stamping}stamp = (lane, next(clock)) if call is None else call.stamp()
+    {stamping}stamp = queue._mb_lane, next(clock)
+    if held is not None:
+        stamp_held(queue, native_queue, held, stamp)
     if observers:
         return of_command(native, serial, stamp)
     event = new(Event)
     event._mb_native = native
-    record = event._mb_record = EventRecord(event, forget)
-    record.serial = serial
-    record.stamp = stamp
-    roll.add(record)
-    if len(roll) > EVENT.peak:
-        EVENT.peak = len(roll)
+    event._mb_serial = serial
+    event._mb_stamp = stamp
+    event._mb_made = None
+    event._mb_token = EVENT.token
+    if getrefcount(EVENT.token) > EVENT.ceiling:
+        EVENT.raise_peak()
     return event
 """
 
@@ -125,13 +142,15 @@ def launch(self, queue, global_size, local_size, {params}global_offset=None,
 _SET_ANY = """\
 if type({arg}) is Buffer and {arg}._mb_storage is None \\
         and (native{i} := {arg}._mb_native) is not None:
-    set_arg(kernel, {i}, native{i})
-    record{i} = bound[{i}] = {arg}._mb_record
+    record{i} = {arg}._mb_record
+    if record{i} is not current[{i}]:
+        set_arg(kernel, {i}, native{i})
+        current[{i}] = self.bound[{i}] = record{i}
 elif type({arg}) in SCALARS:
     set_bytes(kernel, {i}, {arg})
-    record{i}, bound[{i}] = unstamped, None
+    record{i}, current[{i}], self.bound[{i}] = unstamped, UNKNOWN, None
 else:
-    record{i}, call = unstamped, bind(call, queue, self, {i}, {arg})
+    record{i}, held = unstamped, bind(self, {i}, {arg}, queue._mb_lane, held)
 """
 
 _CHECK_ARRAY = """\
@@ -143,27 +162,41 @@ data{i} = {arg}.base_data
 _GLOBALS = {
     "Buffer": Buffer,
     "EVENT": EVENT,
-    "Event": events.Event,
-    "EventRecord": events.EventRecord,
+    "Event": Event,
+    "IMMUTABLE": _IMMUTABLE,
     "SCALARS": SCALARS,
+    "UNKNOWN": UNKNOWN,
     "bind": _bind,
     "clock": clock,
     "enqueue": raw.enqueue_nd_range_kernel,
-    "forget": events.forget,
+    "getrefcount": sys.getrefcount,
     "new": new,
     "observers": observers,
-    "of_command": events.of_command,
+    "of_command": of_command,
     "pack": struct.pack,
-    "roll": EVENT.roll,
     "set_arg": _Kernel.set_arg,
     "set_bytes": _Kernel._set_arg_buf,
     "set_packed": _Kernel._set_arg_buf_pack_multi,
+    "stamp_held": _stamp,
     "unstamped": _Unstamped(),
 }
 
 
+def _set_packed(scalars: list[tuple[int, str, str]], remember: bool) -> str:
+    flat = "".join(f"{index}, {code.encode()!r}, {arg}, " for index, code, arg in scalars)
+    call = f"set_packed(kernel, ({flat}))\n"
+    if not remember:
+        return call
+    changed = " or ".join(f"{arg} is not current[{index}]" for index, _, arg in scalars)
+    return f"if {changed}:\n    {call}" + "".join(
+        f"    current[{index}] = {arg} if type({arg}) in IMMUTABLE else UNKNOWN\n"
+        for index, _, arg in scalars
+    )
+
+
 def source_for(signature: Signature) -> str:
-    setting, packed, stamping, waits = "", "", "", ""
+    setting, stamping, waits = "", "", ""
+    packed = []
     index = 0
     for position, code in enumerate(signature):
         arg = f"arg{position}"
@@ -183,16 +216,17 @@ def source_for(signature: Signature) -> str:
             setting += f"set_bytes(kernel, {index}, {value})\n"
         elif code not in (ANY, ARRAY):
             if code in _PACKED_NATIVELY:
-                packed += f"{index}, {code.encode()!r}, {arg}, "
+                packed.append((index, code, arg))
             else:
                 setting += f"set_bytes(kernel, {index}, pack({code!r}, {arg}))\n"
         index += 1
     if packed:
-        setting += f"set_packed(kernel, ({packed}))\n"
+        # Array operations make their scalars anew each time, so comparing them would be wasted.
+        setting += _set_packed(packed, remember=not waits)
     return _TEMPLATE.format(
         params="".join(f"arg{position}, " for position in range(len(signature))),
         waits=f"[*(wait_for or ()){waits}]" if waits else "wait_for",
-        setting="\n".join(" " * 12 + line for line in setting.splitlines()),
+        setting="\n".join(" " * 8 + line for line in setting.splitlines()),
         stamping=stamping,
     )
 
@@ -210,3 +244,42 @@ def function_for(signature: Signature, name: str) -> FunctionType:
 @lru_cache(maxsize=1024)
 def _compiled(signature: Signature) -> Any:
     return compile(source_for(signature), "<membrane launch>", "exec")
+
+
+def with_bound_arguments(general: Any) -> Any:
+    """Return enqueue_nd_range_kernel with a fast path of the same kind in front of `general`."""
+    enqueue = raw.enqueue_nd_range_kernel
+
+    def enqueue_nd_range_kernel(
+        queue: Any,
+        kernel: Any,
+        global_work_size: Any,
+        local_work_size: Any,
+        global_work_offset: Any = None,
+        wait_for: Any = None,
+        g_times_l: Any = False,
+        allow_empty_ndrange: Any = False,
+    ) -> Any:
+        sizes = global_work_size, local_work_size, global_work_offset
+        try:
+            lane, native_queue, waits = queue._mb_lane, queue._mb_open, None
+            held: Any = [], [], [record for record in kernel._mb_state.bound if record is not None]
+            for record in held[2]:
+                hold(record(), lane, held[0], held[1])
+            if wait_for is not None:
+                wait_for = [*wait_for]
+                waits = [event._mb_native for event in wait_for]
+            serial = next(clock)
+            native = enqueue(
+                native_queue, kernel._mb_native, *sizes, waits, g_times_l, allow_empty_ndrange
+            )
+        except Exception:
+            native = None
+        if native is None:
+            return general(queue, kernel, *sizes, wait_for, g_times_l, allow_empty_ndrange)
+        stamp = lane, next(clock)
+        _stamp(queue, native_queue, held, stamp)
+        return of_command(native, serial, stamp)
+
+    enqueue_nd_range_kernel._mb_lists = general._mb_lists  # type: ignore[attr-defined]
+    return enqueue_nd_range_kernel

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -137,7 +137,7 @@ class _Leased(Stored):
 
     def _mb_expose(self) -> None:
         lease = self._mb_storage
-        if isinstance(lease, Lease):
+        if lease is not None:
             lease.fixed = True
 
     def _mb_claim(self, lane: Lane) -> None:
@@ -230,7 +230,7 @@ class _Pool(_Helper):
                 self._mb_account,
                 self._mb_home,
                 allocate=partial(original.method("__call__"), native),
-                block_size=partial(_block_size, original, native),
+                block_size=lru_cache(256, typed=True)(partial(_block_size, original, native)),
                 managed_bytes=partial(original.managed_bytes, native),
                 free_held=partial(original.free_held, native),
                 frees_at_once=self._mb_leased is PooledSVM,
@@ -248,7 +248,8 @@ def _block_size(original: Any, native: Any, size: Any) -> int:
 
 def _pool_methods() -> dict[str, Any]:
     def allocate(self: _Pool, size: Any) -> Any:
-        native_of(self, "MemoryPool.allocate")
+        if self._mb_native is None:
+            native_of(self, "MemoryPool.allocate")
         cls = self._mb_leased
         native, lease = _lease(cls, self._mb_pool, size)
         wrapper = new(cls)

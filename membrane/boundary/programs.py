@@ -180,6 +180,7 @@ _new.__wrapped__ = Program.__init__  # type: ignore[attr-defined]
 PATCHES: dict[str, Any] = {
     "_prg": property(_get_prg, _set_prg),
     "_mb_storage": None,
+    "_mb_pin": None,
     "_mb_detach": _detach,
     "__new__": staticmethod(_new),
     "__getattr__": _getattr,

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
 import pyopencl as cl
 
 from ..registry import lanes, records
-from ..registry.lanes import Fencer, Lane
+from ..registry.lanes import Fencer, Lane, Stamp
 from ..registry.records import Record, clock
+from ..registry.storage import Storage, finish
 from .contexts import account_of
 from .crossing import Call
 from .mirror import constructor, info_getter, mirror
@@ -99,6 +101,14 @@ class CommandQueue(Wrapper):
     def _mb_fencer(self, native: Any) -> Fencer:
         address, flush = self._mb_record.address, self._mb_lane.runs_alone
         return partial(_enqueue_marker, native, address, self._mb_marker, flush)
+
+    def _mb_guard(self, storages: Iterable[Storage], stamp: Stamp, native: Any) -> None:
+        """Stamp the memory that a command just enqueued on `native` uses."""
+        finish(storages, stamp)
+        lane, tick = stamp
+        if not lane.fencers:  # another thread released this queue meanwhile
+            lane.cover(tick, self._mb_fencer(native))
+            lane.watch()
 
     def _mb_detach(self) -> object:
         self._mb_open = self._mb_device = None

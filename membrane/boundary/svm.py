@@ -132,6 +132,7 @@ class SVM(SVMPointer):
     # A tag has no life of its own. It takes its record and Storage from the memory's owner, so
     # that a kernel which names it depends on the owner, and not on the tag.
     __slots__ = ("_mb_owner", "_mb_tag")
+    _mb_type = _HostMemory._mb_type
     _mb_owner: Any
     _mb_tag: Any
 

@@ -20,7 +20,7 @@ from typing import Any, Protocol
 from weakref import WeakValueDictionary
 
 from . import ledger, process
-from .ledger import Gauge
+from .ledger import Gauge, pending
 from .records import Record, clock
 
 # Dropped buffers that the driver itself keeps safe share one marker for about this many bytes.
@@ -51,11 +51,11 @@ class Pending:
         self, size: int, account: Gauge, keep: object, then: Callable[[], None] | None = None
     ) -> None:
         self.size, self.account, self.keep, self.then = 0, account, keep, then
-        self.size = size; ledger.add(size, ledger.pending, account)
+        self.size = size; ledger.add(size, pending, account)
 
     def __del__(self) -> None:
         self.keep = None
-        ledger.add(-self.size, ledger.pending, self.account)
+        ledger.add(-self.size, pending, self.account)
         if self.then is not None:
             self.then()
 
@@ -83,10 +83,7 @@ class Lane:
     def advance(self, tick: int) -> None:
         """Note that every command stamped `tick` or earlier has finished."""
         if tick > self.done: self.done = tick
-        if self.loose:
-            size = 0
-            if self.loose_until <= self.done: size = self.loose; self.loose = 0
-            ledger.add(-size, ledger.pending, self.account)
+        if self.loose and self.loose_until <= self.done: pending.now -= self.loose; self.account.now -= self.loose; self.loose = 0
         waiting, fences = self.waiting, self.fences
         while waiting:
             if not waiting or waiting[0][0] > self.done: break
@@ -122,7 +119,8 @@ class Lane:
     def count(self, tick: int, size: int) -> None:
         """Count a dropped buffer that the driver frees by itself once its last use is over."""
         if tick > self.loose_until: self.loose_until = tick
-        self.loose += size; ledger.add(size, ledger.pending, self.account)
+        self.loose += size; pending.now += size; self.account.now += size
+        if pending.now > pending.peak: pending.peak = pending.now
         if self.loose >= _BYTES_PER_MARKER or not self.fencers:
             self.cover_loose()
 
@@ -193,7 +191,7 @@ def poll() -> None:
 
 def settle() -> None:
     """Like `poll`, but first put a marker behind the pending bytes that have none."""
-    if ledger.pending.now:
+    if pending.now:
         for lane in all_lanes():
             lane.cover_loose()
     poll()

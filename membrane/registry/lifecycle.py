@@ -76,7 +76,7 @@ def publish(wrapper: Handle, address: int) -> Any:
 
 def _announce(wrapper: Handle, record: Record, created: bool) -> None:
     kind = record.kind
-    count = len(kind.members)
+    count = kind.count()
     if count > kind.peak: kind.peak = count
     if observers:
         notify_born(wrapper, record, created)

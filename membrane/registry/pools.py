@@ -13,7 +13,7 @@ from functools import partial
 from weakref import WeakSet
 
 from . import lanes, ledger
-from .lanes import Fence, Lane, Pending, Stamp
+from .lanes import Lane, Pending, Stamp
 from .ledger import Gauge
 from .records import Record
 from .storage import Storage, hold, kept
@@ -53,7 +53,9 @@ class Pool:
         pools.add(self)
 
     def recount(self) -> None:
-        now = max(self._managed_bytes() - self.leased, 0) if self.holding else 0
+        now = self._managed_bytes() - self.leased
+        if now < 0 or not self.holding:
+            now = 0
         change = now - self.unused; self.unused = now
         ledger.add(change, ledger.pooled, self.account)
 
@@ -87,33 +89,21 @@ class Pool:
 class Lease(Storage):
     """One tenancy of a pooled block."""
 
-    __slots__ = ("address", "earlier", "fixed", "hold_back", "pool", "requested")
+    __slots__ = ("address", "hold_back", "pool", "requested")
 
     def __init__(
         self, native: object, pool: Pool, address: int, size: int, requested: int, gauge: Gauge
     ) -> None:
         self.pool, self.address, self.requested = pool, address, requested
-        self.fixed = False  # the block's address or contents may be relied on
         self.hold_back = False
-        self.earlier = _in_flight.pop(address, None)  # the last tenant's work
-        super().__init__(native)
-        if self.earlier is not None:
-            self.uses[self.earlier[0]] = self.earlier[1]
+        Storage.__init__(self, native)
+        earlier = self.earlier = _in_flight.pop(address, None)
+        if earlier is not None:
+            self.uses[earlier[0]] = earlier[1]
         pool.leased += size
         if pool.leased > pool.peak_leased: pool.peak_leased = pool.leased
         pool.recount()
         self.charge(size, pool.account, gauge)
-
-    def conflicts_with(self, lane: Lane) -> bool:
-        earlier = self.earlier
-        return earlier is not None and earlier[0] is not lane and earlier[1] > earlier[0].done
-
-    def begin(self, lane: Lane) -> Fence | None:
-        self.fixed = True
-        super().begin(lane)
-        if self.earlier is None or not self.conflicts_with(lane):
-            return None
-        return self.earlier[0].cover(self.earlier[1])
 
     def retire(self, stamps: list[Stamp], size: int) -> None:
         if not stamps:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import gc
 import itertools
+import sys
 import weakref
 from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -31,6 +33,7 @@ class Handle:
     _mb_native: Any  # None once released
     _mb_record: Record
     _mb_storage: Storage | None = None
+    _mb_pin: Pin | None = None  # the host array that an event holds
 
     def _mb_detach(self) -> object:
         """Give up the native object. Dropping the result drops the driver's reference."""
@@ -52,7 +55,7 @@ class Record(weakref.ref[Any]):
     title: ClassVar[str]
 
     serial: int
-    stamp: Stamp | None  # the last command that used this memory, or the command of this event
+    stamp: Stamp | None  # the last command that used it, while it has no Storage
 
     key: int | None = None  # the address; None until it is read; negative for a null handle
     owners = 1
@@ -60,7 +63,6 @@ class Record(weakref.ref[Any]):
     name = ""
     size = 0
     account: Gauge | None = None  # set while this record, not a Storage, counts the bytes
-    pin: Pin | None = None
     borrowed = False  # another object counts these bytes
     aliased = False  # was reached through from_int_ptr
     cached = False  # was made for one of pyopencl's caches
@@ -139,8 +141,39 @@ class Kind:
         self.peak = 0
         self.bytes = Gauge()
 
+    def count(self) -> int:
+        return len(self.members)
+
     def records(self) -> list[Record]:
         return list(self.roll.copy() if self.is_lazy else self.table.data.copy().values())
+
+
+class EventKind(Kind):
+    """Events are too many and too short-lived to get a record before someone asks for it.
+
+    Each live one holds `token` instead. Its reference count is their number, and the collector
+    can list them by it.
+    """
+
+    def __init__(self) -> None:
+        super().__init__("event", "INVALID_EVENT", lazy=True)
+        self.token = object()
+        self.baseline = sys.getrefcount(self.token)
+        self.ceiling = self.baseline  # the reference count at the peak
+
+    def count(self) -> int:
+        return sys.getrefcount(self.token) - self.baseline
+
+    def raise_peak(self) -> None:
+        count = self.count()
+        if count > self.peak: self.peak = count; self.ceiling = count + self.baseline
+
+    def records(self) -> list[Record]:
+        if self.count() > len(self.roll):
+            for holder in gc.get_referrers(self.token):
+                if issubclass(type(holder), Handle):
+                    holder._mb_record  # noqa: B018 (reading it makes it)
+        return super().records()
 
 
 PLATFORM = Kind("platform", "INVALID_PLATFORM")
@@ -156,7 +189,7 @@ POOLED_SVM = Kind("pooled_svm", "INVALID_VALUE", memory=True)
 SAMPLER = Kind("sampler", "INVALID_SAMPLER")
 PROGRAM = Kind("program", "INVALID_PROGRAM", lazy=True)
 KERNEL = Kind("kernel", "INVALID_KERNEL")
-EVENT = Kind("event", "INVALID_EVENT", lazy=True)
+EVENT = EventKind()
 
 # Not listed to users: the handle inside a Program, and maps, allocators and pools.
 PROGRAM_HANDLE = Kind("program handle", "INVALID_PROGRAM", listed=False)

@@ -9,10 +9,10 @@ those, and each running call, holds the Storage, so Python's reference count say
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable
+from collections.abc import Iterable
 
 from . import ledger, process
-from .lanes import Fence, Fencer, Lane, Pending, Stamp
+from .lanes import Lane, Pending, Stamp
 from .ledger import Gauge, Pin
 from .lifecycle import Interrupt
 from .records import Record, clock
@@ -46,7 +46,10 @@ class MemoryRecord(Record):
 class Storage:
     """One allocation, its last use on each queue, and what keeps it valid."""
 
-    __slots__ = ("__weakref__", "account", "calls", "gauge", "pin", "size", "token", "uses")
+    __slots__ = (
+        "__weakref__", "account", "calls", "earlier", "fixed", "gauge", "pin", "size", "token",
+        "uses",
+    )  # fmt: skip
 
     def __init__(self, keep: object = None) -> None:
         self.size = 0
@@ -54,6 +57,8 @@ class Storage:
         self.pin: Pin | None = None
         self.uses: dict[Lane, int] = {}
         self.calls = 0  # begun and not finished: running, failed or interrupted
+        self.earlier: Stamp | None = None  # the work of a pooled block's last owner
+        self.fixed = False  # its address or contents may be relied on
         self.token = next(clock)
         if keep is not None:
             kept[self.token] = keep
@@ -76,31 +81,26 @@ class Storage:
         if held and record.account: self.account = held; self.size = record.size; record.account = None
         return self
 
-    def begin(self, lane: Lane) -> Fence | None:
-        """Announce a command on `lane`. Return a fence that it has to wait for, if any."""
-        uses = self.uses
-        if lane not in uses:
-            for other in uses.copy():  # short-lived queues would pile up
-                if not self.calls and other in uses and uses[other] <= other.done: del uses[other]
-        self.calls += 1; uses.setdefault(lane, 0)
-        lane.guarded = max(lane.guarded, lane.done + 1)
-        return None
+    def conflicts_with(self, lane: Lane) -> bool:
+        """Tell whether a command on `lane` could overtake an earlier owner's work."""
+        earlier = self.earlier
+        return earlier is not None and earlier[0] is not lane and earlier[1] > earlier[0].done
 
-    def finish(self, stamp: Stamp, fencer: Callable[[], Fencer]) -> None:
-        """Note the command announced by `begin`. `fencer` is for a queue released meanwhile."""
-        lane, tick = stamp
-        if tick > self.uses[lane]: self.uses[lane] = tick
-        if tick > lane.guarded: lane.guarded = tick
-        self.calls -= 1
-        if not lane.fencers:
-            lane.cover(tick, fencer())
-            lane.watch()
+    def begin(self, lane: Lane) -> None:
+        """Announce a command on `lane`."""
+        uses = self.uses
+        if lane not in uses and len(uses) > 8:  # short-lived queues would pile up
+            for other in uses.copy():
+                if not self.calls and other in uses and uses[other] <= other.done: del uses[other]
+        self.fixed = True; self.calls += 1
+        if lane not in uses: uses[lane] = 0
+        if lane.guarded <= lane.done: lane.guarded = lane.done + 1
 
     def unfinished(self) -> list[Stamp]:
         if self.calls:
             now = next(clock)
             return [(lane, now) for lane in self.uses]
-        return [(lane, tick) for lane, tick in self.uses.copy().items() if tick > lane.done]
+        return [stamp for stamp in self.uses.copy().items() if stamp[1] > stamp[0].done]
 
     def retire(self, stamps: list[Stamp], size: int) -> None:
         """Let the memory go once the commands in `stamps` have finished."""
@@ -113,17 +113,26 @@ class Storage:
         except KeyboardInterrupt:
             self._end()
             return Interrupt()
+        except AttributeError:  # its construction was interrupted
+            pass
         return None
 
     def _end(self) -> None:
-        if not hasattr(self, "token"):  # construction was interrupted
-            return
         size = self.size; self.size = 0; ledger.add(-size, ledger.device, self.account, self.gauge)
         pin, self.pin = self.pin, None
         if pin is not None:
             ledger.unpin(pin)
         self.retire(self.unfinished(), size if pin is None else pin[1])
         kept.pop(self.token, None)
+
+
+def finish(storages: Iterable[Storage], stamp: Stamp) -> None:
+    """Note the command that `begin` announced to each of `storages`."""
+    lane, tick = stamp
+    if tick > lane.guarded: lane.guarded = tick
+    for storage in storages:
+        if tick > storage.uses[lane]: storage.uses[lane] = tick
+        storage.calls -= 1
 
 
 def hold(stamps: list[Stamp], item: object) -> None:

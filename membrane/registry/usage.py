@@ -22,7 +22,7 @@ def attribute(live: Iterable[Any]) -> Iterator[tuple[Any, Record, int, int]]:
     for wrapper in live:
         record, storage = wrapper._mb_record, wrapper._mb_storage
         device = record.size if record.account is not None else 0
-        host, pin = 0, record.pin
+        host, pin = 0, wrapper._mb_pin
         if storage is not None and storage.token not in seen:
             seen.add(storage.token)
             device, pin = storage.size, storage.pin

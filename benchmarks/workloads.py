@@ -1,0 +1,121 @@
+"""The work that is timed. Plain pyopencl only: the runner decides whether membrane is imported.
+
+Each workload sets up, then returns a function to time and how many operations one call makes.
+"""
+
+import numpy as np
+import pyopencl as cl
+import pyopencl.array as cla
+from pyopencl.algorithm import RadixSort
+from pyopencl.tools import ImmediateAllocator, MemoryPool
+
+RW = cl.mem_flags.READ_WRITE
+SOURCE = """
+kernel void scale(global float *p, float a, int n) { if (n < 0) p[0] *= a; }
+kernel void smooth(global float *out, global const float *in, float w, int n) {
+    int i = get_global_id(0);
+    out[i] = i == 0 || i == n - 1 ? in[i] : in[i] + w * (in[i - 1] - 2 * in[i] + in[i + 1]);
+}
+"""
+
+ctx = cl.create_some_context(interactive=False)
+queue = cl.CommandQueue(ctx)
+program = cl.Program(ctx, SOURCE).build()
+
+
+def repeat(statement, times=500, **names):
+    """Compile a loop around `statement`, so that no call is timed beside it."""
+    scope = {}
+    loop = f"def run({', '.join(f'{n}={n}' for n in names)}):\n for _ in range({times}): "
+    exec(loop + statement, {**globals(), **names}, scope)
+    return scope["run"], times
+
+
+def _launch(statement, typed):
+    kernel = cl.Kernel(program, "scale")
+    if typed:
+        kernel.set_scalar_arg_dtypes([None, np.float32, np.int32])
+    buf = cl.Buffer(ctx, RW, 4096)
+    return repeat(statement, kernel=kernel, buf=buf, a=np.float32(2), n=np.int32(1))
+
+
+def launch_untyped():
+    return _launch("kernel(queue, (1,), None, buf, a, n)", typed=False)
+
+
+def launch_typed():
+    return _launch("kernel(queue, (1,), None, buf, a, n)", typed=True)
+
+
+def launch_in_two_steps():
+    enqueue = "cl.enqueue_nd_range_kernel(queue, kernel, (1,), None)"
+    return _launch(f"kernel.set_args(buf, a, n); {enqueue}", typed=True)
+
+
+def array_add():
+    return repeat("a + a", a=cla.to_device(queue, np.ones(1024, np.float32)))
+
+
+def array_add_pooled():
+    pool = MemoryPool(ImmediateAllocator(queue))
+    return repeat("a + a", a=cla.to_device(queue, np.ones(1024, np.float32), allocator=pool))
+
+
+def blocking_copy():
+    buf, host = cl.Buffer(ctx, RW, 4096), np.ones(1024, np.float32)
+    return repeat("cl.enqueue_copy(queue, buf, host)", buf=buf, host=host)
+
+
+def buffer_size():
+    return repeat("buf.size", times=20_000, buf=cl.Buffer(ctx, RW, 4096))
+
+
+def create_and_release():
+    return repeat("cl.Buffer(ctx, RW, 4096).release()", times=5000)
+
+
+def stencil():
+    kernel, n = cl.Kernel(program, "smooth"), 1024
+    start = np.random.default_rng(0).random(n, np.float32)
+
+    def run():
+        old, new = cl.Buffer(ctx, RW, start.nbytes), cl.Buffer(ctx, RW, start.nbytes)
+        cl.enqueue_copy(queue, old, start)
+        for _ in range(2000):
+            kernel(queue, (n,), None, new, old, np.float32(0.25), np.int32(n))
+            old, new = new, old
+        cl.enqueue_copy(queue, np.empty_like(start), old)
+
+    return run, 1
+
+
+def conjugate_gradient():
+    rng = np.random.default_rng(0)
+    diagonal = cla.to_device(queue, 1 + 1000 * rng.random(4096))
+    b = cla.to_device(queue, rng.random(4096))
+
+    def run():
+        x, r, p = cla.zeros_like(b), b.copy(), b.copy()
+        rr = cla.dot(r, r).get().item()
+        for _ in range(100):
+            ap = diagonal * p
+            alpha = rr / cla.dot(p, ap).get().item()
+            x += alpha * p
+            r -= alpha * ap
+            previous, rr = rr, cla.dot(r, r).get().item()
+            p = r + (rr / previous) * p
+        x.get()
+
+    return run, 1
+
+
+def radix_sort():
+    sort = RadixSort(ctx, "int *ary", key_expr="ary[i]", sort_arg_names=["ary"])
+    values = cla.to_device(queue, np.random.default_rng(0).integers(0, 1 << 16, 20_000, np.int32))
+
+    def run():
+        for _ in range(5):
+            (result,), _ = sort(values, key_bits=16)
+        result.get()
+
+    return run, 1
