@@ -6,17 +6,17 @@ import sys
 from typing import Any, TypeVar
 
 from ..registry import errors, lifecycle, records
-from ..registry.records import Handle, Kind
+from ..registry.records import Handle
 from .mirror import release_native
 from .programs import Program
-from .wrapper import class_of, classes, native_of, to_wrapper
+from .wrapper import class_of, native_of, to_wrapper
 
 T = TypeVar("T")
 
 
 def is_array(obj: object) -> bool:
     module = sys.modules.get("pyopencl.array")
-    return module is not None and isinstance(obj, module.Array)
+    return issubclass(type(obj), getattr(module, "Array", ()))
 
 
 def is_opencl(obj: object) -> bool:
@@ -134,41 +134,3 @@ def is_released(obj: object) -> bool:
         return _released_record(subject) is not None
     record = subject._mb_record
     return record.owners <= 0 and record.cause is not errors.FORKED
-
-
-def kinds_of(kind: Any) -> set[Kind]:
-    """Return the kinds that a pyopencl class, a kind's name, or a tuple of them stands for."""
-    if isinstance(kind, tuple):
-        return set().union(*map(kinds_of, kind))
-    found: set[Kind] = set()
-    if isinstance(kind, str):
-        name = kind.lower().replace(" ", "_")
-        found = {known for known in records.LISTED if known.name == name}
-        named = [c for c in classes.values() if c._mb_original.title.lower() == name]
-        found = found or kinds_of(tuple(named))
-        if not found:
-            names = ", ".join(known.name for known in records.LISTED)
-            raise ValueError(f"{kind!r} is not a kind of OpenCL object; the kinds are {names}")
-    elif isinstance(kind, type):
-        kind = classes.get(kind, kind)
-        related = [c for c in (*classes.values(), kind) if issubclass(c, kind)]
-        found = {c._mb_type.kind for c in related if hasattr(c, "_mb_type")} & {*records.LISTED}
-        if issubclass(kind, Program):
-            found = {records.PROGRAM}
-    if not found:
-        raise TypeError(f"a kind is a class such as cl.Buffer or a name such as 'buffer': {kind!r}")
-    return found
-
-
-def live(kind: type | str | tuple[type | str, ...] | None = None) -> list[Any]:
-    """Return the live wrappers, oldest first: all, or those of a class or a kind's name."""
-    if kind is None:
-        return records.wrappers()
-    wanted = kind if isinstance(kind, tuple) else (kind,)
-    named = kinds_of(tuple(each for each in wanted if isinstance(each, str)))
-    types = tuple(classes.get(each, each) for each in wanted if isinstance(each, type))
-    return [
-        wrapper
-        for wrapper in records.wrappers(kinds_of(kind))
-        if wrapper._mb_record.kind in named or isinstance(wrapper, types)
-    ]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+import weakref
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import pyopencl as cl
 
 from ..registry import errors
 from ..registry.records import Record
+from ..registry.storage import Storage
 from .buffers import Buffer
 from .crossing import Call
 from .native import raw
@@ -32,6 +34,14 @@ def set_native(kernel: Any, index: Any, native: Any) -> None:
         _Kernel._set_arg_null(kernel, index)
     else:
         _Kernel.set_arg(kernel, index, native)
+
+
+def _record_of(wrapper: Any) -> Record:
+    record: Record = wrapper._mb_record
+    if record() is None:  # in a finalizer: the collector has cleared the weak references
+        ref = weakref.ref(wrapper)
+        record.survivors += (lambda: None if ref() is None else Storage(),)
+    return record
 
 
 UNKNOWN = object()
@@ -95,13 +105,13 @@ class Arguments:
             setter(kernel, index, value)
         elif type(value) is Buffer and (native := value._mb_native) is not None:
             setter(kernel, index, native)
-            record = value._mb_record
+            record = _record_of(value)
         else:
             call = Call("Kernel.set_arg")
             call.run(setter, (kernel, index, call.take(value, self.role(index))), {})
             for storage in call.storages:
                 storage.fixed = True  # the driver now has this address
-            record = call.operands[0]._mb_record if call.operands else None
+            record = _record_of(call.operands[0]) if call.operands else None
         self.bound[index] = record
 
     def role(self, index: Any) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 import pyopencl as cl
 
 from ..registry import errors, ledger, records
-from ..registry.ledger import Gauge
+from ..registry.ledger import Account, Gauge
 from .crossing import guard
 from .mirror import constructor, mirror
 from .native import raw
@@ -85,7 +85,7 @@ _CONTEXT_LISTS = {"devices": 0, "properties": 1}
 class Context(Wrapper):
     __slots__ = ("_mb_account",)
     _mb_type = record_type("Context", records.CONTEXT)
-    _mb_account: Gauge
+    _mb_account: Account
 
     __init__ = constructor(raw.Context, _CONTEXT_LISTS)
 
@@ -98,6 +98,10 @@ class Context(Wrapper):
         names = {raw.Device.get_info(device, cl.device_info.NAME).strip() for device in devices}
         super()._mb_attach(native, created)
         self._mb_record.name = "on " + ", ".join(map(repr, sorted(names)))
+        # A queue often outlives the first wrapper of its context, which knew where it was made.
+        origin, self._mb_account.origin = self._mb_account.origin, self._mb_record
+        if origin is not None:
+            self._mb_record.site, self._mb_record.label = origin.site, origin.label
 
 
 def account_of(native_context: Any) -> Gauge:

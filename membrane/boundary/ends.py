@@ -43,7 +43,9 @@ def in_forked_child() -> None:
 def at_exit() -> None:
     process.exiting = True
     # Freeing memory under running work would crash the exit.
-    process.keep_forever((lanes.all_lanes(), lanes.busy.copy(), storage.kept))
+    process.keep_forever((lanes.all_lanes(), lanes.busy, storage.kept))
+    if lanes.gates:  # nobody will set them now, so a copy that waits for one would hang the exit
+        lanes.patience.may_wait = False
     # Shutdown empties the modules in sys.modules while wrappers are still being freed. Give it
     # copies to empty.
     for name, module in list(sys.modules.items()):

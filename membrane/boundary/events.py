@@ -95,6 +95,10 @@ class Event(Wrapper):
         self._mb_unpin()
         completed(self._mb_serial, self._mb_stamp)
 
+    def _mb_is_finished(self) -> bool:
+        native = self._mb_native
+        return native is None or Marker(native).finished()
+
     def _mb_unpin(self) -> None:
         """Note that the native event has let go of its host array."""
 

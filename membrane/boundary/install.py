@@ -21,9 +21,10 @@ from .wrapper import classes
 del pools  # imported for the classes that it defines
 
 
-def install() -> None:
+def install() -> bool:
+    """Return False if the boundary was up already."""
     if hasattr(_cl, "_mb_modules"):
-        return
+        return False
     for cls, name, value in native_patches:
         setattr(cls, name, value)
     for name, value in programs.PATCHES.items():
@@ -44,6 +45,7 @@ def install() -> None:
         os.register_at_fork(before=ends.before_fork, after_in_child=ends.in_forked_child)
     atexit.register(ends.at_exit)
     vars(_cl)["_mb_modules"] = {n: m for n, m in sys.modules.items() if n.startswith("membrane.")}
+    return True
 
 
 def _rebind(replacements: dict[int, Any]) -> None:

@@ -98,16 +98,17 @@ def launch(self, queue, global_size, local_size, {params}global_offset=None,
         taken = self.busy; self.busy = True
         if taken:
             self.wait_for_turn()
-        kernel, current, held = self.native, self.current, None
+        kernel = self.native
+        current = self.current
         native_queue = queue._mb_open
-        if wait_for is not None and type(wait_for) is not list:
+        held = None
+        if wait_for is not None:
             wait_for = [*wait_for]
-        waits = {waits}
 {setting}
         serial = next(clock)
-        if waits or global_offset is not None or g_times_l is not False \\
+        if wait_for{events} or global_offset is not None or g_times_l is not False \\
                 or allow_empty_ndrange is not False:
-            waits = waits and [event._mb_native for event in waits]
+            waits = [event._mb_native for event in [*(wait_for or ()){all_events}]]
             native = enqueue(native_queue, kernel, global_size, local_size, global_offset,
                              waits, g_times_l, allow_empty_ndrange)
         else:
@@ -154,7 +155,9 @@ else:
 """
 
 _CHECK_ARRAY = """\
-if __debug__ and not ({arg}.flags.forc and ({arg}.queue is queue or {arg}.queue is None)):
+if __debug__ and not (
+    ({arg}._flags or {arg}.flags).forc and ({arg}.queue is queue or {arg}.queue is None)
+):
     raise LookupError
 data{i} = {arg}.base_data
 """
@@ -195,15 +198,15 @@ def _set_packed(scalars: list[tuple[int, str, str]], remember: bool) -> str:
 
 
 def source_for(signature: Signature) -> str:
-    setting, stamping, waits = "", "", ""
-    packed = []
+    setting, stamping = "", ""
+    packed, arrays = [], []
     index = 0
     for position, code in enumerate(signature):
         arg = f"arg{position}"
         if code in (ANY, ARRAY, ARRAY_WITH_OFFSET):
             if code != ANY:
                 setting += _CHECK_ARRAY.format(arg=arg, i=index)
-                waits += f", *{arg}.events"
+                arrays.append(arg)
             setting += _SET_ANY.format(arg=arg if code == ANY else f"data{index}", i=index)
             stamping += f"record{index}.stamp = "
             if code == ARRAY_WITH_OFFSET:
@@ -222,10 +225,11 @@ def source_for(signature: Signature) -> str:
         index += 1
     if packed:
         # Array operations make their scalars anew each time, so comparing them would be wasted.
-        setting += _set_packed(packed, remember=not waits)
+        setting += _set_packed(packed, remember=not arrays)
     return _TEMPLATE.format(
         params="".join(f"arg{position}, " for position in range(len(signature))),
-        waits=f"[*(wait_for or ()){waits}]" if waits else "wait_for",
+        events="".join(f" or {array}.events" for array in arrays),
+        all_events="".join(f", *{array}.events" for array in arrays),
         setting="\n".join(" " * 8 + line for line in setting.splitlines()),
         stamping=stamping,
     )

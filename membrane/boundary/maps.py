@@ -15,7 +15,7 @@ from .mirror import mirror
 from .native import raw
 from .queues import CommandQueue
 from .views import rebased
-from .wrapper import create, look_up, record_type, to_wrapper
+from .wrapper import Wrapper, create, look_up, record_type, to_wrapper
 
 _UNMAP = {"wait_for": 2}
 
@@ -32,6 +32,9 @@ class MemoryMap(Stored):
     def _mb_attach(self, native: Any, created: bool) -> None:
         self._mb_queue, self._mb_unmapping = None, False
         super()._mb_attach(native, created)
+
+    def _mb_borrow(self, native: Any) -> None:
+        Wrapper._mb_borrow(self, native)  # its release is the unmap, which is not put off
 
     def release(self, queue: Any = None, wait_for: Any = None) -> Any:
         if self._mb_native is None:

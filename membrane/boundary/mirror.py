@@ -178,7 +178,7 @@ def _from_int_ptr(cls: type[Wrapper], function: Any, operation: str) -> Any:
         wrapper._mb_expose()
         wrapper._mb_record.aliased = True
         if wrapper._mb_native is native and retain:
-            vars(wrapper._mb_record)["foreign"] = True
+            wrapper._mb_record.foreign = True
         return wrapper
 
     return from_int_ptr

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from functools import lru_cache, partial
 from typing import Any
-from weakref import WeakValueDictionary
 
 import pyopencl as cl
 
@@ -12,7 +11,7 @@ from ..registry import lanes, ledger, lifecycle, records
 from ..registry.hooks import admission, limits
 from ..registry.lanes import Lane
 from ..registry.ledger import Gauge
-from ..registry.pools import Lease, Pool
+from ..registry.pools import Lease, Pool, pool_of
 from ..registry.records import Record
 from ..registry.storage import MemoryRecord, Storage
 from .buffers import Buffer
@@ -213,10 +212,6 @@ def _take(cls: Any, pool: Pool, size: Any, block: int) -> tuple[Any, Lease]:
     return native, Lease(native, pool, address, block if address else 0, size, gauge)
 
 
-# A pool's books outlive its wrapper while leases do. They hold the native pool, so its id is safe.
-_books: WeakValueDictionary[int, Pool] = WeakValueDictionary()
-
-
 class _Pool(_Helper):
     __slots__ = ("_mb_pool",)
     _mb_leased: Any
@@ -224,9 +219,10 @@ class _Pool(_Helper):
 
     def _mb_attach(self, native: Any, created: bool) -> None:
         super()._mb_attach(native, created)
-        original, pool = self._mb_original, _books.get(id(native))
+        original, pool = self._mb_original, pool_of(native)
         if pool is None:
-            pool = _books[id(native)] = Pool(
+            pool = Pool(
+                native,
                 self._mb_account,
                 self._mb_home,
                 allocate=partial(original.method("__call__"), native),

@@ -17,7 +17,6 @@ class BindableRecord(Record):
     __slots__ = ()
 
     exposed = False  # its address was read
-    foreign = False  # it came from another owner, through from_int_ptr
 
     def driver_count(self) -> int:
         """Return the driver's count of references that are not known to be passing ones."""

@@ -116,8 +116,8 @@ class Wrapper(Handle, metaclass=WrapperType):
                 return None if found is None or found.released else Storage()
 
             record = self._mb_record
-            if not vars(record).get("lent"):
-                vars(record)["lent"] = True
+            if not record.lent:
+                record.lent = True
                 record.survivors += (survivor,)
 
     def _mb_expose(self) -> None:
@@ -127,8 +127,9 @@ class Wrapper(Handle, metaclass=WrapperType):
         """Get ready for a command on `lane`. Called only on wrappers that have a Storage."""
 
     def _mb_detach(self) -> object:
-        mark = getattr(self._mb_native, "_mb_mark", None)
-        if mark is not None and self._mb_native.__dict__ is self.__dict__:
+        native = self._mb_native
+        mark = getattr(native, "_mb_mark", None)
+        if mark is not None and native.__dict__ is self.__dict__:  # it is borrowed, not just lent
             mark.released = self._mb_record
         return super()._mb_detach()
 

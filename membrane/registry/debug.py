@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from .hooks import Observer, observers
@@ -11,7 +14,7 @@ from .sites import capture
 
 class _Recorder(Observer):
     def born(self, wrapper: Any, record: Record, created: bool) -> None:
-        record.site = capture(3)
+        record.site = record.site or capture(3)
 
     def released(self, record: Record, remains: object) -> None:
         record.released_at = capture(3)
@@ -30,3 +33,18 @@ def debug(enabled: bool = True) -> None:
 
 def is_debugging() -> bool:
     return _recorder in observers
+
+
+@contextmanager
+def debugging() -> Iterator[None]:
+    was_on = is_debugging()
+    debug()
+    try:
+        yield
+    finally:
+        debug(was_on)
+
+
+def debug_from_environment() -> None:
+    if os.environ.get("MEMBRANE_DEBUG", "").strip().lower() not in ("", "0", "false", "no", "off"):
+        debug()

@@ -126,7 +126,7 @@ def use_after_release(record: Record, operation: str, role: str = "") -> Membran
         fate = "was dropped. Being set there does not keep it alive: hold a reference to it."
     else:
         fate = "was used after its release."
-    text = f"{subject} {fate}{_history(record)}"
+    text = f"{subject} {fate}{history(record)}"
     return make(UseAfterReleaseError, operation, text, record.kind.status)
 
 
@@ -134,11 +134,11 @@ def double_release(record: Record) -> MembraneError:
     operation = f"{record.title}.release"
     if record.cause is FORKED:
         return forked(operation)
-    text = f"{record.describe()} was already released.{_history(record)}"
+    text = f"{record.describe()} was already released.{history(record)}"
     return make(DoubleReleaseError, operation, text)
 
 
-def _history(record: Record) -> str:
+def history(record: Record) -> str:
     lines = []
     for verb, site in (("created", record.site), ("released", record.released_at)):
         for depth, (file, line) in enumerate(site or ()):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from typing import Any
 
 from .ledger import Gauge
@@ -33,9 +33,26 @@ observers: list[Observer] = []
 limits: list[Callable[[int, Gauge], AbstractContextManager[object]]] = []
 
 
-def admission(size: int, account: Gauge) -> ExitStack:
+class Watch:
+    """Keeps an observer listed for as long as anyone needs it."""
+
+    def __init__(self, observer: Observer) -> None:
+        self._observer, self._users = observer, 0
+
+    def start(self) -> None:
+        self._users += 1
+        if self._observer not in observers: observers.append(self._observer)
+
+    def stop(self) -> None:
+        self._users -= 1
+        if not self._users and self._observer in observers: observers.remove(self._observer)
+
+
+def admission(size: int, account: Gauge) -> AbstractContextManager[object]:
     """Enter every limit for an allocation that is made, and counted, inside the block."""
+    if not limits or size <= 0:
+        return nullcontext()
     with ExitStack() as stack:
-        for limit in limits[:] if size > 0 else ():
+        for limit in limits[:]:
             stack.enter_context(limit(size, account))
         return stack.pop_all()

@@ -197,6 +197,18 @@ def settle() -> None:
     poll()
 
 
+def drain(stop: Callable[[], bool]) -> None:
+    """Wait for the work that pending bytes are waiting for, until `stop` says otherwise."""
+    settle()
+    while pending.now and busy and not stop():
+        for lane in busy.copy():
+            if not lane.runs_alone and not gates:
+                for _, fence in list(lane.fences.copy())[:1]:
+                    fence.push()
+        time.sleep(0.0005)
+        poll()
+
+
 class Patience(threading.local):
     """Whether dropping an unfinished copy may wait for it. Not when membrane does the dropping."""
 

@@ -17,18 +17,27 @@ class Gauge:
         self.now = self.peak = 0
 
 
+class Account(Gauge):
+    """One context's device, pooled and pending bytes together."""
+
+    __slots__ = ("origin",)
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.origin: Any = None  # the record of the context's latest wrapper
+
+
 device = Gauge()  # in use
 pooled = Gauge()  # held by pools, unused
 pending = Gauge()  # let go by the program, still needed by queued work
 host = Gauge()  # host arrays pinned by events and USE_HOST_PTR
 nowhere = Gauge()  # stands in where no gauge applies
 
-_accounts: WeakValueDictionary[int, Gauge] = WeakValueDictionary()
+_accounts: WeakValueDictionary[int, Account] = WeakValueDictionary()
 
 
-def account_of(context_address: int) -> Gauge:
-    """Return the gauge of one context's device, pooled and pending bytes together."""
-    return _accounts.setdefault(context_address, Gauge())
+def account_of(context_address: int) -> Account:
+    return _accounts.get(context_address) or _accounts.setdefault(context_address, Account())
 
 
 def open_account(context_address: int) -> None:

@@ -53,7 +53,7 @@ def adopt(wrapper: Handle, created: bool = True) -> None:
 def offer(wrapper: Handle) -> Any:
     """Register a prepared wrapper, unless another got there first. Return the canonical one."""
     record = wrapper._mb_record
-    kind = record.kind
+    record.found, kind = True, record.kind
     if kind.is_lazy:
         kind.roll.add(record)  # first, so that no thread finds it in the table but not alive
         winner = publish(wrapper, record.address)

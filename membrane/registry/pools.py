@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
-from weakref import WeakSet
+from weakref import WeakValueDictionary
 
 from . import lanes, ledger
 from .lanes import Lane, Pending, Stamp
@@ -21,7 +21,16 @@ from .storage import Storage, hold, kept
 _in_flight: dict[int, Stamp] = {}  # the unfinished work of blocks that went back, by address
 _prune_at = 64
 
-pools: WeakSet[Pool] = WeakSet()
+_pools: WeakValueDictionary[int, Pool] = WeakValueDictionary()
+
+
+def pools() -> list[Pool]:
+    return [pool for ref in _pools.valuerefs() if (pool := ref()) is not None]
+
+
+def pool_of(native: object) -> Pool | None:
+    # A Pool holds its native pool, so the id is safe.
+    return _pools.get(id(native))
 
 
 class Pool:
@@ -31,6 +40,7 @@ class Pool:
 
     def __init__(
         self,
+        native: object,
         account: Gauge,
         home: Lane | None,
         *,
@@ -50,7 +60,7 @@ class Pool:
         self._free_held = free_held
         # Freed SVM is gone at once, so the pool itself has to wait for the work on its blocks.
         self._blocks = Storage(keep=free_held) if frees_at_once else None
-        pools.add(self)
+        _pools[id(native)] = self
 
     def recount(self) -> None:
         now = self._managed_bytes() - self.leased

@@ -65,6 +65,10 @@ class Record(weakref.ref[Any]):
     account: Gauge | None = None  # set while this record, not a Storage, counts the bytes
     borrowed = False  # another object counts these bytes
     aliased = False  # was reached through from_int_ptr
+    foreign = False  # from_int_ptr made it, for an object that has another owner
+    lent = False  # the user has its native object
+    found = False  # wraps an object that existed before it
+    of_array = False  # an event that an Array waits for
     cached = False  # was made for one of pyopencl's caches
     site: Site | None = None
     released_at: Site | None = None
@@ -166,10 +170,11 @@ class EventKind(Kind):
 
     def raise_peak(self) -> None:
         count = self.count()
-        if count > self.peak: self.peak = count; self.ceiling = count + self.baseline
+        if count > self.peak: self.peak = count
+        self.ceiling = self.peak + self.baseline
 
     def records(self) -> list[Record]:
-        if self.count() > len(self.roll):
+        if self.count() > sum(record() is not None for record in self.roll.copy()):
             for holder in gc.get_referrers(self.token):
                 if issubclass(type(holder), Handle):
                     holder._mb_record  # noqa: B018 (reading it makes it)

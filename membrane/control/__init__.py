@@ -1,0 +1,1 @@
+"""Ways to bound memory: scopes, budgets and deferred release."""

@@ -1,0 +1,170 @@
+"""Limits on allocated bytes."""
+
+from __future__ import annotations
+
+import os
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+import pyopencl as cl
+
+from ..boundary.wrapper import native_of, to_wrapper
+from ..registry import errors, hooks, ledger, usage
+from ..registry.ledger import Gauge, format_size
+from .reclaim import reclaim
+from .sizes import parse_size
+
+# After reclaiming in vain, rest this many times as long: at most 1/16 of the run goes on it.
+_REST = 15
+_LONGEST_QUEUEING = 10.0  # seconds behind another thread, whose finalizers may be waiting for us
+
+_active: dict[Gauge | None, Budget] = {}  # by context; None is the whole process
+
+
+class Budget:
+    """Limits that are in force. As a context manager, it puts the earlier ones back on exit."""
+
+    def __init__(self, soft: int | None, hard: int | None, account: Gauge | None) -> None:
+        self._soft, self._hard, self._account = soft, hard, account
+        self._reserved: dict[object, int] = {}  # allocations under way, oldest first
+        self._reclaiming = threading.Lock()
+        self._reclaimer: int | None = None
+        self._rest_until = 0.0
+        self._entered = False
+        self._previous = _active.get(account)
+        if self._previous is not None and not self._previous._entered:
+            self._previous._previous = None  # it will never be put back
+        _activate(account, self)
+
+    @property
+    def soft(self) -> int | None:
+        return self._soft
+
+    @property
+    def hard(self) -> int | None:
+        return self._hard
+
+    def __repr__(self) -> str:
+        return f"<Budget soft={self._soft} hard={self._hard}>"
+
+    def __enter__(self) -> Budget:
+        self._entered = True
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        _activate(self._account, self._previous)
+
+    def _used(self) -> int:
+        return ledger.allocated() if self._account is None else self._account.now
+
+    def _make_room(self, size: int, limit: int, may_rest: bool) -> None:
+        def fits() -> bool:
+            return self._used() + size <= limit
+
+        def is_resting() -> bool:
+            return may_rest and time.monotonic() < self._rest_until
+
+        if fits() or is_resting() or self._reclaimer == threading.get_ident():
+            return
+        if not self._reclaiming.acquire(timeout=_LONGEST_QUEUEING):
+            return
+        try:
+            self._reclaimer = threading.get_ident()
+            start = time.monotonic()
+            # Asked again, so that threads which crossed together collect once.
+            if not (fits() or is_resting() or reclaim(fits, self._account)):
+                now = time.monotonic()
+                self._rest_until = now + _REST * (now - start)
+        finally:
+            self._reclaimer = None
+            self._reclaiming.release()
+
+    def _reserve(self, ticket: object, size: int, limit: int) -> bool:
+        """Take a place behind the allocations under way, and tell whether there is room."""
+        self._reserved[ticket] = size
+        deadline = time.monotonic() + _LONGEST_QUEUEING
+        while True:
+            ahead = 0
+            for other, reserved in self._reserved.copy().items():
+                if other is ticket:
+                    break
+                ahead += reserved
+            # Read second: an allocation that ends in between counts twice, and never not at all.
+            used = self._used()
+            if used + ahead + size <= limit:
+                return True
+            if used + size > limit or time.monotonic() > deadline:
+                del self._reserved[ticket]
+                return False
+            time.sleep(1e-4)
+
+    @contextmanager
+    def _admit(self, size: int) -> Iterator[None]:
+        ticket, hard = object(), self._hard
+        try:
+            if self._soft is not None:
+                self._make_room(size, self._soft, may_rest=True)
+            if hard is not None and not self._reserve(ticket, size, hard):
+                self._make_room(size, hard, may_rest=False)
+                if not self._reserve(ticket, size, hard):
+                    raise self._exceeded(size, hard)
+            yield
+        finally:
+            self._reserved.pop(ticket, None)
+
+    def _exceeded(self, size: int, hard: int) -> errors.BudgetExceededError:
+        whose = "the" if self._account is None else "its context's"
+        text = (
+            f"a request for {format_size(size)}, on top of {format_size(self._used())}, would pass "
+            f"{whose} hard limit of {format_size(hard)}.{usage.summary()}"
+        )
+        error = errors.make(errors.BudgetExceededError, "allocation", text)
+        error.requested, error.limit = size, hard
+        return error
+
+
+@contextmanager
+def _limit(size: int, account: Gauge) -> Iterator[None]:
+    with ExitStack() as stack:
+        for key in (account, None):
+            limits = _active.get(key)
+            if limits is not None:
+                stack.enter_context(limits._admit(size))
+        yield
+
+
+def _activate(account: Gauge | None, limits: Budget | None) -> None:
+    if limits is None or (limits.soft is None and limits.hard is None):
+        _active.pop(account, None)
+    else:
+        _active[account] = limits
+    hooks.limits[:] = [_limit] if _active else []
+
+
+def budget(
+    soft: int | str | None = None, hard: int | str | None = None, *, context: cl.Context | None = None
+) -> Budget:
+    """Limit the device memory of the process, or of one context, in place of any earlier limits.
+
+    Before an allocation passes `soft`, unused memory is reclaimed. One that would still pass
+    `hard` raises BudgetExceededError. With neither, the limits are lifted.
+    """
+    soft_bytes = None if soft is None else parse_size(soft, "the soft limit")
+    hard_bytes = None if hard is None else parse_size(hard, "the hard limit")
+    if soft_bytes is not None and hard_bytes is not None and soft_bytes > hard_bytes:
+        raise ValueError(f"the soft limit ({soft!r}) is above the hard limit ({hard!r})")
+    if context is None:
+        return Budget(soft_bytes, hard_bytes, None)
+    if not isinstance(context, cl.Context):
+        raise TypeError(f"context must be a pyopencl Context, not {type(context).__name__}")
+    wrapper = to_wrapper(context, "membrane.budget")
+    native_of(wrapper, "membrane.budget")
+    return Budget(soft_bytes, hard_bytes, wrapper._mb_account)
+
+
+def budget_from_environment() -> None:
+    text = os.environ.get("MEMBRANE_BUDGET")
+    if text:
+        budget(parse_size(text, "MEMBRANE_BUDGET"))

@@ -1,0 +1,52 @@
+"""Put off the driver's side of a release."""
+
+from __future__ import annotations
+
+from collections import deque
+
+from ..registry import process
+from ..registry.hooks import Observer
+from ..registry.records import Record
+from ..registry.storage import Storage
+from .blocks import Block, Nest
+
+
+class DeferredRelease(Block):
+    """A block in which released objects keep their references in the driver."""
+
+    def __init__(self) -> None:
+        self._held: deque[object] = deque()
+
+    def __enter__(self) -> DeferredRelease:
+        _blocks.open(self)
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        _blocks.close(self)
+        self.flush()
+
+    def __len__(self) -> int:
+        return len(self._held)
+
+    def flush(self) -> None:
+        """Give up the driver's references to all that was released so far, oldest first."""
+        if process.forked:  # they are the parent's
+            process.keep_forever(self._held.copy())
+        while self._held:
+            self._held.popleft()
+
+
+class _Holder(Observer):
+    def released(self, record: Record, remains: object) -> None:
+        block = next(_blocks.mine(), None)
+        if block is not None:
+            counted = None if record.account is None else Storage.taking_over(record)
+            block._held.append((remains, counted))
+
+
+_blocks: Nest[DeferredRelease] = Nest("deferred_release", _Holder())
+
+
+def deferred_release() -> DeferredRelease:
+    """Inside the block a release revokes at once, but frees only at ``flush()`` or on exit."""
+    return DeferredRelease()

@@ -1,0 +1,1 @@
+"""What is alive and why: statistics, snapshots, holders and reports."""

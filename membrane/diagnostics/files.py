@@ -1,0 +1,50 @@
+"""Write output files so that a reader, or a kill, never finds half of one."""
+
+from __future__ import annotations
+
+import os
+import secrets
+import shutil
+from contextlib import suppress
+
+
+def _is_stream(path: str | os.PathLike[str]) -> bool:
+    return os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path))
+
+
+def _beside(target: str) -> str:
+    return os.path.join(os.path.dirname(target), f".membrane-{secrets.token_hex(6)}.tmp")
+
+
+def check_writable(path: str) -> None:
+    """Raise OSError if `write_atomically` could not write `path`."""
+    if os.path.isdir(path) or path.endswith(os.sep):
+        raise IsADirectoryError(0, "it is a directory")
+    if os.path.exists(path) and not os.access(path, os.W_OK):
+        raise PermissionError(0, "permission denied")
+    if not _is_stream(path):
+        probe = _beside(os.path.realpath(path))
+        open(probe, "x").close()
+        os.remove(probe)
+
+
+def write_atomically(path: str | os.PathLike[str], data: bytes) -> None:
+    if _is_stream(path):  # a pipe or a device must not be replaced
+        with open(path, "wb") as stream:
+            stream.write(data)
+        return
+    target = os.path.realpath(path)
+    partial = _beside(target)
+    try:
+        with open(partial, "xb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        with suppress(FileNotFoundError):
+            shutil.copymode(target, partial)
+        os.replace(partial, target)
+    except OSError as error:
+        raise type(error)(error.errno, error.strerror, os.fspath(path)) from None
+    finally:
+        with suppress(OSError):
+            os.remove(partial)

@@ -1,0 +1,182 @@
+"""Snapshots of what is alive, and the differences between them."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+from typing import Any
+
+from attrs import evolve, field, frozen
+
+from ..boundary.kinds import KindSpec, kinds_of
+from ..registry import records, usage
+from .counters import stats
+from .values import Entry, Findings, Group, Site, SiteReader, Stats, largest_first
+
+
+@frozen(repr=False)
+class Snapshot:
+    """The objects that were alive at one moment, oldest first."""
+
+    time: float
+    stats: Stats  # of the whole process, whatever the filter
+    objects: tuple[Entry, ...]
+    _findings: Findings | None = field(default=None, kw_only=True)
+
+    @property
+    def count(self) -> int:
+        return len(self.objects)
+
+    @property
+    def bytes(self) -> int:
+        return sum(entry.device_bytes + entry.host_bytes for entry in self.objects)
+
+    def filter(
+        self,
+        *,
+        kind: KindSpec | None = None,
+        label: str | None = None,
+        file: str | os.PathLike[str] | None = None,
+    ) -> Snapshot:
+        """Keep the objects that match all that is given. `label` and `file` may be patterns."""
+        objects: Iterable[Entry] = self.objects
+        if kind is not None:
+            names = {each.name for each in kinds_of(kind)}
+            objects = [entry for entry in objects if entry.kind in names]
+        if label is not None:
+            objects = [e for e in objects if e.label is not None and _matches(e.label, label)]
+        if file is not None:
+            sites = {id(entry.site): entry.site for entry in objects}
+            wanted = {key for key, site in sites.items() if _mentions(site, os.fspath(file))}
+            objects = [entry for entry in objects if id(entry.site) in wanted]
+        return evolve(self, objects=tuple(objects), findings=None)
+
+    def by_site(self) -> tuple[Group, ...]:
+        """Group the objects by creation site and kind, largest first."""
+        return group(self.objects)
+
+    def __sub__(self, earlier: Snapshot) -> SnapshotDiff:
+        if not isinstance(earlier, Snapshot):
+            return NotImplemented
+        changes: dict[tuple[str, Site], Group] = {(g.kind, g.site): g for g in self.by_site()}
+        for old in earlier.by_site():
+            new = changes.get((old.kind, old.site), evolve(old, count=0, bytes=0))
+            change = evolve(new, count=new.count - old.count, bytes=new.bytes - old.bytes)
+            changes[old.kind, old.site] = change
+        groups = largest_first(g for g in changes.values() if g.count or g.bytes)
+        return SnapshotDiff(groups, earlier.stats, self.stats)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the snapshot as JSON. The file is replaced whole or not at all."""
+        from . import snapshot_file
+
+        snapshot_file.save(path, self.time, self.stats, self.objects, self._findings)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Snapshot:
+        """Read a saved snapshot. A file that is not one raises ValueError."""
+        from . import snapshot_file
+
+        stored = snapshot_file.load(path)
+        return cls(stored.time, stored.stats, stored.objects, findings=stored.findings)
+
+    def __repr__(self) -> str:
+        return f"<Snapshot of {self.count} objects>"
+
+    def __str__(self) -> str:
+        from . import text
+
+        return text.plain(text.snapshot(self.by_site(), self.stats))
+
+    def _repr_html_(self) -> str:
+        from . import page
+
+        return page.table(self.by_site())
+
+
+@frozen(repr=False)
+class SnapshotDiff:
+    """What changed between two snapshots, by site and kind, largest first."""
+
+    groups: tuple[Group, ...]
+    _before: Stats
+    _after: Stats
+
+    @property
+    def count(self) -> int:
+        return sum(group.count for group in self.groups)
+
+    @property
+    def bytes(self) -> int:
+        return sum(group.bytes for group in self.groups)
+
+    def __repr__(self) -> str:
+        return f"<SnapshotDiff of {self.count:+} objects>"
+
+    def __str__(self) -> str:
+        from . import text
+
+        return text.plain(text.difference(self.groups, self._before, self._after))
+
+    def _repr_html_(self) -> str:
+        from . import page
+
+        return page.table(self.groups, sign="+")
+
+
+def _matches(text: str, pattern: str) -> bool:
+    return text == pattern or fnmatchcase(text, pattern)
+
+
+def _mentions(site: Site, file: str) -> bool:
+    return any(
+        frame.file.endswith(os.sep + file)
+        or _matches(frame.file, file)
+        or _matches(os.path.basename(frame.file), file)
+        for frame in site
+    )
+
+
+def group(entries: Iterable[Entry]) -> tuple[Group, ...]:
+    # By identity first: a snapshot shares its sites, and hashing one for each entry is slow.
+    alike: dict[tuple[str, int], list[Entry]] = {}
+    for entry in entries:
+        alike.setdefault((entry.kind, id(entry.site)), []).append(entry)
+    merged: dict[tuple[str, Site], list[Entry]] = {}
+    for members in alike.values():
+        merged.setdefault((members[0].kind, members[0].site), []).extend(members)
+    return largest_first(
+        Group(
+            kind,
+            site,
+            len(members),
+            sum(entry.device_bytes + entry.host_bytes for entry in members),
+            tuple(dict.fromkeys(e.label for e in members if e.label is not None))[:3],
+        )
+        for (kind, site), members in merged.items()
+    )
+
+
+def entries_of(live: Iterable[Any]) -> tuple[Entry, ...]:
+    sites = SiteReader()
+    return tuple(
+        Entry(record.serial, record.kind.name, record.label, device, host, sites[record.site])
+        for _, record, device, host in usage.attribute(live)
+    )
+
+
+def snapshot() -> Snapshot:
+    """Return what is alive now, as a value that keeps none of it alive."""
+    return Snapshot(time.time(), stats(), entries_of(records.wrappers()))
+
+
+def report() -> str:
+    """Return the live objects as a table, oldest first. Many are grouped by site instead."""
+    from . import text
+
+    live = records.wrappers()
+    if len(live) > 200:
+        return str(snapshot())
+    return text.plain(text.objects(list(map(repr, live)), entries_of(live), stats()))

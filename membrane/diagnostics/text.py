@@ -1,0 +1,157 @@
+"""Tables and reports for the terminal."""
+
+from __future__ import annotations
+
+import io
+import os
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TextIO
+
+from rich.console import Console
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from ..registry.errors import HOW_TO_DEBUG
+from ..registry.ledger import format_size
+from . import wording
+from .values import Entry, Findings, Group, Stats, Suspect, counted
+
+Part = Text | Table | Padding
+
+MOST = 10
+_UNWRAPPED = 10_000  # columns: in a file or a pipe a line stays whole
+
+
+def plain(parts: Iterable[Part]) -> str:
+    out = io.StringIO()
+    console = Console(file=out, width=_UNWRAPPED, color_system=None, force_jupyter=False)
+    for part in parts:
+        console.print(part)
+    return "\n".join(line.rstrip() for line in out.getvalue().splitlines())
+
+
+def show(parts: Iterable[Part], stream: TextIO) -> None:
+    if not stream.isatty():
+        text = plain(parts) + "\n"
+        encoding = stream.encoding or "utf-8"
+        stream.write(text.encode(encoding, "backslashreplace").decode(encoding))
+        stream.flush()
+        return
+    console = Console(file=stream, color_system=None if os.environ.get("NO_COLOR") else "auto")
+    for part in parts:
+        console.print(part, soft_wrap=isinstance(part, Text))
+
+
+def line(text: str = "", style: str = "") -> Text:
+    # Text, since rich would read markup in a str.
+    return Text(wording.printable(text), style=style)
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[str | list[str]]], right: int) -> Table:
+    table = Table(box=None, pad_edge=False, show_header=any(header), header_style="bold")
+    for at, title in enumerate(header):
+        table.add_column(title, justify="right" if at == right else "left", overflow="fold")
+    for row in rows:
+        cells = ([cell] if isinstance(cell, str) else cell for cell in row)
+        table.add_row(*(Text("\n").join(map(line, cell)) for cell in cells))
+    return table
+
+
+def groups(
+    found: Sequence[Group], most: int, sign: str = "", brief: bool = False
+) -> Iterator[Part]:
+    rows: list[Sequence[str | list[str]]] = [
+        (
+            wording.size(group.bytes, sign) if group.bytes else "",
+            wording.what(group, sign),
+            wording.site_lines(group.site[: 1 if brief else None]),
+        )
+        for group in found[:most]
+    ]
+    rest = found[most:]
+    if rest:
+        size = wording.size(sum(group.bytes for group in rest), sign)
+        rows.append((size, f"and {counted(len(rest), 'more site')}", ""))
+    if brief and rows:
+        yield Padding.indent(_table(("", "", ""), rows, right=0), 2)
+    elif rows:
+        yield _table(("Bytes", "Objects", "Created at"), rows, right=0)
+
+
+def _hint(sites: Iterable[object]) -> Iterator[Part]:
+    if not all(sites):
+        yield line(f"To see where each was created, {HOW_TO_DEBUG}.", "dim")
+
+
+def objects(names: Sequence[str], entries: Sequence[Entry], stats: Stats) -> Iterator[Part]:
+    yield line(f"{counted(len(names), 'live object')}; {wording.totals(stats)}.", "bold")
+    if names:
+        pairs = zip(names, entries, strict=True)
+        rows = [(name, wording.site_lines(entry.site[:2])) for name, entry in pairs]
+        yield _table(("Object", "Created at"), rows, right=-1)
+    yield from _hint(entry.site for entry in entries)
+
+
+def snapshot(found: Sequence[Group], stats: Stats) -> Iterator[Part]:
+    count, size = sum(g.count for g in found), format_size(sum(g.bytes for g in found))
+    yield line(f"{counted(count, 'live object')}, {size}.", "bold")
+    yield from groups(found, 50)
+    yield line(f"Whole process: {wording.totals(stats)}.")
+    yield from _hint(group.site for group in found)
+
+
+def difference(found: Sequence[Group], before: Stats, after: Stats) -> Iterator[Part]:
+    count, size = sum(g.count for g in found), wording.size(sum(g.bytes for g in found), "+")
+    yield line(f"{counted(count, 'object', '+')}, {size}." if found else "No site changed.", "bold")
+    yield from groups(found, 50, sign="+")
+    pairs = zip(before._totals(), after._totals(), strict=True)
+    moved = [f"{wording.size(new[1] - old[1], '+')} {new[0]}" for old, new in pairs if old[1] != new[1]]
+    if moved:
+        yield line(f"Whole process: {', '.join(moved)}.")
+
+
+def suspects(found: Sequence[Suspect]) -> Iterator[Part]:
+    for number, suspect in enumerate(found[:MOST], 1):
+        yield line()
+        yield line(f"{number}. {wording.headline(suspect)}", "bold")
+        for depth, text in enumerate(wording.site_lines(suspect.group.site)):
+            yield line(f"     called from {text}" if depth else f"   made at {text}")
+        yield line(f"   held by {suspect.holder}", "cyan")
+        if suspect.remedy:
+            yield line(f"   {suspect.remedy}", "green")
+    rest = found[MOST:]
+    if rest:
+        size = format_size(sum(suspect.group.bytes for suspect in rest))
+        yield line()
+        yield line(f"... and {counted(len(rest), 'more site')}, {size}.")
+
+
+def faults(found: Iterable[str]) -> Iterator[Part]:
+    for text, times in Counter(found).items():
+        yield line(f"  {text}" + (f" [{times} times]" if times > 1 else ""))
+
+
+def run(findings: Findings, alive: Sequence[Group], stats: Stats) -> Iterator[Part]:
+    style = "bold red" if findings.leaks or findings.faults else "bold green"
+    yield line(f"membrane: {wording.verdict(findings)}", style)
+    yield from suspects(findings.leaks)
+    if findings.collected:
+        yield line()
+        yield line("Too few to be leaks, but left to the cycle collector:", "bold")
+        yield from suspects(findings.collected)
+    if findings.faults:
+        yield line()
+        yield line("Faults, whether or not the program caught them:", "bold")
+        yield from faults(map(str, findings.faults))
+    if findings.leaks or findings.collected or findings.faults:
+        yield line()
+    holding = [group for group in alive if group.bytes or group.labels]
+    if findings.peak_bytes:
+        yield line(f"At the peak: {format_size(findings.peak_bytes)}.")
+        if [(g.site, g.bytes) for g in findings.at_peak] != [(g.site, g.bytes) for g in holding]:
+            yield from groups(findings.at_peak, 4, brief=True)
+    count = counted(sum(group.count for group in alive), "live object")
+    yield line(f"At the end: {count}; {wording.totals(stats)}.")
+    yield from groups(holding, 4, brief=True)

@@ -1,0 +1,180 @@
+"""The plain values that diagnostics hand out. None of them refers to an OpenCL object."""
+
+from __future__ import annotations
+
+import linecache
+from collections.abc import Iterable, Iterator, Mapping
+
+from attrs import frozen
+
+from ..registry import sites
+from ..registry.ledger import format_size
+
+
+@frozen
+class Frame:
+    """One line of the user's code."""
+
+    file: str
+    line: int
+    source: str
+
+    def __str__(self) -> str:
+        return sites.format_frame(self.file, self.line)
+
+
+Site = tuple[Frame, ...]  # innermost first; empty if debug mode was off
+
+
+class SiteReader(dict["sites.Site | None", Site]):
+    """Turns recorded positions into sites, each one once."""
+
+    def __missing__(self, raw: sites.Site | None) -> Site:
+        site = self[raw] = tuple(
+            Frame(file, line, linecache.getline(file, line).strip()[:200]) for file, line in raw or ()
+        )
+        return site
+
+
+@frozen
+class KindStats:
+    count: int
+    bytes: int
+    peak_count: int
+    peak_bytes: int
+
+
+class ByKind(Mapping[str, KindStats]):
+    """A mapping that cannot be changed."""
+
+    def __init__(self, items: Iterable[tuple[str, KindStats]]) -> None:
+        self._items = dict(items)
+
+    def __getitem__(self, kind: str) -> KindStats:
+        return self._items[kind]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._items)
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def __hash__(self) -> int:
+        return hash(frozenset(self._items.items()))
+
+    def __repr__(self) -> str:
+        return repr(self._items)
+
+
+@frozen
+class Stats:
+    """Counts and bytes. No byte is in more than one of the four totals."""
+
+    device_bytes: int
+    pool_bytes: int
+    pending_bytes: int
+    host_bytes: int
+    peak_device_bytes: int
+    peak_pool_bytes: int
+    peak_pending_bytes: int
+    peak_host_bytes: int
+    kinds: ByKind
+
+    def _totals(self) -> list[tuple[str, int, int]]:
+        return [
+            ("in use on the device", self.device_bytes, self.peak_device_bytes),
+            ("unused in pools", self.pool_bytes, self.peak_pool_bytes),
+            ("waiting for queued work", self.pending_bytes, self.peak_pending_bytes),
+            ("pinned on the host", self.host_bytes, self.peak_host_bytes),
+        ]
+
+    def __str__(self) -> str:
+        lines = [
+            f"{format_size(now)} {what} (peak {format_size(peak)})"
+            for what, now, peak in self._totals()
+        ]
+        for name, kind in self.kinds.items():
+            if kind.peak_count:
+                size = f", {format_size(kind.bytes)}" if kind.peak_bytes else ""
+                lines.append(f"{counted(kind.count, name)}{size} (peak {kind.peak_count})")
+        return "\n".join(lines)
+
+
+@frozen
+class Fault:
+    """An error that membrane raised, whether or not anyone caught it."""
+
+    error: str
+    message: str
+    site: Site
+    time: float
+
+    def __str__(self) -> str:
+        where = f" (at {self.site[0]})" if self.site else ""
+        return f"{self.error}: {self.message.partition(chr(10))[0]}{where}"
+
+
+@frozen
+class Entry:
+    """One object in a snapshot. Bytes that objects share are counted for the oldest."""
+
+    serial: int
+    kind: str
+    label: str | None
+    device_bytes: int
+    host_bytes: int
+    site: Site
+
+
+@frozen
+class Group:
+    """The objects of one kind from one site. In a difference the numbers have a sign."""
+
+    kind: str
+    site: Site
+    count: int
+    bytes: int
+    labels: tuple[str, ...] = ()
+
+
+@frozen
+class Suspect:
+    group: Group
+    problem: str
+    holder: str
+    remedy: str
+
+
+@frozen
+class Series:
+    """One layer of the timeline: a site, or else a total that `name` describes."""
+
+    name: str
+    site: Site
+    bytes: tuple[int, ...]
+
+
+@frozen
+class Findings:
+    """What ``membrane run`` concluded from watching a program."""
+
+    program: str
+    seconds: float
+    leaks: tuple[Suspect, ...]
+    collected: tuple[Suspect, ...]  # left to the cycle collector, but too seldom to be a leak
+    peak_bytes: int
+    peak_seconds: float
+    at_peak: tuple[Group, ...]
+    times: tuple[float, ...]
+    series: tuple[Series, ...]
+    faults: tuple[Fault, ...]
+
+
+def counted(count: int, kind: str, sign: str = "") -> str:
+    """Return such as ``1 buffer`` or ``3 pooled SVM allocations``."""
+    noun = kind.replace("_", " ").replace("svm", "SVM allocation")
+    return f"{count:{sign},} {noun}{'' if abs(count) == 1 else 's'}"
+
+
+def largest_first(groups: Iterable[Group]) -> tuple[Group, ...]:
+    return tuple(sorted(groups, key=lambda group: (-abs(group.bytes), -abs(group.count))))

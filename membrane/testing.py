@@ -1,0 +1,65 @@
+"""Assertions for tests of pyopencl code."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from .boundary import api
+from .diagnostics.leak_check import LeakCheck
+from .registry import errors
+from .registry.debug import debugging
+
+__all__ = ["assert_live", "assert_released", "assert_same", "no_leaks"]
+
+
+def _identify(obj: Any, operation: str) -> tuple[Any, int, str]:
+    """Return the wrapper, the offset into it, and both as text."""
+    subject = api.subject_of(obj, operation)
+    if subject is None:
+        return obj, 0, "an empty Array"
+    if not api.is_released(subject):
+        subject = api.wrap(subject)
+    if api.is_array(obj):
+        return subject, obj.offset, f"an Array at offset {obj.offset} of {subject!r}"
+    return subject, 0, repr(subject)
+
+
+def assert_same(a: object, b: object) -> None:
+    """Assert that two things are one OpenCL object. Arrays must share buffer and offset."""
+    __tracebackhide__ = True
+    first, second = _identify(a, "assert_same"), _identify(b, "assert_same")
+    if first[0] is not second[0] or first[1] != second[1]:
+        raise AssertionError(f"not the same object:\n  {first[2]}\n  {second[2]}")
+
+
+def assert_released(obj: object) -> None:
+    """Assert that an object, or an Array's buffer, has been released."""
+    __tracebackhide__ = True
+    if not api.is_released(obj):
+        raise AssertionError(f"{_identify(obj, 'assert_released')[2]} is still live{_lines(obj)}")
+
+
+def assert_live(obj: object) -> None:
+    """Assert that an object, or an Array's buffer, has not been released."""
+    __tracebackhide__ = True
+    if api.is_released(obj):
+        raise AssertionError(f"{_identify(obj, 'assert_live')[2]} was released{_lines(obj)}")
+
+
+def _lines(obj: object) -> str:
+    record = getattr(api.subject_of(obj, "membrane.testing"), "_mb_record", None)
+    return "" if record is None else errors.history(record)
+
+
+@contextmanager
+def no_leaks() -> Iterator[None]:
+    """Assert that every object created in the block is gone at its end, caches apart."""
+    __tracebackhide__ = True
+    with debugging():
+        check = LeakCheck()
+        yield
+    failure = check.failure()
+    if failure:
+        raise AssertionError(failure)
