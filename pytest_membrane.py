@@ -27,7 +27,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         help="run behind membrane in debug mode, and honour no_cl_leaks and limit_cl_memory",
     )
     group.addoption(
-        "--membrane-leaks", action="store_true", help="as --membrane, and check every test for leaks"
+        "--membrane-leaks",
+        action="store_true",
+        help="as --membrane, and check every test for leaks",
     )
 
 
@@ -115,7 +117,9 @@ class _Checks:
         if limit is not None and history.peak - baseline > limit:
             failures.append(_over_limit(history, history.peak - baseline, limit))
         if self._check_all or item.get_closest_marker("no_cl_leaks"):
-            failures.append(check.failure([*self._fixtures.values(), getattr(item, "instance", None)]))
+            failures.append(
+                check.failure([*self._fixtures.values(), getattr(item, "instance", None)])
+            )
         if any(failures):
             pytest.fail("\n\n".join(filter(None, failures)), pytrace=False)
 

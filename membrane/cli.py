@@ -55,7 +55,9 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("--budget", metavar="SIZE", help="reclaim unused memory above SIZE, as 2GiB")
     run.add_argument("--json", metavar="FILE", help="save the snapshot and the findings")
     run.add_argument("--html", metavar="FILE", help="write the report as one self-contained page")
-    run.add_argument("--every", metavar="SECONDS", type=float, help="rewrite those files this often")
+    run.add_argument(
+        "--every", metavar="SECONDS", type=float, help="rewrite those files this often"
+    )
     run.add_argument(
         "--fail-on-leak", action="store_true", help=f"exit with {LEAK_STATUS} if there is a leak"
     )
@@ -201,8 +203,8 @@ def _run(options: argparse.Namespace) -> int:
 
     if os.getpid() == pid:  # a forked child that ran to the end has no report of its own
         outputs.stop()
-        history.stop()
         snapshot = examine(history, target)
+        history.stop()
         sys.path[:], path = path[1:], sys.path[:]  # the program's folder must not shadow a module
         from .diagnostics import text
 

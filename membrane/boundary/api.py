@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from ..registry import errors, lifecycle, records
 from ..registry.records import Handle
 from .mirror import release_native
-from .programs import Program
+from .programs import Program, ProgramHandle, program_of
 from .wrapper import class_of, native_of, to_wrapper
 
 T = TypeVar("T")
@@ -24,8 +24,7 @@ def is_opencl(obj: object) -> bool:
 
 
 def _refuse(obj: object, operation: str) -> TypeError:
-    cls = type(obj)
-    name = cls.__qualname__ if cls.__module__ == "builtins" else f"{cls.__module__}.{cls.__qualname__}"
+    name = f"{type(obj).__module__}.{type(obj).__qualname__}".removeprefix("builtins.")
     return TypeError(f"{operation} takes an OpenCL object or a pyopencl Array, not {name}")
 
 
@@ -73,9 +72,10 @@ def _wrap(obj: Any, label: str | None) -> Any:
             obj.base_data = _wrap(obj.base_data, label)
         return obj
     wrapper = to_wrapper(obj, "membrane.wrap")
-    record = wrapper._mb_record
+    if isinstance(wrapper, ProgramHandle):
+        wrapper = program_of(wrapper)
     if label is not None:
-        record.label = label
+        wrapper._mb_record.label = label
     return wrapper
 
 

@@ -16,6 +16,7 @@ from .buffers import Buffer
 from .crossing import Call
 from .native import raw
 from .relations import kernel_info
+from .wrapper import to_wrapper
 
 SCALARS = frozenset({*np.sctypeDict.values(), np.ndarray, bytes}) - {np.object_}
 
@@ -87,6 +88,7 @@ class Arguments:
     def through_pyopencl(self, *args: Any, **kwargs: Any) -> Any:
         """Launch by pyopencl's own invoker."""
         native = self._kernel("Kernel.__call__")
+        args = tuple(to_wrapper(arg, "Kernel.__call__") for arg in args)  # to last through the call
         try:
             taken = self.busy; self.busy = True
             if taken:

@@ -1,4 +1,4 @@
-"""Buffers. Creating, releasing and dropping a plain one are hot, so they are written out in full."""
+"""Buffers. The life of a plain one is a hot path, so it is written out here in full."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ class Buffer(MemoryObject):
     __getitem__ = _sub_buffer("__getitem__")
 
     def __init__(
-        self, context: Any, flags: Any, size: Any = 0, hostbuf: Any = None, *, properties: Any = None
+        self, context: Any, flags: Any, size: Any = 0, hostbuf: Any = None, properties: Any = None
     ) -> None:
         native = None
         if hostbuf is None and properties is None and type(size) is int and not limits:
@@ -48,12 +48,13 @@ class Buffer(MemoryObject):
             self._mb_create(context, flags, size, hostbuf, properties)
             return
         # lifecycle.prepare, MemoryRecord.charge and lifecycle.adopt, without the calls
-        key, serial = _int_ptr(native), next(clock)
+        key = _int_ptr(native)
         r = _Record(self, _dropped); r.key = key; r.owners = 1; r.account = r.stamp = r.site = None
-        r.serial = serial; r.size = size
+        r.serial = next(clock)
+        r.size = size
         self._mb_record = r; self._mb_storage = None; self._mb_native = native
-        r.account = account; account.now += size; _device.now += size; _bytes.now += size
         _table[key] = r
+        r.account = account; account.now += size; _device.now += size; _bytes.now += size
         if _device.now > _device.peak: _device.peak = _device.now
         if _bytes.now > _bytes.peak: _bytes.peak = _bytes.now
         if len(_table) > BUFFER.peak: BUFFER.peak = len(_table)
@@ -68,31 +69,33 @@ class Buffer(MemoryObject):
         self._mb_allocate(call, wanted, _NativeBuffer, (context, flags, size, host), extra)
 
     def release(self) -> None:
-        r = self._mb_record
-        native, account, key, size = self._mb_native, r.account, r.key, r.size
+        r: Any = self._mb_record
+        account = r.account
         if account is None or r.stamp is not None or observers:
             return lifecycle.release(self)
-        # lifecycle.release, without the calls, for a buffer that no command has used
-        won = False
+        # lifecycle.release, without the calls, for a buffer that no command has used. The local
+        # keeps the address from being reused while the table has it.
+        n, key, native = r.size, r.key, None
         try:
-            if r.owners == 1 and r.account: won = True; r.owners = 0; self._mb_native = None
-            if won:
+            if r.owners == 1: r.owners = 0; native = self._mb_native; self._mb_native = None
+            if native is not None and self._mb_storage is None:
                 if key in _table and _table[key] is r: del _table[key]
-                if r.account: r.account = None; account.now -= size; _device.now -= size; _bytes.now -= size
+                if r.account: r.account = None; account.now -= n; _device.now -= n; _bytes.now -= n
                 return None
         except BaseException:
-            if won:
+            if native is not None:
                 lifecycle.revoke(self)
             raise
-        del native  # was held so that the address could not be reused before its entry had gone
-        return lifecycle.release(self)
+        return lifecycle.release(self) if native is None else lifecycle.revoke(self)
 
 
 def _dropped(r: Any) -> object:
     """lifecycle.dropped, without the calls, for a plain buffer."""
+    if not r.owners:
+        return None
     account = r.account
     if account is None or observers or r.exposed:
-        return dropped(r) if r.owners else None
+        return dropped(r)
     key, size, stamp = r.key, r.size, r.stamp
     try:
         if key in _table and _table[key] is r: del _table[key]

@@ -47,4 +47,4 @@ def enqueue_copy(queue: Any, dest: Any, src: Any, **kwargs: Any) -> Any:
     if native is None:
         return _general(queue, dest, src, **kwargs)
     stamp = buffer._mb_record.stamp = lane, next(clock)
-    return of_command(native, serial, stamp, blocking)
+    return of_command(native, serial, stamp, blocking, host)

@@ -22,6 +22,7 @@ PLAIN = frozenset({int, bool, float, str, bytes, type(None), tuple, list, np.nda
 
 # Parameters that hold several objects: name, then position. Each may be any iterable.
 Lists = Mapping[str, int]
+NO_LISTS: Lists = {}
 _PAIRED = ("properties", "headers")  # their items are (key, object) pairs
 
 _ErrorRecord = raw._ErrorRecord.cls
@@ -132,7 +133,7 @@ class Call:
             raise
 
     def invoke(
-        self, function: Any, args: Sequence[Any], kwargs: dict[str, Any], lists: Lists = {}
+        self, function: Any, args: Sequence[Any], kwargs: dict[str, Any], lists: Lists = NO_LISTS
     ) -> Any:
         return self.run(function, self.cross(args, kwargs, lists), kwargs)
 
@@ -175,7 +176,10 @@ def argument(args: Sequence[Any], kwargs: Mapping[str, Any], position: int, name
 
 
 def guard(
-    function: Any, operation: str, lists: Lists = {}, result: Callable[[Any], Any] = wrap_result
+    function: Any,
+    operation: str,
+    lists: Lists = NO_LISTS,
+    result: Callable[[Any], Any] = wrap_result,
 ) -> Any:
     """Return a checked form of a native function or method that enqueues nothing."""
 

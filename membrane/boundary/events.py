@@ -6,6 +6,7 @@ from sys import getrefcount
 from typing import Any
 
 import pyopencl as cl
+from numpy import ndarray
 
 from ..registry import lanes, ledger, lifecycle, process
 from ..registry.hooks import observers
@@ -33,7 +34,10 @@ def completed(serial: int, stamp: Stamp | None) -> None:
         if lane.in_order and after > lane.done:
             # The serial number was taken before the enqueue. If the clock ticked in between,
             # another thread's command may have a lower stamp and yet be later in the queue.
-            lane.advance(after if after == serial + 1 else serial)
+            tick = after if after == serial + 1 else serial
+            if tick > lane.done: lane.done = tick
+            if lane.loose or lane.waiting:
+                lane.advance(tick)
     if busy:
         lanes.poll()
 
@@ -202,16 +206,22 @@ class UserEvent(Event):
         lanes.gates.discard(self._mb_record)
 
 
-def of_command(native: Any, serial: int, stamp: Stamp | None, blocking: bool = False) -> Event:
+def of_command(
+    native: Any, serial: int, stamp: Stamp | None, blocking: bool = False, host: Any = None
+) -> Event:
     """Adopt the event of a command. `serial` is a tick from before it was enqueued."""
     is_copy = type(native) is _NativeNanny
     event: Any = new(NannyEvent if is_copy else Event)
-    event._mb_native = native; event._mb_serial = serial; event._mb_stamp = stamp
+    event._mb_native = native
+    event._mb_serial = serial
+    event._mb_stamp = stamp
     event._mb_made = None
     pinned = 0
     if is_copy:
         event._mb_pin = None; event._mb_running = not blocking
-        pin = ledger.pin_of(_get_ward(native))
+        host = _get_ward(native) if host is None else host
+        is_whole = type(host) is ndarray and host.base is None
+        pin = (id(host), host.nbytes) if is_whole else ledger.pin_of(host)
         event._mb_pin = pin; pinned = ledger.pin(pin) and pin[1]
     event._mb_token = EVENT.token
     if getrefcount(EVENT.token) > EVENT.ceiling:

@@ -56,7 +56,8 @@ def _guarded(name: str, function: Any) -> Any:
         return command(function, operation, lists, blocking)
     match name:
         case "enqueue_nd_range_kernel":
-            return with_bound_arguments(command(function, name, {"wait_for": 5}, before=check_bound))
+            general = command(function, name, {"wait_for": 5}, before=check_bound)
+            return with_bound_arguments(general)
         case "enqueue_copy_buffer_p2p_amd":
             return command(function, name, {"wait_for": 5}, queue_at=1)
         case "enqueue_map_buffer":

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from contextlib import suppress
-from typing import Any
+from typing import Any, cast
 
 import pyopencl as cl
 
@@ -71,9 +71,10 @@ class Image(MemoryObject):
         flags = as_size(argument(args, kwargs, 1, "flags"))
         if buffer is None and not flags & cl.mem_flags.USE_HOST_PTR:
             with suppress(cl.Error, AttributeError, TypeError):
-                pixels = math.prod(map(int, getattr(shape, "_mb_shape", shape)))
+                extents: Any = getattr(shape, "_mb_shape", shape)
+                pixels = math.prod([int(extent) for extent in extents])
                 size = pixels * argument(args, kwargs, 2, "format").itemsize
-        h._mb_allocate(call, size, make, args, kwargs)
+        MemoryObject._mb_allocate(cast(Image, h), call, size, make, args, kwargs)
 
     def _mb_parent(self, native: Any) -> Any:
         with suppress(cl.Error, AttributeError):  # images have no buffers before OpenCL 1.2

@@ -12,13 +12,11 @@ from typing import Any
 import pyopencl as cl
 from pyopencl import _cl
 
-from . import callers, copies, ends, functions, images, pools, programs, svm
+from . import callers, copies, ends, functions, images, programs, svm
 from .crossing import guard
 from .mirror import native_patches
 from .native import raw
 from .wrapper import classes
-
-del pools  # imported for the classes that it defines
 
 
 def install() -> bool:

@@ -18,14 +18,15 @@ from typing import Any
 import numpy as np
 
 from ..registry.hooks import observers
-from ..registry.lanes import Lane
-from ..registry.records import EVENT, clock
+from ..registry.lanes import Lane, Stamp
+from ..registry.records import EVENT, Handle, Record, clock
 from ..registry.storage import Storage
 from .arguments import SCALARS, UNKNOWN, Arguments, set_native
 from .buffers import Buffer
 from .events import Event, of_command
 from .native import raw
-from .wrapper import Wrapper, new
+from .pools import PooledBuffer
+from .wrapper import new
 
 # How an argument is passed. Other codes are the type characters of declared scalars.
 ANY, ARRAY, ARRAY_WITH_OFFSET, STRUCT = "any", "array", "array+offset", "V"
@@ -51,38 +52,60 @@ def signature_of(arg_types: tuple[Any, ...], num_args: int) -> Signature | None:
     return tuple(codes) if len(codes) + codes.count(ARRAY_WITH_OFFSET) == num_args else None
 
 
-def hold(arg: Any, lane: Lane, storages: list[Storage], natives: list[Any]) -> Any:
-    """Keep a wrapper's native object, which is returned, valid for a command on `lane`."""
-    storage, native = arg._mb_storage, arg._mb_native
-    if native is None or (storage is not None and storage.earlier and storage.conflicts_with(lane)):
-        raise LookupError
-    natives.append(native)
-    if storage is not None:
-        storage.begin(lane)
-        storages.append(storage)
-    return native
+class _Held:
+    """The wrappers of one launch that are no plain buffers, kept valid until it is enqueued."""
+
+    __slots__ = ("natives", "records", "storages")
+
+    def __init__(self) -> None:
+        self.natives: list[Any] = []
+        self.records: list[Record] = []  # those to stamp
+        self.storages: list[Storage] = []
+
+    def add(self, arg: Any, lane: Lane) -> Any:
+        """Return the native object."""
+        storage = arg._mb_storage
+        if storage is not None and not storage.fixed:
+            arg._mb_claim(lane)
+            storage = arg._mb_storage
+        native = arg._mb_native
+        if native is None:
+            raise LookupError
+        self.natives.append(native)
+        if storage is None:
+            self.records.append(arg._mb_record)
+        elif storage.earlier is None or not storage.conflicts_with(lane):
+            storage.begin(lane)
+            self.storages.append(storage)
+        else:
+            raise LookupError
+        return native
+
+    def stamp(self, queue: Any, native_queue: Any, stamp: Stamp) -> None:
+        for record in self.records:
+            record.stamp = stamp
+        if self.storages:
+            queue._mb_guard(self.storages, stamp, native_queue)
 
 
-def _bind(state: Arguments, index: int, arg: Any, lane: Lane, held: Any) -> Any:
-    """Set an argument that is neither a plain buffer nor a scalar. Return all that is held."""
+def _bind(state: Arguments, index: int, arg: Any, lane: Lane, held: _Held | None) -> _Held | None:
+    """Set an argument that is neither a plain buffer nor a scalar."""
     record = None
-    if Wrapper in type(arg).__mro__:
-        held = held or ([], [], [])
-        record, arg = arg._mb_record, hold(arg, lane, held[0], held[1])
-        held[2].append(record)
+    if isinstance(arg, Handle):
+        held = held or _Held()
+        record, native = arg._mb_record, held.add(arg, lane)
+        if type(arg) is PooledBuffer:
+            if record is not state.current[index]:
+                _Kernel.set_arg(state.native, index, native)
+                state.current[index] = state.bound[index] = record
+            return held
+        arg = native
     elif arg is not None and type(arg) is not raw.LocalMemory:
         raise LookupError
     state.current[index] = UNKNOWN
     set_native(state.native, index, arg)
     state.bound[index] = record
     return held
-
-
-def _stamp(queue: Any, native_queue: Any, held: Any, stamp: Any) -> None:
-    for record in held[2]:
-        record.stamp = stamp
-    if held[0]:
-        queue._mb_guard(held[0], stamp, native_queue)
 
 
 class _Unstamped:
@@ -125,7 +148,7 @@ def launch(self, queue, global_size, local_size, {params}global_offset=None,
                                      g_times_l, allow_empty_ndrange, wait_for)
     {stamping}stamp = queue._mb_lane, next(clock)
     if held is not None:
-        stamp_held(queue, native_queue, held, stamp)
+        held.stamp(queue, native_queue, stamp)
     if observers:
         return of_command(native, serial, stamp)
     event = new(Event)
@@ -180,7 +203,6 @@ _GLOBALS = {
     "set_arg": _Kernel.set_arg,
     "set_bytes": _Kernel._set_arg_buf,
     "set_packed": _Kernel._set_arg_buf_pack_multi,
-    "stamp_held": _stamp,
     "unstamped": _Unstamped(),
 }
 
@@ -267,9 +289,10 @@ def with_bound_arguments(general: Any) -> Any:
         sizes = global_work_size, local_work_size, global_work_offset
         try:
             lane, native_queue, waits = queue._mb_lane, queue._mb_open, None
-            held: Any = [], [], [record for record in kernel._mb_state.bound if record is not None]
-            for record in held[2]:
-                hold(record(), lane, held[0], held[1])
+            held = _Held()
+            for record in kernel._mb_state.bound:
+                if record is not None:
+                    held.add(record(), lane)
             if wait_for is not None:
                 wait_for = [*wait_for]
                 waits = [event._mb_native for event in wait_for]
@@ -282,7 +305,7 @@ def with_bound_arguments(general: Any) -> Any:
         if native is None:
             return general(queue, kernel, *sizes, wait_for, g_times_l, allow_empty_ndrange)
         stamp = lane, next(clock)
-        _stamp(queue, native_queue, held, stamp)
+        held.stamp(queue, native_queue, stamp)
         return of_command(native, serial, stamp)
 
     enqueue_nd_range_kernel._mb_lists = general._mb_lists  # type: ignore[attr-defined]

@@ -44,6 +44,7 @@ class Stored(Wrapper):
         mark = native._mb_mark
         borrowed = (mark.borrowed and mark.borrowed()) or _Borrowed(native, self._mb_original)
         mark.borrowed = weakref.ref(borrowed)
+        self._mb_storage.uses.update(mark.uses.unfinished())
         token = self._mb_storage.token
         storage.kept[token] = borrowed, storage.kept.get(token)
 
@@ -100,7 +101,7 @@ class MemoryObjectHolder(Stored):
         return held
 
 
-@mirror(raw.MemoryObject)
+@mirror(raw.MemoryObject, releasable=True)
 class MemoryObject(MemoryObjectHolder):
     __slots__ = ()
     _mb_type = record_type("MemoryObject", records.PIPE, ClMemRecord)  # how pipes come back

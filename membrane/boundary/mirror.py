@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from ..registry import errors, lifecycle, process
 from ..registry.records import DEVICE, PLATFORM, POOLED_BUFFER, Handle
-from .crossing import Call, Lists, guard, wrap_result
+from .crossing import NO_LISTS, Call, Lists, guard, wrap_result
 from .native import Original, is_compiled
 from .wrapper import (
     Wrapper,
@@ -62,8 +62,8 @@ def mirror(
             _copy_docs(original.members.get("__init__"), cls.__init__, original, "__init__")
         if is_compiled(original.members.get("__init__")):
             _patch(original, "__init__", _native_init(original, (lists or {}).get("__init__", {})))
-        if "__repr__" in original.members:
-            _patch(original, "__repr__", _native_repr(original.members["__repr__"]))
+        if releasable:
+            _patch(original, "__repr__", _native_repr(original.cls.__repr__))
         for name in ("__name__", "__qualname__", "__module__", "__doc__"):
             setattr(cls, name, getattr(original.cls, name))
         cls._mb_original = original
@@ -74,7 +74,9 @@ def mirror(
     return complete
 
 
-def _counterpart(cls: type[Wrapper], original: Original, name: str, member: Any, lists: Lists) -> Any:
+def _counterpart(
+    cls: type[Wrapper], original: Original, name: str, member: Any, lists: Lists
+) -> Any:
     operation = f"{original.title}.{name}"
     if name == "release" or (name in _RELEASING and member is None):
         return _releasing(operation)[name]
@@ -119,16 +121,19 @@ def _info_properties(original: Original, get_info: Any, constants: type) -> dict
 
 
 def info_getter(get_info: Any, param: int, operation: str) -> Callable[[Any], Any]:
+    def checked(self: Any) -> Any:
+        return wrap_result(get_info(native_of(self, operation), param))
+
     def getter(self: Any) -> Any:
         try:
             value = get_info(self._mb_native, param)
-        except (TypeError, AttributeError):  # released, or a native object
+        except (TypeError, AttributeError):  # released, or never initialized
             pass
         else:
             return value if type(value) is int else wrap_result(value)
-        value = get_info(native_of(self, operation), param)
-        return wrap_result(value)
+        return checked(self)
 
+    getter._mb_for_native = checked  # type: ignore[attr-defined]
     return getter
 
 
@@ -184,7 +189,7 @@ def _from_int_ptr(cls: type[Wrapper], function: Any, operation: str) -> Any:
     return from_int_ptr
 
 
-def constructor(original: Original, lists: Lists = {}) -> Any:
+def constructor(original: Original, lists: Lists = NO_LISTS) -> Any:
     """Return an ``__init__`` that creates the native object and adopts it."""
 
     def __init__(self: Wrapper, *args: Any, **kwargs: Any) -> None:
@@ -207,16 +212,13 @@ def _lead_back(cls: type[Wrapper], original: Original, name: str, ours: Any) -> 
     operation = f"{original.title}.{name}"
     patch = ours
     if isinstance(ours, property) and not callable(ours):
-        if ours.fget is not None and ours.fget.__code__ is not _GETTER:
-            patch = property(_through_wrapper(ours.fget, operation), doc=ours.__doc__)
+        getter = getattr(ours.fget, "_mb_for_native", None)
+        patch = property(getter or _through_wrapper(ours.fget, operation), doc=ours.__doc__)
     elif name == "release":
         patch = _native_release(ours, operation)
     elif name != "__eq__" and not isinstance(ours, staticmethod):
         patch = _through_wrapper(ours, operation)
     _patch(original, name, patch)
-
-
-_GETTER = info_getter(None, 0, "").__code__
 
 
 def _through_wrapper(function: Any, operation: str) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from functools import lru_cache, partial
 from typing import Any
 
@@ -147,16 +148,19 @@ class _Leased(Stored):
         old: Any = self._mb_storage
         if type(old) is not Lease or old.fixed or not old.conflicts_with(lane):
             return
-        record, old_native, lease = self._mb_record, self._mb_native, old
+        record, lease = self._mb_record, old
         while lease.conflicts_with(lane):
             lease.hold_back = True
             native, lease = _lease(type(self), old.pool, old.requested)
-        table, key = record.kind.table.data, record.key
-        if not old.fixed and self._mb_native is old_native and table.pop(key, None) is record:
-            self._mb_native = native; self._mb_storage = lease; record.key = lease.address
+        table = record.kind.table.data
+        moved = record.owners and not old.fixed; old.fixed = True
+        if moved and record.owners: self._mb_storage = lease; self._mb_native = native
+        if moved:
+            table.pop(old.address, None)
+            record.key, record.survivors = lease.address, (weakref.ref(lease),)
             table[lease.address] = record
-            record.survivors = ()
-            self._mb_own(lease)
+            if not record.owners:  # released meanwhile
+                lifecycle.end(record)
 
 
 def _size_of_buffer(native: Any) -> Any:

@@ -12,7 +12,7 @@ from typing import Any
 import pyopencl as cl
 
 from ..registry import errors, lifecycle, records, sites
-from ..registry.records import PROGRAM
+from ..registry.records import PROGRAM, Record
 from .crossing import guard
 from .mirror import constructor, mirror
 from .native import raw
@@ -20,7 +20,7 @@ from .wrapper import Wrapper, classes, create, native_of, record_type, to_wrappe
 
 Program: Any = cl.Program
 _Native = raw._Program
-_Record = record_type("Program", PROGRAM)
+_Record: type[Record] = record_type("Program", PROGRAM)
 _plain_getattr = Program.__getattr__
 _CONSTRUCTOR_LISTS = {"devices": 1}
 
@@ -103,7 +103,7 @@ def _getattr(self: Any, attr: str) -> Any:
             return getattr(self, attr)
         raise AttributeError(attr)
     if attributes.get("_mb_native", True) is None:
-        if attr.startswith("__") or attr.startswith(("_repr_", "_ipython_")):
+        if attr.startswith(("__", "_repr_", "_ipython_")):
             raise AttributeError(attr)
         # pyopencl would turn this into "not found".
         raise errors.use_after_release(self._mb_record, f"Program.{attr}")
@@ -165,11 +165,12 @@ def _repr(self: Any) -> str:
 
 def _str(self: Any) -> str:
     record = getattr(self, "_mb_record", None)
-    return repr(self) if record is None or type(self).__repr__ is not _repr else record.brief()
+    own_repr: object = type(self).__repr__
+    return repr(self) if record is None or own_repr is not _repr else record.brief()
 
 
 def _from_int_ptr(int_ptr_value: int, retain: bool = True) -> Any:
-    program = program_of(ProgramHandle.from_int_ptr(int_ptr_value, retain))  # type: ignore[attr-defined]
+    program = program_of(ProgramHandle.from_int_ptr(int_ptr_value, retain))
     program._mb_record.aliased = True
     return program
 

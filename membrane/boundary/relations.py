@@ -15,11 +15,12 @@ from .wrapper import class_of
 
 kernel_info = behind(raw.Kernel.get_info, "kernel_old_get_info")
 
-_MEMORY = [
+_STATUS = cl.event_info.COMMAND_EXECUTION_STATUS
+_MEMORY: list[tuple[str, Any, Any]] = [
     ("context", raw.Buffer.get_info, cl.mem_info.CONTEXT),
     ("associated_memobject", raw.Buffer.get_info, cl.mem_info.ASSOCIATED_MEMOBJECT),
 ]
-_QUERIES: dict[Kind, list[tuple[str, Any, int]]] = {
+_QUERIES: dict[Kind, list[tuple[str, Any, Any]]] = {
     records.QUEUE: [("context", raw.CommandQueue.get_info, cl.command_queue_info.CONTEXT)],
     records.EVENT: [
         ("context", raw.Event.get_info, cl.event_info.CONTEXT),
@@ -54,9 +55,6 @@ def parents(wrapper: Any, only: Any = None) -> Iterator[tuple[str, int]]:
             cls = class_of(parent)
             if cls is not None:
                 yield name, cls._mb_address(parent)
-
-
-_STATUS = cl.event_info.COMMAND_EXECUTION_STATUS
 
 
 def by_context(operands: list[Any]) -> str:

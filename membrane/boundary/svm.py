@@ -150,7 +150,7 @@ class SVM(SVMPointer):
         return tag
 
     @property
-    def _mb_native(self) -> Any:  # type: ignore[override]
+    def _mb_native(self) -> Any:
         return None if self._mb_owner._mb_native is None else self._mb_tag
 
     @property

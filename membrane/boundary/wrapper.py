@@ -31,7 +31,9 @@ class WrapperType(type):
         cls._mb_twin = ()  # not inherited: a native Buffer is no instance of a user's subclass
 
     def __instancecheck__(cls, obj: object) -> bool:
-        return _is_instance(cls, obj) or isinstance(obj, cls._mb_twin)
+        if type(type(obj)) is WrapperType:
+            return cls in type(obj).__mro__
+        return type.__instancecheck__(cls, obj) or isinstance(obj, cls._mb_twin)
 
     def __subclasscheck__(cls, other: type) -> bool:
         return type.__subclasscheck__(cls, other) or issubclass(other, cls._mb_twin)
@@ -43,14 +45,14 @@ class WrapperType(type):
         super().__setattr__(name, value)
 
 
-_is_instance = type.__instancecheck__
-
-
 class Mark:
     """Sits in the dict of a native object that the user holds, and lives as long as that."""
 
     released: Record | None = None
     borrowed: weakref.ref[Any] | None = None
+
+    def __init__(self) -> None:
+        self.uses = Storage()  # takes the stamps of launches while there is no wrapper
 
 
 class Wrapper(Handle, metaclass=WrapperType):
@@ -102,7 +104,6 @@ class Wrapper(Handle, metaclass=WrapperType):
             self.__dict__ = native.__dict__
             for key in [key for key in vars(self) if key.startswith("_info_cache_")]:
                 del self.__dict__[key]
-            vars(self).setdefault("_mb_mark", Mark())
         self._mb_lend(native)
 
     def _mb_lend(self, native: Any) -> None:
@@ -113,7 +114,7 @@ class Wrapper(Handle, metaclass=WrapperType):
 
             def survivor() -> Storage | None:
                 found = mark()
-                return None if found is None or found.released else Storage()
+                return None if found is None or found.released else found.uses
 
             record = self._mb_record
             if not record.lent:

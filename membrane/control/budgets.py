@@ -144,7 +144,10 @@ def _activate(account: Gauge | None, limits: Budget | None) -> None:
 
 
 def budget(
-    soft: int | str | None = None, hard: int | str | None = None, *, context: cl.Context | None = None
+    soft: int | str | None = None,
+    hard: int | str | None = None,
+    *,
+    context: cl.Context | None = None,
 ) -> Budget:
     """Limit the device memory of the process, or of one context, in place of any earlier limits.
 

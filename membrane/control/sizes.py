@@ -20,12 +20,14 @@ def parse_size(size: object, what: str = "size") -> int:
     if isinstance(size, str):
         return _parse_text(size, what)
     if isinstance(size, bool) or not isinstance(size, numbers.Real):
-        raise TypeError(f"{what} must be an int or a str such as '2 GiB', not {type(size).__name__}")
+        raise TypeError(
+            f"{what} must be an int or a str such as '2 GiB', not {type(size).__name__}"
+        )
     if size < 0:
         raise ValueError(f"{what} {size!r} is negative")
     if not math.isfinite(size):
         raise ValueError(f"{what} {size!r} is not finite")
-    return math.floor(size)
+    return int(size)  # type: ignore[call-overload,no-any-return]
 
 
 def _parse_text(size: str, what: str) -> int:

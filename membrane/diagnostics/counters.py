@@ -16,7 +16,9 @@ def stats() -> Stats:
         (kind.name, KindStats(kind.count(), kind.bytes.now, kind.peak, kind.bytes.peak))
         for kind in records.LISTED
     )
-    return Stats(device, pool, pending, host, peak_device, peak_pool, peak_pending, peak_host, kinds)
+    return Stats(
+        device, pool, pending, host, peak_device, peak_pool, peak_pending, peak_host, kinds
+    )
 
 
 def faults() -> list[Fault]:

@@ -9,6 +9,7 @@ from typing import Any
 from ..registry import lanes, records
 from ..registry.pools import pools
 from .counters import faults, stats
+from .heap import collector_paused
 from .history import OTHER, History
 from .snapshots import Snapshot, entries_of
 from .suspects import Inquiry
@@ -18,7 +19,8 @@ _LAYERS = 7
 
 
 def examine(history: History, program: str) -> Snapshot:
-    with lanes.never_waiting():  # the program may drop a copy's event while it is held here
+    # The program may drop a copy's event while it is held here.
+    with collector_paused(), lanes.never_waiting():
         return _examine(history, program)
 
 
@@ -46,7 +48,9 @@ def groups_at_peak(history: History) -> tuple[Group, ...]:
     """Totals that have no site appear under their name, with a count of zero."""
     sites = SiteReader()
     return largest_first(
-        Group(key, (), 0, size) if isinstance(key, str) else Group(key[0].name, sites[key[1]], n, size)
+        Group(key, (), 0, size)
+        if isinstance(key, str)
+        else Group(key[0].name, sites[key[1]], n, size)
         for key, (n, size) in history.at_peak().items()
     )
 

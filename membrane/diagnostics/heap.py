@@ -6,6 +6,7 @@ import enum
 import gc
 import sys
 from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 from types import CodeType, FrameType, ModuleType
 from typing import Any
 
@@ -37,20 +38,26 @@ _ROOT = object()
 def _referents(obj: Any) -> list[Any]:
     found = gc.get_referents(obj)
     if issubclass(type(obj), np.ndarray):  # the collector does not look into these
-        found.append(np.ndarray.base.__get__(obj))  # type: ignore[attr-defined]
-        if np.ndarray.dtype.__get__(obj) == np.dtype(object):  # type: ignore[attr-defined]
+        found.append(np.ndarray.base.__get__(obj))
+        if np.ndarray.dtype.__get__(obj) == np.dtype(object):
             found += np.asarray(obj).flat
     return found
 
 
-def _running_frames() -> Iterator[FrameType]:
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """A collection would take cycles from under the walk, or deadlock ``_current_frames``."""
     was_enabled = gc.isenabled()
-    gc.disable()  # a collection inside _current_frames can deadlock CPython 3.11
+    gc.disable()
     try:
-        innermost = list(sys._current_frames().values())
+        yield
     finally:
         if was_enabled:
             gc.enable()
+
+
+def _running_frames() -> Iterator[FrameType]:
+    innermost = list(sys._current_frames().values())
     while innermost:  # emptied, since it has this very frame and would make a cycle
         frame: FrameType | None = innermost.pop()
         while frame is not None:
@@ -77,7 +84,10 @@ class Heap:
         self._garbage: dict[int, Any] = {}  # a holder for each object on or below a cycle
         self._seen: list[Any] = []  # so that no id is reused
         self._speller = Speller()
+        with collector_paused():
+            self._search(excused, caller)
 
+    def _search(self, excused: Iterable[Any], caller: FrameType | None) -> None:
         tools = sys.modules.get("pyopencl.tools")
         caches = [] if tools is None else list(tools._first_arg_dependent_caches)
         excused = [obj for obj in excused if id(type(obj)) not in _LEAVES]
@@ -90,7 +100,9 @@ class Heap:
         self._walk([self._root(c, name.format(n)) for n, c in enumerate(caches)], Held.CACHE)
         if self._missing:
             self._find_garbage()
-        self._walk([self._root(*root) for root in asking if id(root[0]) in self._missing], Held.CALLER)
+        self._walk(
+            [self._root(*root) for root in asking if id(root[0]) in self._missing], Held.CALLER
+        )
 
     def _root(self, obj: Any, before: str, after: str = "", is_namespace: bool = False) -> Any:
         self._parent[id(obj)] = _ROOT
@@ -166,7 +178,9 @@ class Heap:
     def _find_garbage(self) -> None:
         """Among the objects not reached, find those that lie on or below a cycle."""
         ours = {id(self), id(vars(self)), *map(id, vars(self).values())}
-        rest = {id(o): o for o in gc.get_objects() if id(o) not in self._parent and id(o) not in ours}
+        rest = {
+            id(o): o for o in gc.get_objects() if id(o) not in self._parent and id(o) not in ours
+        }
         holders: dict[int, list[Any]] = {}
         children: dict[int, list[int]] = {}
         todo = list(rest.values())
@@ -243,7 +257,9 @@ class Heap:
         text, start = "", 0
         for at, obj in enumerate(path):
             if id(obj) in self._native:
-                text += spell(path[start:at], is_namespace and not start) + "." + self._native[id(obj)]
+                text += (
+                    spell(path[start:at], is_namespace and not start) + "." + self._native[id(obj)]
+                )
                 start = at
         text += spell(path[start:], is_namespace and not start)
         if held is Held.CACHE:

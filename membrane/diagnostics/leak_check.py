@@ -43,7 +43,12 @@ class LeakCheck:
             ):
                 leaked.setdefault((entry.kind, entry.site), []).append((wrapper, entry))
         suspects = [
-            Suspect(group(e for _, e in each)[0], "still alive", holder_of(heap, [w for w, _ in each]), "")
+            Suspect(
+                group(e for _, e in each)[0],
+                "still alive",
+                holder_of(heap, [w for w, _ in each]),
+                "",
+            )
             for each in leaked.values()
         ]
         return _describe(suspects) if suspects else ""

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import jinja2
-from markupsafe import Markup
 
 from ..registry.ledger import format_size
 from . import wording
@@ -17,7 +16,7 @@ _COLOURS = ("#3b6fb6", "#e08a1e", "#2a9d8f", "#c8553d", "#8e6bbf", "#7a9a3a", "#
 
 
 def _as_text(value: Any) -> Any:
-    return wording.printable(value) if type(value) is str and not isinstance(value, Markup) else value
+    return wording.printable(value) if type(value) is str else value
 
 
 _templates = jinja2.Environment(
@@ -37,7 +36,9 @@ def table(groups: Sequence[Group], sign: str = "") -> str:
 
 def report(findings: Findings, alive: Sequence[Group], stats: Stats) -> bytes:
     template = _templates.get_template("report.html")
-    return template.render(findings=findings, alive=alive, stats=stats, chart=_chart(findings)).encode()
+    return template.render(
+        findings=findings, alive=alive, stats=stats, chart=_chart(findings)
+    ).encode()
 
 
 def _chart(findings: Findings) -> dict[str, Any] | None:

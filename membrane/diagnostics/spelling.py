@@ -73,7 +73,9 @@ def _attributes(obj: object) -> Iterator[tuple[str, Any]]:
     for cls in _of_type(type(obj), "__mro__"):
         for name, member in list(_of_type(cls, "__dict__").items()):
             kind = type(member)
-            if kind is MemberDescriptorType or (kind is GetSetDescriptorType and name in _SAFE_GETTERS):
+            if kind is MemberDescriptorType or (
+                kind is GetSetDescriptorType and name in _SAFE_GETTERS
+            ):
                 with suppress(Exception):
                     yield name, member.__get__(obj)
 
@@ -125,7 +127,7 @@ class Speller:
                 pairs = [(at[0] if len(at) == 1 else at, flat[at]) for at in np.ndindex(flat.shape)]
             for cls in (list, tuple, deque):
                 if is_a(container, cls):
-                    pairs = list(enumerate(cls.__iter__(container)))  # type: ignore[arg-type]
+                    pairs = list(enumerate(cls.__iter__(container)))
             positions = self._positions[id(container)] = {id(v): k for k, v in reversed(pairs)}
         return positions.get(id(item), self)
 

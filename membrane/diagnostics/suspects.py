@@ -112,7 +112,7 @@ class Inquiry:
             problem = f"{'finished, but ' * finished}pinning {format_size(pinned)} of host arrays"
             if self._heap.array_of(wrapper) is not None:
                 return problem, "Call finish() on the Arrays that keep these events."
-            return problem, "Call wait() on them, which frees the arrays, or keep only their timings."
+            return problem, "Call wait() on them, which frees the arrays, or keep only timings."
         if self._heap.held(wrapper) is Held.CACHE:
             return "piling up in pyopencl's caches", f"{_CLEAR_CACHES}."
         return "piling up", "Keep fewer of them, or release those that are no longer needed."
@@ -133,7 +133,7 @@ class Inquiry:
                     Group("pool", self._sites[pool.record.site], 1, pool.unused),
                     f"held unused, with at most {most} ever in use at once",
                     "its leased blocks" if wrapper is None else holder_of(self._heap, [wrapper]),
-                    "Call free_held() on the pool to return them, or allocate fewer distinct sizes.",
+                    "Call free_held() on the pool to return them, or use fewer distinct sizes.",
                 )
 
     def _collected(self) -> Iterator[Suspect]:
@@ -143,7 +143,9 @@ class Inquiry:
             size = tally.collected_bytes + sum(e.device_bytes + e.host_bytes for _, e in waiting)
             if size:
                 cycle = self._heap.chain(waiting[0][0]) if waiting else tally.cycle
-                whole = Group(key[0].name, self._sites[key[1]], tally.collected + len(waiting), size)
+                whole = Group(
+                    key[0].name, self._sites[key[1]], tally.collected + len(waiting), size
+                )
                 if waiting:
                     whole = evolve(whole, labels=group(e for _, e in waiting)[0].labels)
                 holder = cycle or "a cycle that was collected before it could be seen"

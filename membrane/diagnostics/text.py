@@ -107,7 +107,9 @@ def difference(found: Sequence[Group], before: Stats, after: Stats) -> Iterator[
     yield line(f"{counted(count, 'object', '+')}, {size}." if found else "No site changed.", "bold")
     yield from groups(found, 50, sign="+")
     pairs = zip(before._totals(), after._totals(), strict=True)
-    moved = [f"{wording.size(new[1] - old[1], '+')} {new[0]}" for old, new in pairs if old[1] != new[1]]
+    moved = [
+        f"{wording.size(new[1] - old[1], '+')} {new[0]}" for old, new in pairs if old[1] != new[1]
+    ]
     if moved:
         yield line(f"Whole process: {', '.join(moved)}.")
 

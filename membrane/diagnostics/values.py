@@ -31,7 +31,8 @@ class SiteReader(dict["sites.Site | None", Site]):
 
     def __missing__(self, raw: sites.Site | None) -> Site:
         site = self[raw] = tuple(
-            Frame(file, line, linecache.getline(file, line).strip()[:200]) for file, line in raw or ()
+            Frame(file, line, linecache.getline(file, line).strip()[:200])
+            for file, line in raw or ()
         )
         return site
 

@@ -45,12 +45,15 @@ Stamp = tuple["Lane", int]
 class Pending:
     """Bytes, and whatever keeps them valid, held by each lane that still uses them."""
 
-    __slots__ = ("account", "keep", "size", "then")
+    # Defaults, for one whose construction was interrupted.
+    size = 0
+    account = ledger.nowhere
+    then: Callable[[], None] | None = None
 
     def __init__(
         self, size: int, account: Gauge, keep: object, then: Callable[[], None] | None = None
     ) -> None:
-        self.size, self.account, self.keep, self.then = 0, account, keep, then
+        self.account, self.keep, self.then = account, keep, then
         self.size = size; ledger.add(size, pending, account)
 
     def __del__(self) -> None:
@@ -83,7 +86,9 @@ class Lane:
     def advance(self, tick: int) -> None:
         """Note that every command stamped `tick` or earlier has finished."""
         if tick > self.done: self.done = tick
-        if self.loose and self.loose_until <= self.done: pending.now -= self.loose; self.account.now -= self.loose; self.loose = 0
+        if self.loose:
+            size = self.loose * (self.loose_until <= self.done); self.loose -= size
+            ledger.add(-size, pending, self.account)
         waiting, fences = self.waiting, self.fences
         while waiting:
             if not waiting or waiting[0][0] > self.done: break

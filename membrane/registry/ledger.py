@@ -64,6 +64,7 @@ _pins: dict[Pin, int] = {}
 
 def root_of(memory: Any) -> Any:
     """Return the object that owns the memory behind an array or a memoryview."""
+    base: Any
     while True:
         if isinstance(memory, np.ndarray):
             base = memory.base
@@ -76,8 +77,6 @@ def root_of(memory: Any) -> Any:
 
 def pin_of(memory: Any) -> Pin:
     """Identify what holding `memory` keeps: a slice keeps its whole array."""
-    if type(memory) is np.ndarray and memory.base is None:
-        return id(memory), memory.nbytes
     root = root_of(memory)
     if isinstance(root, np.ndarray):
         return id(root), root.nbytes
@@ -95,7 +94,7 @@ def pin(key: Pin) -> bool:
 
 
 def unpin(key: Pin) -> None:
-    n = _pins[key] = _pins[key] - 1; host.now -= key[1] * (n == 0)
+    if key in _pins: n = _pins[key] = _pins[key] - 1; host.now -= key[1] * (n == 0)
     if key in _pins and not _pins[key]: del _pins[key]
 
 

@@ -32,11 +32,11 @@ def prepare(wrapper: Any, native: Any, record_type: type[Record], address: int |
     """Give a wrapper its native object and a record that no table has yet."""
     serial = next(clock)
     key = -serial if address == 0 else address
-    record = record_type(wrapper, dropped); record.key = key; record.owners = 1; record.account = None
-    record.serial, record.size = serial, 0
-    record.stamp = record.site = None
-    wrapper._mb_record = record; wrapper._mb_native = native
-    return record
+    r = record_type(wrapper, dropped); r.key = key; r.owners = 1; r.account = None
+    r.serial, r.size = serial, 0
+    r.stamp = r.site = None
+    wrapper._mb_record = r; wrapper._mb_native = native
+    return r
 
 
 def adopt(wrapper: Handle, created: bool = True) -> None:

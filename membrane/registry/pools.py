@@ -37,6 +37,8 @@ class Pool:
     """The books of one memory pool. Lives as long as its wrapper or any of its leases."""
 
     record: Record  # of its newest wrapper
+    unused = leased = peak_leased = 0
+    account = ledger.nowhere
 
     def __init__(
         self,
@@ -50,7 +52,6 @@ class Pool:
         free_held: Callable[[], None],
         frees_at_once: bool,
     ) -> None:
-        self.unused = self.leased = self.peak_leased = 0
         self.account = account
         self.allocate, self.block_size = allocate, block_size
         self.home = home  # the allocator's queue
@@ -137,5 +138,6 @@ def _remember(address: int, stamp: Stamp) -> None:
     _in_flight[address] = stamp
     if len(_in_flight) > _prune_at:  # blocks that were freed never come to collect their stamp
         for key, old in _in_flight.copy().items():
-            if old[1] <= old[0].done and key in _in_flight and _in_flight[key] is old: del _in_flight[key]
+            if old[1] <= old[0].done:
+                if key in _in_flight and _in_flight[key] is old: del _in_flight[key]
         _prune_at = 64 + 2 * len(_in_flight)

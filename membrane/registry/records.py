@@ -37,7 +37,7 @@ class Handle:
 
     def _mb_detach(self) -> object:
         """Give up the native object. Dropping the result drops the driver's reference."""
-        native, self._mb_native = self._mb_native, None  # type: ignore[misc]
+        native, self._mb_native = self._mb_native, None
         return native
 
 

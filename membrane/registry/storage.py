@@ -77,8 +77,8 @@ class Storage:
         self.gauge = record.kind.bytes
         if record.stamp is not None:
             self.uses[record.stamp[0]] = record.stamp[1]
-        held = record.account
-        if held and record.account: self.account = held; self.size = record.size; record.account = None
+        size = record.size
+        if record.account: self.account = record.account; self.size = size; record.account = None
         return self
 
     def conflicts_with(self, lane: Lane) -> bool:
@@ -113,11 +113,11 @@ class Storage:
         except KeyboardInterrupt:
             self._end()
             return Interrupt()
-        except AttributeError:  # its construction was interrupted
-            pass
         return None
 
     def _end(self) -> None:
+        if not hasattr(self, "token"):  # its construction was interrupted
+            return
         size = self.size; self.size = 0; ledger.add(-size, ledger.device, self.account, self.gauge)
         pin, self.pin = self.pin, None
         if pin is not None:

@@ -1,0 +1,167 @@
+"""What the tests share, in this process and in the scripts that they start."""
+
+import ctypes
+import os
+import subprocess
+import sys
+import textwrap
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import pyopencl as cl
+import pyopencl.tools
+
+ROOT = Path(__file__).resolve().parent.parent
+MIB = 1 << 20
+RW = cl.mem_flags.READ_WRITE
+USE_HOST = RW | cl.mem_flags.USE_HOST_PTR
+COMPLETE = cl.command_execution_status.COMPLETE
+SOURCE = """
+kernel void stamp(global int *p) { p[get_global_id(0)] = 99; }
+kernel void put(global int *p, int value) { p[get_global_id(0)] = value; }
+kernel void sample(global float *out, read_only image2d_t image, sampler_t sampler) {
+    out[0] = read_imagef(image, sampler, (int2)(0, 0)).x;
+}
+"""
+
+
+class Rig:
+    """A context, a queue and ways to make each kind of object."""
+
+    def __init__(self):
+        self.ctx = cl.create_some_context(interactive=False)
+        self.queue = cl.CommandQueue(self.ctx)
+        self.program = cl.Program(self.ctx, SOURCE).build()
+        self.stamp, self.put = cl.Kernel(self.program, "stamp"), cl.Kernel(self.program, "put")
+        self.is_oclgrind = self.ctx.devices[0].platform.name == "Oclgrind"
+        self.has_svm = not self.is_oclgrind and self.ctx._get_cl_version() >= (2, 0)
+
+    def buffer(self, value=1, count=1024):
+        host = np.full(count, value, np.int32)
+        return cl.Buffer(self.ctx, RW | cl.mem_flags.COPY_HOST_PTR, hostbuf=host)
+
+    def image(self, flags=cl.mem_flags.COPY_HOST_PTR, host=None):
+        host = np.full((4, 4, 4), 0.5, np.float32) if host is None else host
+        layout = cl.ImageFormat(cl.channel_order.RGBA, cl.channel_type.FLOAT)
+        return cl.create_image(self.ctx, RW | flags, layout, shape=(4, 4), hostbuf=host)
+
+    def sampler(self):
+        return cl.Sampler(self.ctx, False, cl.addressing_mode.CLAMP, cl.filter_mode.NEAREST)
+
+    def svm(self, size=4096):
+        return cl.SVMAllocation(self.ctx, size, 0, cl.svm_mem_flags.READ_WRITE)
+
+    def pool(self, queue=None):
+        return cl.tools.MemoryPool(cl.tools.ImmediateAllocator(queue or self.queue))
+
+    def svm_pool(self):
+        return cl.tools.SVMPool(cl.tools.SVMAllocator(self.ctx))
+
+    def finished(self, event):
+        self.queue.finish()
+        return event
+
+    def first(self, memory, queue=None):
+        out = np.empty(1, np.int32)
+        extra = {"byte_count": 4} if isinstance(memory, cl.SVMPointer) else {}
+        cl.enqueue_copy(queue or self.queue, out, memory, **extra)
+        return int(out[0])
+
+    @contextmanager
+    def gate(self):
+        """Yield a user event that holds work back until the block ends."""
+        event = cl.UserEvent(self.ctx)
+        try:
+            yield event
+        finally:
+            event.set_status(COMPLETE)
+
+
+MAKERS = {
+    "context": lambda rig: cl.Context(rig.ctx.devices),
+    "queue": lambda rig: cl.CommandQueue(rig.ctx),
+    "buffer": lambda rig: cl.Buffer(rig.ctx, RW, 4096),
+    "host buffer": lambda rig: cl.Buffer(rig.ctx, USE_HOST, hostbuf=np.zeros(1024, np.int32)),
+    "sub-buffer": lambda rig: rig.buffer().get_sub_region(0, 128),
+    "image": Rig.image,
+    "sampler": Rig.sampler,
+    "program": lambda rig: cl.Program(rig.ctx, SOURCE).build(),
+    "kernel": lambda rig: cl.Kernel(rig.program, "stamp"),
+    "event": lambda rig: rig.finished(cl.enqueue_marker(rig.queue)),
+    "launch event": lambda rig: rig.finished(rig.stamp(rig.queue, (1,), None, rig.buffer())),
+    "copy event": lambda rig: cl.enqueue_copy(rig.queue, rig.buffer(), np.zeros(4)),
+    "user event": lambda rig: cl.UserEvent(rig.ctx),
+    "pooled buffer": lambda rig: rig.pool()(4096),
+    "svm": Rig.svm,
+    "pooled svm": lambda rig: rig.svm_pool()(4096),
+}
+COUNTED = [name for name in MAKERS if "svm" not in name and "pooled" not in name]
+
+
+class C:
+    """An object's handle as a C library sees it, through the OpenCL library that pyopencl uses."""
+
+    library = ctypes.CDLL(cl._cl.__file__)
+
+    def __init__(self, obj):
+        families = {
+            "Context": (cl.Context, cl.context_info),
+            "CommandQueue": (cl.CommandQueue, cl.command_queue_info),
+            "MemObject": (cl.MemoryObjectHolder, cl.mem_info),
+            "Sampler": (cl.Sampler, cl.sampler_info),
+            "Program": (cl.Program, cl.program_info),
+            "Kernel": (cl.Kernel, cl.kernel_info),
+            "Event": (cl.Event, cl.event_info),
+        }
+        ((self.family, info),) = [(n, i) for n, (c, i) in families.items() if isinstance(obj, c)]
+        self.param = int(info.REFERENCE_COUNT)
+        self.address = obj.int_ptr
+
+    def call(self, name, *args):
+        status = getattr(self.library, name)(ctypes.c_void_p(self.address), *args)
+        assert status == 0, (name, status)
+
+    def retain(self):
+        self.call(f"clRetain{self.family}")
+        return self
+
+    def release(self):
+        self.call(f"clRelease{self.family}")
+
+    def count(self):
+        count = ctypes.c_uint()
+        self.call(f"clGet{self.family}Info", self.param, ctypes.c_size_t(4), ctypes.byref(count), None)
+        return count.value
+
+
+def eventually(condition, seconds=20):
+    deadline = time.monotonic() + seconds
+    while not condition() and time.monotonic() < deadline:
+        time.sleep(0.002)
+    return condition()
+
+
+def python(*args, cwd=None, env=None, timeout=200, **options):
+    path = os.pathsep.join([str(ROOT / "tests"), os.environ.get("PYTHONPATH", "")]).rstrip(os.pathsep)
+    return subprocess.run(
+        [sys.executable, *map(str, args)],
+        cwd=cwd,
+        env={"PYOPENCL_CTX": "0", **os.environ, "PYTHONPATH": path, **(env or {})},
+        capture_output=True,
+        text=True,
+        timeout=timeout,
+        stdin=subprocess.DEVNULL,
+        **options,
+    )
+
+
+PRELUDE = "import membrane\nfrom support import *\nrig = Rig()\nctx, queue = rig.ctx, rig.queue\n"
+
+
+def script(source, prelude=PRELUDE, env=None):
+    """Run a program in a process of its own. It must end well and silently; return its output."""
+    done = python("-c", prelude + textwrap.dedent(source), env=env)
+    assert (done.returncode, done.stderr) == (0, ""), done.stderr
+    return done.stdout

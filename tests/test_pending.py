@@ -1,0 +1,245 @@
+"""Memory that queued work still uses stays until the work ends, and no longer."""
+
+import threading
+import weakref
+
+import numpy as np
+import pyopencl as cl
+import pytest
+from support import COMPLETE, MIB, RW, USE_HOST, eventually, script
+
+import membrane
+
+OUT_OF_ORDER = cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
+
+
+def bound_launch(rig, queue, memory, gate):
+    kernel = cl.Kernel(rig.program, "stamp")
+    kernel.set_arg(0, memory)
+    cl.enqueue_nd_range_kernel(queue, kernel, (8,), None, wait_for=[gate])
+
+
+def fill(rig, queue, memory, gate):
+    cl.enqueue_fill(queue, memory, np.int32(99), 4096, wait_for=[gate])
+
+
+WORK = {
+    "launch": lambda rig, queue, memory, gate: rig.stamp(queue, (8,), None, memory, wait_for=[gate]),
+    "bound launch": bound_launch,
+    "fill": fill,
+}
+
+
+def host_buffer(rig):
+    host = np.zeros(1024, np.int32)
+    return cl.Buffer(rig.ctx, USE_HOST, hostbuf=host), weakref.ref(host)
+
+
+@pytest.mark.parametrize("work", WORK)
+@pytest.mark.parametrize("how", ["release", "drop", "through a sub-buffer"])
+def test_a_host_array_outlasts_its_queued_work(rig, growth, work, how):
+    buffer, host = host_buffer(rig)
+    if how == "through a sub-buffer":
+        buffer = buffer.get_sub_region(0, 4096)
+    with rig.gate() as gate:
+        WORK[work](rig, rig.queue, buffer, gate)
+        if how == "release":
+            buffer.release()
+        del buffer
+        assert host() is not None and growth() == (0, 0, 4096, 0)
+    rig.queue.finish()
+    assert host() is None and growth() == (0, 0, 0, 0)
+
+
+def test_an_images_host_array_outlasts_its_queued_work(rig):
+    array = np.zeros((4, 4, 4), np.float32)
+    image, host = rig.image(cl.mem_flags.USE_HOST_PTR, array), weakref.ref(array)
+    with rig.gate() as gate:
+        cl.enqueue_fill_image(rig.queue, image, np.ones(4, "f"), (0, 0), (4, 4), wait_for=[gate])
+        del image, array
+        assert host() is not None
+    rig.queue.finish()
+    assert host() is None
+
+
+def test_a_map_holds_the_host_array_until_its_unmap_is_over(rig):
+    buffer, host = host_buffer(rig)
+    array, _ = cl.enqueue_map_buffer(rig.queue, buffer, cl.map_flags.WRITE, 0, (4,), np.int32)
+    buffer.release()
+    array[:] = 5
+    with rig.gate() as gate:
+        cl.enqueue_barrier(rig.queue, [gate])
+        del array
+        assert host() is not None
+    rig.queue.finish()
+    assert host() is None
+
+
+def test_a_mapped_image_has_a_checked_base(rig):
+    array, _, row, _ = cl.enqueue_map_image(
+        rig.queue, rig.image(), cl.map_flags.READ, (0, 0), (4, 4), (4, 4, 4), np.float32
+    )
+    with array.base:
+        assert array[0, 0, 0] == 0.5 and row == 64
+    assert membrane.is_released(array.base)
+
+
+@pytest.mark.parametrize("wait", ["event", "events", "copy", "status", "dropped copy"])
+def test_any_wait_of_the_programs_own_frees_at_once(rig, wait, no_gc):
+    buffer, host = host_buffer(rig)
+    event = rig.stamp(rig.queue, (8,), None, buffer)
+    if wait == "event":
+        event.wait()
+    elif wait == "events":
+        cl.wait_for_events([event])
+    elif wait == "copy":
+        rig.first(rig.buffer())
+    elif wait == "dropped copy":
+        cl.enqueue_copy(rig.queue, np.zeros(1), rig.buffer(), is_blocking=False)
+    else:
+        rig.queue.flush()
+        assert eventually(lambda: event.command_execution_status == COMPLETE)
+    with rig.gate() as gate:
+        cl.enqueue_barrier(rig.queue, [gate])  # a marker could not finish now
+        del buffer
+        assert host() is None
+    rig.queue.finish()
+
+
+def test_waiting_on_an_out_of_order_queue_proves_nothing_of_other_commands(threads_rig):
+    rig, queue = threads_rig, cl.CommandQueue(threads_rig.ctx, properties=OUT_OF_ORDER)
+    buffer, host = host_buffer(rig)
+    with rig.gate() as gate:
+        rig.stamp(queue, (8,), None, buffer, wait_for=[gate])
+        rig.stamp(queue, (8,), None, rig.buffer()).wait()
+        del buffer
+        assert host() is not None
+    queue.finish()
+    assert host() is None
+
+
+def test_memory_waits_for_every_queue_that_uses_it(rig):
+    other, (buffer, host) = cl.CommandQueue(rig.ctx), host_buffer(rig)
+    rig.stamp(rig.queue, (8,), None, buffer)
+    with rig.gate() as gate:
+        rig.stamp(other, (8,), None, buffer, wait_for=[gate])
+        del buffer
+        rig.queue.finish()
+        assert host() is not None
+    other.finish()
+    assert host() is None
+
+
+def test_many_short_lived_queues_do_not_pile_up(rig):
+    buffer, _ = host_buffer(rig)
+    queues = [cl.CommandQueue(rig.ctx) for _ in range(40)]
+    for queue in queues:
+        rig.stamp(queue, (8,), None, buffer).wait()
+    assert len(buffer._mb_storage.uses) <= 10
+
+
+@pytest.mark.parametrize("queue_fate", ["kept", "released", "exited"])
+def test_it_is_freed_without_any_further_call(threads_rig, queue_fate):
+    rig, queue = threads_rig, cl.CommandQueue(threads_rig.ctx)
+    buffer, host = host_buffer(rig)
+    with rig.gate() as gate:
+        rig.stamp(queue, (8,), None, buffer, wait_for=[gate])
+        if queue_fate == "released":
+            queue.release()
+        elif queue_fate == "exited":
+            queue._finalize()
+            queue.finish()  # returns at once now, and so proves nothing
+        del buffer
+        assert host() is not None
+    assert eventually(lambda: host() is None)
+
+
+def test_failed_work_counts_as_finished(threads_rig):
+    script("""
+        import weakref
+        host, gate = np.zeros(1024, np.int32), cl.UserEvent(ctx)
+        buffer, gone = cl.Buffer(ctx, USE_HOST, hostbuf=host), weakref.ref(host)
+        event = rig.stamp(queue, (8,), None, buffer, wait_for=[gate])
+        del buffer, host
+        gate.set_status(-5)
+        assert eventually(lambda: gone() is None)
+    """)
+
+
+@pytest.mark.parametrize("work", WORK)
+@pytest.mark.parametrize("how", ["release", "enqueue_release", "drop", "tag"])
+def test_svm_outlasts_its_queued_work(svm_rig, growth, work, how):
+    rig, other = svm_rig, cl.CommandQueue(svm_rig.ctx)
+    svm = cl.SVM(cl.csvm_empty(rig.ctx, 1024, np.int32)) if how == "tag" else rig.svm()
+    with rig.gate() as gate:
+        WORK[work](rig, rig.queue, svm, gate)
+        if how == "release":
+            svm.release()
+        elif how == "enqueue_release":
+            svm.enqueue_release(other).wait()
+        del svm
+        assert growth() == (0, 0, 4096, 0)
+    rig.queue.finish()
+    assert growth() == (0, 0, 0, 0)
+
+
+def test_enqueue_release_is_a_release(svm_rig):
+    svm = cl.tools.SVMAllocator(svm_rig.ctx)(4096)
+    with pytest.raises(cl.LogicError, match="no implicit queue"):
+        svm.enqueue_release()
+    for memory, args in ((svm, [svm_rig.queue]), (svm_rig.svm_pool()(64), [])):
+        memory.enqueue_release(*args)
+        with pytest.raises(membrane.DoubleReleaseError):
+            memory.enqueue_release(*args)
+
+
+def test_the_host_side_of_an_svm_copy_outlasts_it(svm_rig):
+    svm, host = svm_rig.svm(), np.full(1024, 7, np.int32)
+    gone = weakref.ref(host)
+    with svm_rig.gate() as gate:
+        cl.enqueue_copy(svm_rig.queue, svm, host, is_blocking=False, wait_for=[gate])
+        del host
+        assert gone() is not None
+    assert svm_rig.first(svm) == 7 and gone() is None
+
+
+def test_a_dropped_plain_buffer_is_counted_until_its_work_ends(rig, growth):
+    with rig.gate() as gate:
+        for size in (4096, 2 * MIB):
+            rig.stamp(rig.queue, (8,), None, cl.Buffer(rig.ctx, RW, size), wait_for=[gate])
+        assert growth() == (0, 0, 4096 + 2 * MIB, 0)
+    rig.queue.finish()
+    assert growth() == (0, 0, 0, 0)
+
+
+def test_a_buffer_dropped_after_its_queue_is_not_counted_for_ever(rig, growth):
+    queue, buffer = cl.CommandQueue(rig.ctx), rig.buffer()
+    rig.stamp(queue, (8,), None, buffer)
+    del queue, buffer
+    assert eventually(lambda: growth() == (0, 0, 0, 0))
+
+
+@pytest.mark.parametrize("how", ["drop", "release"])
+def test_the_end_of_a_copys_event_waits_and_lets_other_threads_run(threads_rig, how):
+    rig, gate, host = threads_rig, cl.UserEvent(threads_rig.ctx), np.zeros(4, np.int32)
+    event = cl.enqueue_copy(rig.queue, host, rig.buffer(7), is_blocking=False, wait_for=[gate])
+    threading.Timer(0.1, gate.set_status, [COMPLETE]).start()
+    if how == "release":
+        event.release()
+    del event
+    assert host[0] == 7
+
+
+@pytest.mark.parametrize("end", ["del event", "event.release()"])
+def test_ctrl_c_during_that_wait_is_not_swallowed(threads_rig, end):
+    assert "interrupted" in script(f"""
+        import _thread, threading
+        gate = cl.UserEvent(ctx)
+        event = cl.enqueue_copy(queue, np.zeros(4), rig.buffer(), is_blocking=False, wait_for=[gate])
+        threading.Timer(0.5, lambda: (_thread.interrupt_main(), gate.set_status(0))).start()
+        try:
+            {end}
+            time.sleep(0.1)
+        except KeyboardInterrupt:
+            print("interrupted")
+    """)

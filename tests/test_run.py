@@ -1,0 +1,128 @@
+"""``membrane run`` runs a program as python would."""
+
+import json
+import os
+import pty
+import signal
+import subprocess
+import sys
+import zipfile
+
+import pytest
+from support import ROOT, eventually, python
+
+from membrane import Snapshot
+
+FACTS = "import sys, __main__ as m\nprint(sys.argv, __name__, sys.path[0], __file__, vars(m) is globals())\n"
+LEAK = "from support import *\nrig = Rig()\nkept = [rig.buffer() for _ in range(50)]\n"
+
+
+def run(*args, **options):
+    return python("-m", "membrane", "run", *args, **options)
+
+
+@pytest.mark.parametrize(
+    "words",
+    [["sub/p.py"], ["sub/p.py", "--json", "-m", "--", "-h"], ["-m", "sub.p", "--", "-x"], ["sub"], ["z.zip"]],
+)
+def test_argv_main_and_path_are_pythons(tmp_path, words):
+    (tmp_path / "sub").mkdir()
+    for name in ("p.py", "__main__.py"):
+        (tmp_path / "sub" / name).write_text(FACTS)
+    with zipfile.ZipFile(tmp_path / "z.zip", "w") as archive:
+        archive.writestr("__main__.py", FACTS)
+    plain, ours = python(*words, cwd=tmp_path), run(*words, cwd=tmp_path)
+    assert plain.stdout and ours.stdout == plain.stdout
+    assert ours.stderr.startswith("membrane: no leaks found.")
+
+
+@pytest.mark.parametrize(
+    "ending",
+    ["sys.exit()", "sys.exit(7)", "sys.exit('text')", "1 / 0", "def", "signal.raise_signal(2)",
+     "sys.stderr = None", "threading.Timer(0.2, print, ['late']).start()",
+     "atexit.register(print, 'last')"],
+)  # fmt: skip
+def test_endings_are_pythons_and_the_report_follows(tmp_path, ending):
+    (tmp_path / "p.py").write_text(f"import atexit, signal, sys, threading\n{ending}\n")
+    plain, ours = python(tmp_path / "p.py"), run(tmp_path / "p.py")
+    assert (ours.returncode, ours.stdout) == (plain.returncode, plain.stdout)
+    assert ours.stderr.startswith(plain.stderr + "membrane: no leaks found.")
+
+
+@pytest.mark.parametrize("ending, status", [("1 / 0", 1), ("raise KeyboardInterrupt", -signal.SIGINT)])
+def test_a_failed_programs_variables_are_still_there(tmp_path, ending, status):
+    body = LEAK.replace("from support import *\n", "").replace("\n", "; ")
+    (tmp_path / "p.py").write_text(f"from support import *\ndef main(): {body}{ending}\nmain()")
+    done = run("--fail-on-leak", tmp_path / "p.py")
+    assert done.returncode == status and "f_locals['kept'][" in done.stderr
+
+
+def test_fail_on_leak_and_the_files_that_show_and_diff_read(tmp_path):
+    (tmp_path / "leak.py").write_text(LEAK + "os.chdir('/')")
+    (tmp_path / "clean.py").write_text("")
+    (tmp_path / "colorsys.py").write_text("raise SystemExit('shadowed')")
+    assert run("leak.py", cwd=tmp_path).returncode == 0
+    assert run("--fail-on-leak", "--json", "a.json", "clean.py", cwd=tmp_path).returncode == 0
+    leaky = run("--fail-on-leak", "--json=b.json", "leak.py", cwd=tmp_path)
+    assert leaky.returncode == 3 and "\x1b" not in leaky.stderr
+    assert python("-m", "membrane", "show", tmp_path / "b.json").stdout == leaky.stderr
+    diff = python("-m", "membrane", "diff", tmp_path / "a.json", tmp_path / "b.json").stdout
+    assert "+200 KiB  +50 buffers" in diff
+
+
+@pytest.mark.parametrize(
+    "words, cause",
+    [
+        (["run"], "name a script"),
+        (["run", "absent.py"], "absent.py: no such file"),
+        (["run", "-m", "absent"], "no module named 'absent'"),
+        (["run", "--json", "no/dir.json", "p.py"], "cannot write no/dir.json"),
+        (["run", "--html", ".", "p.py"], "is a directory"),
+        (["run", "--json", "p.py", "p.py"], "the program itself"),
+        (["run", "--json", "x", "--html", "x", "p.py"], "both name x"),
+        (["run", "--every", "1", "p.py"], "name at least one"),
+        (["run", "--every", "0", "--json", "x", "p.py"], "positive"),
+        (["run", "--budget", "1,5G", "p.py"], "ambiguous"),
+        (["run", "--nonsense", "p.py"], "--nonsense"),
+        (["show", "p.py"], "not a membrane snapshot"),
+        (["diff", "absent.json", "p.py"], "cannot read absent.json"),
+    ],
+)
+def test_bad_usage_is_refused_in_one_line_before_the_program_starts(tmp_path, words, cause):
+    (tmp_path / "p.py").write_text("print('started')")
+    done = python("-m", "membrane", *words, cwd=tmp_path)
+    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1)
+    assert cause in done.stderr and os.listdir(tmp_path) == ["p.py"]
+
+
+def test_a_killed_job_leaves_its_last_state(tmp_path):
+    (tmp_path / "p.py").write_text(LEAK + "time.sleep(100)")
+    words = ["-m", "membrane", "run", "--every", "0.1", "--json", "s.json", "--html", "s.html", "p.py"]
+    env = {**os.environ, "PYTHONPATH": str(ROOT / "tests")}
+    job = subprocess.Popen([sys.executable, *words], cwd=tmp_path, env=env, stdin=subprocess.DEVNULL)
+    try:
+        page = tmp_path / "s.html"
+        assert eventually(lambda: page.exists() and "50 buffers" in page.read_text(), 100)
+    finally:
+        job.kill()
+        job.wait()
+    assert Snapshot.load(tmp_path / "s.json").filter(kind="buffer").count == 50
+
+
+def test_history_is_bounded(tmp_path):
+    loop = "end = time.monotonic() + 2\nwhile time.monotonic() < end: rig.buffer()\n"
+    (tmp_path / "p.py").write_text(LEAK + loop)
+    run("--json", tmp_path / "s.json", tmp_path / "p.py")
+    times = json.loads((tmp_path / "s.json").read_text())["findings"]["times"]
+    assert 50 < len(times) <= 410 and times == sorted(times)
+
+
+@pytest.mark.parametrize("no_color", ["", "1"])
+def test_colour_only_on_a_terminal_that_wants_it(no_color):
+    reader, terminal = pty.openpty()
+    command = [sys.executable, "-m", "membrane", "show", ROOT / "tests/data/snapshot-v1.json"]
+    env = {**os.environ, "NO_COLOR": no_color, "TERM": "xterm"}
+    subprocess.run(command, stdout=terminal, env=env, check=True, timeout=100)
+    output = os.read(reader, 10_000)
+    os.close(reader), os.close(terminal)
+    assert b"leak found" in output and (b"\x1b[" in output) == (not no_color)
