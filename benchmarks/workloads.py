@@ -74,6 +74,10 @@ def create_and_release():
     return repeat("cl.Buffer(ctx, RW, 4096).release()", times=5000)
 
 
+def create_and_drop():
+    return repeat("cl.Buffer(ctx, RW, 4096)", times=5000)
+
+
 def stencil():
     kernel, n = cl.Kernel(program, "smooth"), 1024
     start = np.random.default_rng(0).random(n, np.float32)

@@ -4,15 +4,12 @@ Importing this package changes pyopencl for the whole process.
 """
 
 import importlib as _importlib
+import os as _os
 import typing as _typing
 
 from .boundary.api import is_released, release, retain, unwrap, wrap
 from .boundary.install import install as _install
 from .boundary.kinds import live
-from .control.budgets import Budget, budget
-from .control.budgets import budget_from_environment as _budget_from_environment
-from .control.deferral import DeferredRelease, deferred_release
-from .control.scopes import Scope, scope
 from .registry.debug import debug
 from .registry.debug import debug_from_environment as _debug_from_environment
 from .registry.errors import (
@@ -55,30 +52,33 @@ __all__ = [
 ]
 
 if _typing.TYPE_CHECKING:
+    from .control.budgets import Budget, budget
+    from .control.deferral import DeferredRelease, deferred_release
+    from .control.scopes import Scope, scope
     from .diagnostics.counters import faults, stats
     from .diagnostics.heap import why_alive
     from .diagnostics.snapshots import Snapshot, SnapshotDiff, report, snapshot
     from .diagnostics.values import Stats
 else:
-    # Diagnostics are loaded on first use, to keep the import quick.
-    _DIAGNOSTICS = {
-        "faults": "counters",
-        "stats": "counters",
-        "why_alive": "heap",
-        "Snapshot": "snapshots",
-        "SnapshotDiff": "snapshots",
-        "report": "snapshots",
-        "snapshot": "snapshots",
-        "Stats": "values",
+    # The upper layers are loaded on first use, to keep the import quick.
+    _LATER = {
+        ".control.budgets": ("Budget", "budget"),
+        ".control.deferral": ("DeferredRelease", "deferred_release"),
+        ".control.scopes": ("Scope", "scope"),
+        ".diagnostics.counters": ("faults", "stats"),
+        ".diagnostics.heap": ("why_alive",),
+        ".diagnostics.snapshots": ("Snapshot", "SnapshotDiff", "report", "snapshot"),
+        ".diagnostics.values": ("Stats",),
     }
 
     def __getattr__(name):
         if name == "testing":
             return _importlib.import_module(".testing", __name__)
-        if name not in _DIAGNOSTICS:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        module = _importlib.import_module(f".diagnostics.{_DIAGNOSTICS[name]}", __name__)
-        return globals().setdefault(name, getattr(module, name))
+        for module, names in _LATER.items():
+            if name in names:
+                value = getattr(_importlib.import_module(module, __name__), name)
+                return globals().setdefault(name, value)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
     def __dir__():
         return sorted({*globals(), *__all__})
@@ -86,4 +86,5 @@ else:
 
 if _install():
     _debug_from_environment()
-    _budget_from_environment()
+    if _os.environ.get("MEMBRANE_BUDGET"):
+        _importlib.import_module(".control.budgets", __name__).budget_from_environment()

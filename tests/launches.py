@@ -106,7 +106,14 @@ for at, value in enumerate([array, array[3:], array[::2], array.with_queue(None)
 show("array alone", call(kernel("is_null", [None, VectorArg(np.int32, "p")]), array))
 
 made, done = kernel("ids"), rig.finished(cl.enqueue_marker(queue))
-for sizes in [((4,), (2,)), ([4], [4]), ((4,), (3,)), ((4,), (2, 2)), (4, None), (np.array([2]), None)]:
+for sizes in [
+    ((4,), (2,)),
+    ([4], [4]),
+    ((4,), (3,)),
+    ((4,), (2, 2)),
+    (4, None),
+    (np.array([2]), None),
+]:
     show(f"sizes {sizes}", call(made, sizes=sizes))
 for keywords in [
     {"global_offset": (2,)},

@@ -132,7 +132,9 @@ class C:
 
     def count(self):
         count = ctypes.c_uint()
-        self.call(f"clGet{self.family}Info", self.param, ctypes.c_size_t(4), ctypes.byref(count), None)
+        self.call(
+            f"clGet{self.family}Info", self.param, ctypes.c_size_t(4), ctypes.byref(count), None
+        )
         return count.value
 
 
@@ -144,7 +146,9 @@ def eventually(condition, seconds=20):
 
 
 def python(*args, cwd=None, env=None, timeout=200, **options):
-    path = os.pathsep.join([str(ROOT / "tests"), os.environ.get("PYTHONPATH", "")]).rstrip(os.pathsep)
+    path = os.pathsep.join([str(ROOT / "tests"), os.environ.get("PYTHONPATH", "")]).rstrip(
+        os.pathsep
+    )
     return subprocess.run(
         [sys.executable, *map(str, args)],
         cwd=cwd,

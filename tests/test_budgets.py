@@ -68,7 +68,11 @@ def test_it_waits_for_queued_work_that_holds_dropped_buffers(rig, ctx):
 def test_reclaiming_does_not_deadlock_on_an_unset_user_event(rig, ctx):
     queue, gate, host = cl.CommandQueue(ctx), cl.UserEvent(ctx), np.ones(4)
     with membrane.budget(hard=MIB, context=ctx):
-        garbage(cl.enqueue_copy(queue, cl.Buffer(ctx, RW, MIB), host, is_blocking=False, wait_for=[gate]))
+        garbage(
+            cl.enqueue_copy(
+                queue, cl.Buffer(ctx, RW, MIB), host, is_blocking=False, wait_for=[gate]
+            )
+        )
         with pytest.raises(BudgetExceededError, match="waiting for queued work"):
             cl.Buffer(ctx, RW, MIB)
         gate.set_status(0)
@@ -121,7 +125,9 @@ ALLOCATIONS = {
     "copied buffer": lambda ctx: cl.Buffer(ctx, cl.mem_flags.COPY_HOST_PTR, hostbuf=bytes(2 * MIB)),
     "image": lambda ctx: cl.create_image(ctx, RW, LAYOUT, shape=(512, 256)),
     "allocator": lambda ctx: cl.tools.DeferredAllocator(ctx)(2 * MIB),
-    "pool": lambda ctx: cl.tools.MemoryPool(cl.tools.ImmediateAllocator(cl.CommandQueue(ctx)))(2 * MIB),
+    "pool": lambda ctx: cl.tools.MemoryPool(cl.tools.ImmediateAllocator(cl.CommandQueue(ctx)))(
+        2 * MIB
+    ),
     "pipe": lambda ctx: cl.Pipe(ctx, RW, 1024, 2048),
     "svm": lambda ctx: cl.SVMAllocation(ctx, 2 * MIB, 0, RW),
     "svm pool": lambda ctx: cl.tools.SVMPool(cl.tools.SVMAllocator(ctx))(2 * MIB),
@@ -129,7 +135,9 @@ ALLOCATIONS = {
 
 
 @pytest.mark.parametrize("allocation", ALLOCATIONS)
-def test_past_the_hard_limit_nothing_is_allocated_and_the_program_goes_on(rig, ctx, allocation, debug):
+def test_past_the_hard_limit_nothing_is_allocated_and_the_program_goes_on(
+    rig, ctx, allocation, debug
+):
     kept = membrane.wrap(cl.Buffer(ctx, RW, 3 * MIB), label="big")
     with membrane.budget(hard="4 MiB", context=ctx):
         with pytest.raises(cl.MemoryError) as caught:
@@ -176,8 +184,9 @@ def test_the_soft_limit_from_outside(tmp_path, how):
 
 @pytest.mark.parametrize(
     "size, expected",
-    [("2GiB", 2 << 30), ("2 gb", 2 * 10**9), ("1.5G", 3 << 29), ("512m", 512 << 20), (" 4 KiB ", 4096),
-     ("1_000", 1000), ("2e3", 2000), (".5k", 512), (7, 7), (np.int64(7), 7), (2e9, 2 * 10**9)],
+    [("2GiB", 2 << 30), ("2 gb", 2 * 10**9), ("1.5G", 3 << 29), ("512m", 512 << 20),
+     (" 4 KiB ", 4096), ("1_000", 1000), ("2e3", 2000), (".5k", 512), (7, 7),
+     (np.int64(7), 7), (2e9, 2 * 10**9)],
 )  # fmt: skip
 def test_sizes_as_people_type_them(size, expected):
     assert parse_size(size) == expected

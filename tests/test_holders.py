@@ -11,7 +11,9 @@ HOLDERS = {
     "x = collections.deque([0, new()])": "__main__.x[1]",
     "x = {new()}": "__main__.x.<member>",
     "x = {new(): 1}": "__main__.x.keys()",
-    "x = Plain(); x.history = [cla.Array(queue, 4, 'i', data=new())]": "__main__.x.history[0].base_data",
+    "x = Plain(); x.history = [cla.Array(queue, 4, 'i', data=new())]": (
+        "__main__.x.history[0].base_data"
+    ),
     "x = Slotted(); x.slot = new()": "__main__.x.slot",
     "class x: shared = new()": "__main__.x.shared",
     "x = Plain(); x.b = new(); x = x.method": "__main__.x.__self__.b",

@@ -101,7 +101,9 @@ def test_wrap_keeps_the_shape_of_containers_and_labels_arrays(rig):
     assert membrane.wrap(empty) is empty and membrane.unwrap(empty) is None
 
 
-@pytest.mark.parametrize("obj, name", [(3, "int"), (np.zeros(1), "numpy.ndarray"), (None, "NoneType")])
+@pytest.mark.parametrize(
+    "obj, name", [(3, "int"), (np.zeros(1), "numpy.ndarray"), (None, "NoneType")]
+)
 def test_wrap_refuses_anything_else_by_name_and_labels_nothing(rig, obj, name):
     buffer = rig.buffer()
     with pytest.raises(TypeError, match=f"not {name}"):

@@ -89,7 +89,8 @@ LEAKY = {
         ]
     },
     "many sites": (
-        "kept = []\nfor _ in range(10):\n" + "".join(f"    kept += [rig.buffer(0, {n})]\n" for n in range(1, 14)),
+        "kept = []\nfor _ in range(10):\n"
+        + "".join(f"    kept += [rig.buffer(0, {n})]\n" for n in range(1, 14)),
         ["13 leaks found", "1. 10 buffers, 520 B", "10. 10 buffers", "... and 3 more sites"],
     ),
 }  # fmt: skip

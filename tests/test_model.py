@@ -24,6 +24,11 @@ PICK = st.integers(0, 50)
 with_things = precondition(lambda self: self.things)
 
 
+def refused(error, function, *args):
+    with pytest.raises(error):
+        function(*args)
+
+
 @dataclass
 class Thing:
     """What the model knows of one memory object."""
@@ -64,7 +69,9 @@ class Machine(RuleBasedStateMachine):
             obj = self.rig.buffer(0, 64)
         cl.enqueue_copy(self.queues[on], obj, np.full(64, value, np.int32))
         assert all(obj != thing.obj for thing in self.things)
-        self.things.append(Thing(obj, value, hash(obj), None if sort == "pooled" else C(obj).retain()))
+        self.things.append(
+            Thing(obj, value, hash(obj), None if sort == "pooled" else C(obj).retain())
+        )
 
     @rule(on=st.booleans())
     def leave_work_on_a_pooled_block(self, on):
@@ -85,7 +92,7 @@ class Machine(RuleBasedStateMachine):
             membrane.retain(thing.obj)
             thing.owners += 1
         else:
-            pytest.raises(membrane.UseAfterReleaseError, membrane.retain, thing.obj)
+            refused(membrane.UseAfterReleaseError, membrane.retain, thing.obj)
 
     @with_things
     @rule(number=PICK)
@@ -95,7 +102,7 @@ class Machine(RuleBasedStateMachine):
             thing.obj.release()
             thing.owners -= 1
         else:
-            pytest.raises(membrane.DoubleReleaseError, thing.obj.release)
+            refused(membrane.DoubleReleaseError, thing.obj.release)
 
     @with_things
     @rule(number=PICK, into_cycle=st.booleans())
@@ -126,7 +133,7 @@ class Machine(RuleBasedStateMachine):
             self.kernel.set_arg(0, thing.obj)
             self.bound = thing
         else:
-            pytest.raises(membrane.UseAfterReleaseError, self.kernel.set_arg, 0, thing.obj)
+            refused(membrane.UseAfterReleaseError, self.kernel.set_arg, 0, thing.obj)
 
     @precondition(lambda self: self.bound)
     @rule(value=PICK, on=st.booleans())
@@ -137,7 +144,7 @@ class Machine(RuleBasedStateMachine):
             cl.enqueue_nd_range_kernel(*args).wait()
             self.bound.value = value
         else:
-            pytest.raises(membrane.UseAfterReleaseError, cl.enqueue_nd_range_kernel, *args)
+            refused(membrane.UseAfterReleaseError, cl.enqueue_nd_range_kernel, *args)
 
     @with_things
     @rule(number=PICK, value=PICK, on=st.booleans())
@@ -148,7 +155,7 @@ class Machine(RuleBasedStateMachine):
             self.kernel(*args).wait()
             self.bound, thing.value = thing, value
         else:
-            pytest.raises(membrane.UseAfterReleaseError, self.kernel, *args)
+            refused(membrane.UseAfterReleaseError, self.kernel, *args)
 
     @rule()
     def contents_and_counts_match(self):
@@ -163,7 +170,9 @@ class Machine(RuleBasedStateMachine):
     def the_registry_matches(self):
         live = [id(each) for each in membrane.live(cl.MemoryObjectHolder)]
         for thing in self.things:
-            assert live.count(id(thing.obj)) == bool(thing.owners) != membrane.is_released(thing.obj)
+            assert (
+                live.count(id(thing.obj)) == bool(thing.owners) != membrane.is_released(thing.obj)
+            )
             assert hash(thing.obj) == thing.hash
         kinds = ("buffer", "pooled_buffer")
         counted = sum(membrane.stats().kinds[k].count - self.baseline.kinds[k].count for k in kinds)

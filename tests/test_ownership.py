@@ -10,7 +10,9 @@ from support import COUNTED, RW, C
 import membrane
 
 
-@pytest.mark.parametrize("kind", [k for k in COUNTED if k not in ("launch event", "copy event", "event")])
+@pytest.mark.parametrize(
+    "kind", [k for k in COUNTED if k not in ("launch event", "copy event", "event")]
+)
 def test_taking_membranes_only_reference_is_refused(make):
     obj = make()
     with pytest.raises(membrane.OwnershipError, match="retain=False"):
@@ -25,7 +27,9 @@ def test_taking_a_pooled_blocks_only_reference_is_refused(rig):
         cl.Buffer.from_int_ptr(alias.int_ptr, False)
 
 
-@pytest.mark.parametrize("kind", [k for k in COUNTED if k not in ("launch event", "copy event", "event")])
+@pytest.mark.parametrize(
+    "kind", [k for k in COUNTED if k not in ("launch event", "copy event", "event")]
+)
 def test_a_reference_that_c_hands_over_is_not_leaked(make):
     obj = make()
     handle = C(obj).retain()
@@ -80,4 +84,7 @@ def test_a_wrong_context_error_says_what_belongs_where(rig):
         assert type(caught.value) is cl.LogicError
         assert caught.value.code == cl.status_code.INVALID_CONTEXT
         lines = dict(line.strip().split(">: ") for line in str(caught.value).splitlines()[1:])
-        assert lines[repr(other)[:-1]] == repr(culprit) and repr(rig.queue) in lines[repr(rig.ctx)[:-1]]
+        assert (
+            lines[repr(other)[:-1]] == repr(culprit)
+            and repr(rig.queue) in lines[repr(rig.ctx)[:-1]]
+        )

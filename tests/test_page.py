@@ -10,7 +10,9 @@ import subprocess
 import pytest
 from support import python
 
-BROWSER = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
+BROWSER = next(
+    filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None
+)
 HOSTILE = "</script><img src=x onerror=document.title='broken'>"
 PROGRAM = f"""
 import membrane
@@ -21,7 +23,8 @@ for _ in range(20):
     kept += [rig.buffer(0, 100) for _ in range(2)]
 """
 PROBE = """<script>
-const rows = () => [...document.querySelectorAll("#leaks tbody tr")].map(r => +r.cells[0].dataset.key);
+const rows = () =>
+  [...document.querySelectorAll("#leaks tbody tr")].map(r => +r.cells[0].dataset.key);
 const orders = [rows()];
 for (const column of [0, 0, 1]) {
   document.querySelectorAll("#leaks th button")[column].click();
@@ -47,7 +50,9 @@ def test_the_page_fetches_nothing(page):
     assert not re.search(r"<\w+ [^>]*(src|href)=|url\(|@import", page.read_text())
 
 
-@pytest.mark.skipif(BROWSER is None and not os.environ.get("CI"), reason="Chromium is not installed")
+@pytest.mark.skipif(
+    BROWSER is None and not os.environ.get("CI"), reason="Chromium is not installed"
+)
 def test_it_draws_sorts_and_keeps_text_as_text(page):
     probe = page.with_name("probe.html")
     probe.write_text(page.read_text() + PROBE)

@@ -24,7 +24,9 @@ def fill(rig, queue, memory, gate):
 
 
 WORK = {
-    "launch": lambda rig, queue, memory, gate: rig.stamp(queue, (8,), None, memory, wait_for=[gate]),
+    "launch": lambda rig, queue, memory, gate: rig.stamp(
+        queue, (8,), None, memory, wait_for=[gate]
+    ),
     "bound launch": bound_launch,
     "fill": fill,
 }
@@ -235,7 +237,8 @@ def test_ctrl_c_during_that_wait_is_not_swallowed(threads_rig, end):
     assert "interrupted" in script(f"""
         import _thread, threading
         gate = cl.UserEvent(ctx)
-        event = cl.enqueue_copy(queue, np.zeros(4), rig.buffer(), is_blocking=False, wait_for=[gate])
+        event = cl.enqueue_copy(queue, np.zeros(4), rig.buffer(), is_blocking=False,
+                                wait_for=[gate])
         threading.Timer(0.5, lambda: (_thread.interrupt_main(), gate.set_status(0))).start()
         try:
             {end}

@@ -31,7 +31,9 @@ def test_reuse_on_one_in_order_queue_is_immediate(rig, pool):
 
 @pytest.mark.parametrize("first_use", ["launch", "fill"])
 @pytest.mark.parametrize("on_the_pools_queue", [True, False])
-def test_a_block_is_not_written_while_another_queue_uses_it(rig, pool, first_use, on_the_pools_queue):
+def test_a_block_is_not_written_while_another_queue_uses_it(
+    rig, pool, first_use, on_the_pools_queue
+):
     queues = rig.queue, cl.CommandQueue(rig.ctx)
     busy, other = queues if on_the_pools_queue else queues[::-1]
     with rig.gate() as gate:

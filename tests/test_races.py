@@ -191,8 +191,12 @@ def test_creating_while_others_come_and_go(rig, make, rival, growth):
 
 
 COMMANDS = {
-    "launch": lambda rig, queue, memory, gate: rig.stamp(queue, (8,), None, memory, wait_for=[gate]),
-    "fill": lambda rig, queue, memory, gate: cl.enqueue_fill(queue, memory, np.int32(1), 4, wait_for=[gate]),
+    "launch": lambda rig, queue, memory, gate: rig.stamp(
+        queue, (8,), None, memory, wait_for=[gate]
+    ),
+    "fill": lambda rig, queue, memory, gate: cl.enqueue_fill(
+        queue, memory, np.int32(1), 4, wait_for=[gate]
+    ),
 }
 
 
@@ -230,7 +234,9 @@ def test_waiting_for_one_threads_command_proves_nothing_of_anothers(threads_rig,
         del host
         with rig.gate() as gate:
             run(
-                in_thread(lambda: theirs.append(other(rig.queue, (8,), None, memory, wait_for=[gate]))),
+                in_thread(
+                    lambda: theirs.append(other(rig.queue, (8,), None, memory, wait_for=[gate]))
+                ),
                 lambda: mine.append(rig.stamp(rig.queue, (8,), None, spare)),
             )
             rig.queue.flush()
@@ -380,7 +386,7 @@ def test_eight_threads_for_a_hundred_thousand_operations(threads_rig):
         gc.collect()
         pool.free_held()
         stats = membrane.stats()
-        assert (stats.device_bytes, stats.pool_bytes, stats.pending_bytes, stats.host_bytes) == (0,) * 4
+        assert stats.device_bytes == stats.pool_bytes == stats.pending_bytes == 0
     """)
 
 

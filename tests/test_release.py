@@ -158,7 +158,9 @@ def test_in_debug_mode_an_error_shows_both_lines(rig, debug):
         array.get()
     created, released = [line for line in str(caught.value).splitlines() if "ed at test_" in line]
     assert created.startswith("  created at test_release.py:") and created.endswith("first line")
-    assert released.startswith("  released at test_release.py:") and released.endswith("second line")
+    assert released.startswith("  released at test_release.py:") and released.endswith(
+        "second line"
+    )
 
 
 def test_an_error_points_to_retain_after_from_int_ptr(rig):

@@ -13,7 +13,10 @@ from support import ROOT, eventually, python
 
 from membrane import Snapshot
 
-FACTS = "import sys, __main__ as m\nprint(sys.argv, __name__, sys.path[0], __file__, vars(m) is globals())\n"
+FACTS = """
+import sys, __main__
+print(sys.argv, __name__, sys.path[0], __file__, vars(__main__) is globals())
+"""
 LEAK = "from support import *\nrig = Rig()\nkept = [rig.buffer() for _ in range(50)]\n"
 
 
@@ -23,7 +26,13 @@ def run(*args, **options):
 
 @pytest.mark.parametrize(
     "words",
-    [["sub/p.py"], ["sub/p.py", "--json", "-m", "--", "-h"], ["-m", "sub.p", "--", "-x"], ["sub"], ["z.zip"]],
+    [
+        ["sub/p.py"],
+        ["sub/p.py", "--json", "-m", "--", "-h"],
+        ["-m", "sub.p", "--", "-x"],
+        ["sub"],
+        ["z.zip"],
+    ],
 )
 def test_argv_main_and_path_are_pythons(tmp_path, words):
     (tmp_path / "sub").mkdir()
@@ -49,7 +58,9 @@ def test_endings_are_pythons_and_the_report_follows(tmp_path, ending):
     assert ours.stderr.startswith(plain.stderr + "membrane: no leaks found.")
 
 
-@pytest.mark.parametrize("ending, status", [("1 / 0", 1), ("raise KeyboardInterrupt", -signal.SIGINT)])
+@pytest.mark.parametrize(
+    "ending, status", [("1 / 0", 1), ("raise KeyboardInterrupt", -signal.SIGINT)]
+)
 def test_a_failed_programs_variables_are_still_there(tmp_path, ending, status):
     body = LEAK.replace("from support import *\n", "").replace("\n", "; ")
     (tmp_path / "p.py").write_text(f"from support import *\ndef main(): {body}{ending}\nmain()")
@@ -97,9 +108,22 @@ def test_bad_usage_is_refused_in_one_line_before_the_program_starts(tmp_path, wo
 
 def test_a_killed_job_leaves_its_last_state(tmp_path):
     (tmp_path / "p.py").write_text(LEAK + "time.sleep(100)")
-    words = ["-m", "membrane", "run", "--every", "0.1", "--json", "s.json", "--html", "s.html", "p.py"]
+    words = [
+        "-m",
+        "membrane",
+        "run",
+        "--every",
+        "0.1",
+        "--json",
+        "s.json",
+        "--html",
+        "s.html",
+        "p.py",
+    ]
     env = {**os.environ, "PYTHONPATH": str(ROOT / "tests")}
-    job = subprocess.Popen([sys.executable, *words], cwd=tmp_path, env=env, stdin=subprocess.DEVNULL)
+    job = subprocess.Popen(
+        [sys.executable, *words], cwd=tmp_path, env=env, stdin=subprocess.DEVNULL
+    )
     try:
         page = tmp_path / "s.html"
         assert eventually(lambda: page.exists() and "50 buffers" in page.read_text(), 100)

@@ -125,7 +125,11 @@ def test_scopes_belong_to_their_task(rig):
         await asyncio.gather(task("slow", 2), task("quick", 1))
 
     asyncio.run(main())
-    assert {name: is_released(b) for name, b in made.items()} == {"slow": True, "quick": True, "child": False}
+    assert {name: is_released(b) for name, b in made.items()} == {
+        "slow": True,
+        "quick": True,
+        "child": False,
+    }
 
 
 def test_scopes_belong_to_their_thread(rig):
@@ -137,7 +141,9 @@ def test_scopes_belong_to_their_thread(rig):
     assert not is_released(made[0])
 
 
-@pytest.mark.parametrize("kind", ["buffer", "host buffer", "user event", "kernel", "queue", "program"])
+@pytest.mark.parametrize(
+    "kind", ["buffer", "host buffer", "user event", "kernel", "queue", "program"]
+)
 def test_a_deferred_release_revokes_at_once_and_frees_at_the_flush(make):
     first, second = make(), make()
     handles = [C(first).retain(), C(second).retain()]

@@ -56,7 +56,9 @@ def test_a_snapshot_is_a_value_that_keeps_nothing_alive(rig, debug, no_gc, tmp_p
     assert gone() is None and "<b>" in str(snapshot) and "<b>" not in snapshot._repr_html_()
     snapshot.save(tmp_path / "s.json")
     loaded = Snapshot.load(tmp_path / "s.json")
-    assert loaded == snapshot == pickle.loads(pickle.dumps(snapshot)) and hash(loaded) == hash(snapshot)
+    assert loaded == snapshot == pickle.loads(pickle.dumps(snapshot)) and hash(loaded) == hash(
+        snapshot
+    )
 
 
 def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):

@@ -73,7 +73,10 @@ def test_counts_and_peaks_by_kind(rig, no_gc):
     after = membrane.stats().kinds
     assert after["event"].peak_count == now["event"].count + 1
     assert after["buffer"].peak_count == now["buffer"].count
-    assert (after["event"].count, after["buffer"].count) == (before["event"].count, before["buffer"].count)
+    assert (after["event"].count, after["buffer"].count) == (
+        before["event"].count,
+        before["buffer"].count,
+    )
 
 
 def test_live_lists_oldest_first_and_selects_by_class_or_name(rig):
@@ -111,4 +114,12 @@ def test_stats_cannot_be_changed_and_print_in_binary_units():
         stats.device_bytes = 0
     assert "in use on the device" in str(stats) and hash(stats) == hash(attrs.evolve(stats))
     sizes = [0, 1023, 1536, MIB - 1, 200 * MIB, -MIB, 5 << 40]
-    assert list(map(format_size, sizes)) == ["0 B", "1023 B", "1.5 KiB", "1 MiB", "200 MiB", "-1 MiB", "5 TiB"]
+    assert list(map(format_size, sizes)) == [
+        "0 B",
+        "1023 B",
+        "1.5 KiB",
+        "1 MiB",
+        "200 MiB",
+        "-1 MiB",
+        "5 TiB",
+    ]

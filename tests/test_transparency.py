@@ -47,7 +47,7 @@ def test_names_and_docstrings():
         for module in (cl, cl.tools):
             for name in sorted(vars(module)):
                 obj = getattr(module, name)
-                if name[0] != "_" and (getattr(obj, "__module__", None) or "").startswith("pyopencl"):
+                if name[0] != "_" and str(getattr(obj, "__module__", "")).startswith("pyopencl"):
                     print(name, getattr(obj, "__name__", None), obj.__module__, repr(obj.__doc__))
                     for member in dir(obj) if isinstance(obj, type) else ():
                         if member[0] != "_" and member != "release":
@@ -142,7 +142,8 @@ def test_objects_and_names_from_before_the_import():
         cl.Image.area = lambda self: self.width * self.height
         classes = (cl.Buffer, cl.Image)
         buffer, image, array = rig.buffer(), rig.image(), cla.zeros(queue, 4, np.int32)
-        event, typed = cl.enqueue_copy(queue, buffer, np.ones(1, "i")), cl.Kernel(rig.program, "put")
+        event = cl.enqueue_copy(queue, buffer, np.ones(1, "i"))
+        typed = cl.Kernel(rig.program, "put")
         typed.set_scalar_arg_dtypes([None, np.int32])
         pool = rig.pool()
         block, (mapped, _) = pool(64), cl.enqueue_map_buffer(queue, rig.buffer(), 1, 0, (1,), "i")
@@ -161,9 +162,9 @@ def test_objects_and_names_from_before_the_import():
         layout = cl.ImageFormat(cl.channel_order.RGBA, cl.channel_type.FLOAT)
         assert OldImage(ctx, RW, layout, shape=(2, 2), _through_create_image=True).width == 2
 
-        handle = C(buffer).retain()
         queue.finish()
         typed.set_arg(0, buffer)
+        handle = C(buffer).retain()
         cl.enqueue_nd_range_kernel(queue, typed, (1,), None).wait()
         membrane.wrap(buffer).release()
         assert handle.count() == 1 and membrane.is_released(buffer) and "released" in repr(buffer)
@@ -174,6 +175,7 @@ def test_objects_and_names_from_before_the_import():
         for native in (image, block, mapped.base, typed):
             membrane.release(native)
             assert raises(membrane.DoubleReleaseError, native.release)
+        del memory
         assert pool.active_blocks == 0
         """,
         BEFORE,

@@ -7,9 +7,11 @@ from typing import Any
 import pyopencl as cl
 
 from ..registry import ledger, lifecycle, records
+from ..registry.debug import tracing
 from ..registry.hooks import limits, observers
 from ..registry.lifecycle import Interrupt, dropped, notify_born
 from ..registry.records import BUFFER, clock
+from ..registry.sites import capture
 from .crossing import Call, guard
 from .memory import ClMemRecord, MemoryObject, as_size
 from .mirror import constructor, mirror
@@ -58,6 +60,8 @@ class Buffer(MemoryObject):
         if _device.now > _device.peak: _device.peak = _device.now
         if _bytes.now > _bytes.peak: _bytes.peak = _bytes.now
         if len(_table) > BUFFER.peak: BUFFER.peak = len(_table)
+        if tracing:
+            r.site = capture(2)
         if observers:
             notify_born(self, r, True)
 
@@ -79,6 +83,8 @@ class Buffer(MemoryObject):
         try:
             if r.owners == 1: r.owners = 0; native = self._mb_native; self._mb_native = None
             if native is not None and self._mb_storage is None:
+                if tracing:
+                    r.released_at = capture(2)
                 if key in _table and _table[key] is r: del _table[key]
                 if r.account: r.account = None; account.now -= n; _device.now -= n; _bytes.now -= n
                 return None

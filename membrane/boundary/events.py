@@ -9,10 +9,12 @@ import pyopencl as cl
 from numpy import ndarray
 
 from ..registry import lanes, ledger, lifecycle, process
+from ..registry.debug import tracing
 from ..registry.hooks import observers
 from ..registry.lanes import Stamp, busy
 from ..registry.lifecycle import Interrupt, dropped, notify_born
 from ..registry.records import EVENT, Record
+from ..registry.sites import Site, capture
 from .crossing import Call
 from .mirror import constructor, info_getter, mirror
 from .native import raw
@@ -47,19 +49,21 @@ class Event(Wrapper):
     # The record is made on first use: see EventKind.
     __slots__ = ("_mb_made", "_mb_serial", "_mb_stamp", "_mb_token")
     _mb_type = record_type("Event", EVENT)
-    _mb_made: Record | None
+    _mb_made: Record | Site | None  # until the record is made, the site that it is to have
     _mb_serial: int
     _mb_stamp: Stamp | None
     _mb_token: object
 
     @property
     def _mb_record(self) -> Record:
-        if self._mb_made is None:
+        made = self._mb_made
+        if not isinstance(made, Record):
             record = self._mb_type(self, dropped)
             record.serial = self._mb_serial
-            if self._mb_made is None: self._mb_made = record; EVENT.roll.add(record)
-        assert self._mb_made is not None
-        return self._mb_made
+            if made is not None:
+                record.site = made
+            if self._mb_made is made: self._mb_made = record; EVENT.roll.add(record)
+        return self._mb_made  # type: ignore[return-value]
 
     @_mb_record.setter
     def _mb_record(self, record: Record) -> None:
@@ -157,7 +161,7 @@ class NannyEvent(Event):
         pin = self._mb_pin; self._mb_pin = None; self._mb_running = False
         if pin is not None:
             ledger.unpin(pin)
-            for observer in observers[:] if self._mb_made else ():
+            for observer in observers[:]:
                 observer.unpinned(self._mb_record)
 
     def _mb_detach(self) -> object:
@@ -215,7 +219,7 @@ def of_command(
     event._mb_native = native
     event._mb_serial = serial
     event._mb_stamp = stamp
-    event._mb_made = None
+    event._mb_made = capture(2) if tracing else None
     pinned = 0
     if is_copy:
         event._mb_pin = None; event._mb_running = not blocking

@@ -17,9 +17,11 @@ from typing import Any
 
 import numpy as np
 
+from ..registry.debug import tracing
 from ..registry.hooks import observers
 from ..registry.lanes import Lane, Stamp
 from ..registry.records import EVENT, Handle, Record, clock
+from ..registry.sites import capture
 from ..registry.storage import Storage
 from .arguments import SCALARS, UNKNOWN, Arguments, set_native
 from .buffers import Buffer
@@ -155,7 +157,7 @@ def launch(self, queue, global_size, local_size, {params}global_offset=None,
     event._mb_native = native
     event._mb_serial = serial
     event._mb_stamp = stamp
-    event._mb_made = None
+    event._mb_made = capture(2) if tracing else None
     event._mb_token = EVENT.token
     if getrefcount(EVENT.token) > EVENT.ceiling:
         EVENT.raise_peak()
@@ -193,6 +195,7 @@ _GLOBALS = {
     "SCALARS": SCALARS,
     "UNKNOWN": UNKNOWN,
     "bind": _bind,
+    "capture": capture,
     "clock": clock,
     "enqueue": raw.enqueue_nd_range_kernel,
     "getrefcount": sys.getrefcount,
@@ -203,6 +206,7 @@ _GLOBALS = {
     "set_arg": _Kernel.set_arg,
     "set_bytes": _Kernel._set_arg_buf,
     "set_packed": _Kernel._set_arg_buf_pack_multi,
+    "tracing": tracing,
     "unstamped": _Unstamped(),
 }
 

@@ -168,6 +168,4 @@ def budget(
 
 
 def budget_from_environment() -> None:
-    text = os.environ.get("MEMBRANE_BUDGET")
-    if text:
-        budget(parse_size(text, "MEMBRANE_BUDGET"))
+    budget(parse_size(os.environ["MEMBRANE_BUDGET"], "MEMBRANE_BUDGET"))

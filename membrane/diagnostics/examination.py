@@ -7,12 +7,11 @@ from collections import Counter
 from typing import Any
 
 from ..registry import lanes, records
-from ..registry.pools import pools
 from .counters import faults, stats
 from .heap import collector_paused
 from .history import OTHER, History
 from .snapshots import Snapshot, entries_of
-from .suspects import Inquiry
+from .suspects import Inquiry, walk_heap
 from .values import Findings, Group, Series, SiteReader, largest_first
 
 _LAYERS = 7
@@ -26,8 +25,9 @@ def examine(history: History, program: str) -> Snapshot:
 
 def _examine(history: History, program: str) -> Snapshot:
     totals, live = stats(), records.wrappers()
+    heap = walk_heap(live)  # first, since the search for cycles would go through the entries too
     entries = entries_of(live)
-    leaks, collected = Inquiry(history, list(zip(live, entries, strict=True)), pools()).suspects()
+    leaks, collected = Inquiry(history, heap, zip(live, entries, strict=True)).suspects()
     samples = history.timeline()
     findings = Findings(
         program=program,

@@ -162,6 +162,7 @@ class Heap:
             (names[record.kind], record.address): target
             for target in self._missing.values()
             if (record := getattr(target, "_mb_record", None)) and record.kind in names
+            if record.kind is not records.BUFFER or target._mb_storage  # else it has no children
         }
         found = []
         only = {name for name, _ in wanted}
@@ -179,7 +180,9 @@ class Heap:
         """Among the objects not reached, find those that lie on or below a cycle."""
         ours = {id(self), id(vars(self)), *map(id, vars(self).values())}
         rest = {
-            id(o): o for o in gc.get_objects() if id(o) not in self._parent and id(o) not in ours
+            id(obj): obj
+            for obj in gc.get_objects()
+            if id(obj) not in self._parent and id(type(obj)) not in _LEAVES and id(obj) not in ours
         }
         holders: dict[int, list[Any]] = {}
         children: dict[int, list[int]] = {}

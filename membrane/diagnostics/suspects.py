@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from attrs import evolve
 
 from ..registry import records
 from ..registry.ledger import format_size
-from ..registry.pools import Pool
-from ..registry.records import clock
+from ..registry.pools import pools
+from ..registry.records import Record, clock
 from .heap import Heap, Held
 from .history import History, Key, Tally
 from .snapshots import group
@@ -47,24 +47,29 @@ def holder_of(heap: Heap, wrappers: Sequence[Any]) -> str:
     return heap.chain(typical) + (owner and f" (through {owner})")
 
 
+def _may_leak(record: Record) -> bool:
+    return not record.cached and record.kind not in (records.PLATFORM, records.DEVICE)
+
+
+def walk_heap(live: list[Any]) -> Heap:
+    """Find the holders of all that an Inquiry asks about."""
+    of_pools = [wrapper for pool in pools() if (wrapper := pool.record()) is not None]
+    return Heap([wrapper for wrapper in live if _may_leak(wrapper._mb_record)] + of_pools)
+
+
 class Inquiry:
     """Sorts the live objects, and those that the collector freed, into leaks and the rest."""
 
-    def __init__(self, history: History, members: list[Member], pools: list[Pool]) -> None:
-        self._history, self._pools, self._sites = history, pools, SiteReader()
+    def __init__(self, history: History, heap: Heap, members: Iterable[Member]) -> None:
+        self._history, self._heap, self._sites = history, heap, SiteReader()
         self._last_tick = next(clock)
-        members = [
-            member
-            for member in members
-            if not member[0]._mb_record.cached and member[1].kind not in ("platform", "device")
-        ]
-        pool_wrappers = [wrapper for pool in pools if (wrapper := pool.record()) is not None]
-        self._heap = Heap([wrapper for wrapper, _ in members] + pool_wrappers)
         self._kept: dict[Key, list[Member]] = {}
         self._garbage: dict[Key, list[Member]] = {}
         self._abandoned: dict[Key, list[Member]] = {}
         for member in members:
-            record, held = member[0]._mb_record, self._heap.held(member[0])
+            record, held = member[0]._mb_record, heap.held(member[0])
+            if not _may_leak(record):
+                continue
             if held is Held.CYCLE:
                 into = self._garbage
             elif held is Held.CACHE and record.kind is records.CONTEXT:
@@ -124,7 +129,7 @@ class Inquiry:
                 yield self._suspect(members, "held only by pyopencl's kernel caches", remedy)
 
     def _hoards(self) -> Iterator[Suspect]:
-        for pool in self._pools:
+        for pool in pools():
             # Up to what was in use at once, unused blocks are what a pool is for.
             if pool.unused >= max(2 * pool.peak_leased, _SMALLEST_HOARD):
                 wrapper = pool.record()

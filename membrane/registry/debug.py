@@ -1,38 +1,22 @@
-"""Debug mode: remember where each object was created and released."""
+"""The switch of debug mode, in which records remember where they began and ended."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
-from .hooks import Observer, observers
-from .records import Record
-from .sites import capture
-
-
-class _Recorder(Observer):
-    def born(self, wrapper: Any, record: Record, created: bool) -> None:
-        record.site = record.site or capture(3)
-
-    def released(self, record: Record, remains: object) -> None:
-        record.released_at = capture(3)
-
-
-_recorder = _Recorder()
+# Not empty while debug mode is on. A list, so that hot paths can import it and test it directly.
+tracing: list[bool] = []
 
 
 def debug(enabled: bool = True) -> None:
     """Start, or stop, recording where each object is created and released."""
-    if enabled and not is_debugging():
-        observers.insert(0, _recorder)  # first, since other observers read the site
-    elif not enabled and is_debugging():
-        observers.remove(_recorder)
+    tracing[:] = [True] if enabled else []
 
 
 def is_debugging() -> bool:
-    return _recorder in observers
+    return bool(tracing)
 
 
 @contextmanager

@@ -24,8 +24,10 @@ import weakref
 from typing import Any
 
 from . import errors
+from .debug import tracing
 from .hooks import observers
 from .records import Handle, Record, clock
+from .sites import capture
 
 
 def prepare(wrapper: Any, native: Any, record_type: type[Record], address: int | None) -> Record:
@@ -78,6 +80,8 @@ def _announce(wrapper: Handle, record: Record, created: bool) -> None:
     kind = record.kind
     count = kind.count()
     if count > kind.peak: kind.peak = count
+    if tracing:
+        record.site = record.site or capture(3)
     if observers:
         notify_born(wrapper, record, created)
 
@@ -120,6 +124,8 @@ def revoke(wrapper: Handle) -> None:
     was_attached = wrapper._mb_native is not None
     remains = wrapper._mb_detach()
     if was_attached:
+        if tracing:
+            record.released_at = capture(3)
         for observer in observers[:]:
             observer.released(record, remains)
     end(record)

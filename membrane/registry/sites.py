@@ -14,7 +14,7 @@ Site = tuple[tuple[str, int], ...]  # file and line, innermost first
 DEPTH = 4  # enough to see past a few shared helpers
 _MOST_CACHED = 20_000  # generated code could otherwise grow the cache without end
 
-USER, LIBRARY, PYOPENCL, MEMBRANE, LAUNCHER = range(5)
+USER, LIBRARY, PYOPENCL, MEMBRANE, LAUNCHER = range(5)  # USER is false
 
 _MEMBRANE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _PYOPENCL = os.path.dirname(pyopencl.__file__) + os.sep
@@ -51,32 +51,45 @@ roles = _Roles()
 _sites: dict[tuple[int, ...], tuple[Site, list[CodeType]]] = {}
 
 
-def capture(skip: int = 1, wanted: int = USER) -> Site:
-    """Return the user's innermost frames, or a library's if the stack has none of the user's."""
-    frame: FrameType | None = sys._getframe(skip)
-    found = []
+def capture(skip: int = 1) -> Site:
+    """Return the user's innermost frames, or a library's if the stack has none of the user's.
+
+    The first `skip` frames, this one among them, are known to be membrane's.
+    """
+    try:
+        frame: FrameType | None = sys._getframe(skip)
+    except ValueError:  # called straight from C
+        return ()
     key: tuple[int, ...] = ()
+    left = DEPTH
     while frame is not None:
         code = frame.f_code
         role = roles[code.co_filename]
-        if role == wanted:
-            found.append(frame)
+        if not role:
             key += (id(code), frame.f_lasti)
-            if len(found) == DEPTH:
+            left -= 1
+            if not left:
                 break
         elif role == LAUNCHER:
             break
         frame = frame.f_back
-    try:
+    if key in _sites:
         return _sites[key][0]
-    except KeyError:
-        if not found:
-            return capture(1, LIBRARY) if wanted == USER else ()
-    if len(_sites) > _MOST_CACHED:
-        _sites.clear()
+    found = _frames_of(USER, skip + 1) or _frames_of(LIBRARY, skip + 1)
     site = tuple((f.f_code.co_filename, f.f_lineno or 0) for f in found)
-    _sites[key] = site, [f.f_code for f in found]
+    if key and len(_sites) < _MOST_CACHED:
+        _sites[key] = site, [f.f_code for f in found]
     return site
+
+
+def _frames_of(wanted: int, skip: int) -> list[FrameType]:
+    found: list[FrameType] = []
+    frame: FrameType | None = sys._getframe(skip)
+    while frame and len(found) < DEPTH and (role := roles[frame.f_code.co_filename]) != LAUNCHER:
+        if role == wanted:
+            found.append(frame)
+        frame = frame.f_back
+    return found
 
 
 def entry_point() -> str | None:

@@ -1,0 +1,44 @@
+"""A million rounds of each life cycle must grow resident memory by less than 2 MiB. Linux only."""
+
+import os
+import sys
+from pathlib import Path
+
+import numpy as np
+import pyopencl as cl
+
+import membrane
+
+ROUNDS, LIMIT = 1_000_000, 2 << 20
+ctx = cl.create_some_context(interactive=False)
+queue = cl.CommandQueue(ctx)
+target, host = cl.Buffer(ctx, cl.mem_flags.READ_WRITE, 64), np.zeros(16, np.int32)
+
+
+def event():
+    made = cl.UserEvent(ctx)
+    made.set_status(cl.command_execution_status.COMPLETE)
+    made.release()
+
+
+def buffer():
+    cl.Buffer(ctx, cl.mem_flags.READ_WRITE, 4096).release()
+
+
+def write():
+    membrane.release(cl.enqueue_copy(queue, target, host, is_blocking=False))
+
+
+def resident_after(action, rounds):
+    for _ in range(rounds):
+        action()
+    queue.finish()
+    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+
+growths = []
+for action in (event, buffer, write):
+    warm = resident_after(action, 1000)
+    growths.append(resident_after(action, ROUNDS) - warm)
+    print(f"{action.__name__}: {growths[-1] / 1024:+.0f} KiB after {ROUNDS:,} rounds")
+sys.exit(max(growths) >= LIMIT)

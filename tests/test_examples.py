@@ -1,0 +1,54 @@
+import re
+
+import pytest
+from support import MIB, ROOT, python
+
+
+def output(name, *args):
+    done = python(ROOT / "examples" / name, *args)
+    assert (done.returncode, done.stderr) == (0, ""), done.stderr
+    return done.stdout
+
+
+def facts(name, *args):
+    return dict(line.rsplit(": ", 1) for line in output(name, *args).splitlines() if ": " in line)
+
+
+def test_demo():
+    text = output("demo.py")
+    assert (
+        text.count(": True") == 3 and "Caught UseAfterReleaseError: enqueue_copy: <Buffer" in text
+    )
+    assert re.search(r"'weights' at 0x\w+ 4 KiB> +demo.py:", text)
+
+
+def test_transactions():
+    assert list(facts("transactions.py", 1500).values()) == [
+        "[1499, 1500, 1501, 1502]",
+        "[(0, 0, 4096)]",
+    ]
+
+
+def test_ping_pong():
+    text = output("ping_pong.py")
+    assert text.startswith("equal to NumPy's: True\nmost buffers live at once: 2\n")
+    assert re.search(
+        r"created at .*following = cl\.Buffer(?s:.*)released at .*# the wrong one", text
+    )
+
+
+def test_frames():
+    right, wrappers, maps, allocations = map(int, facts("frames.py").values())
+    assert (right, wrappers, maps) == (10_000, 0, 0) and allocations < 200
+
+
+@pytest.mark.parametrize("threads", [1, 4])
+def test_temporaries(threads_rig, threads):
+    correct, intact, temporary, peak = facts("temporaries.py", threads).values()
+    assert correct == intact == "True" and int(peak) <= 256 * MIB + threads * int(temporary)
+
+
+def test_expressions():
+    text = output("expressions.py")
+    assert text.startswith("references before: 1\nequal to NumPy's: True\nreferences after: 1\n")
+    assert "offset 32 of" in text and "offset 64 of" in text

@@ -1,0 +1,17 @@
+#!/bin/sh
+# Install from a built wheel and from a git URL, outside the checkout, and run the demo from each.
+set -eu
+root=$(cd "$(dirname "$0")/.." && pwd)
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+cd "$work"
+cp "$root/examples/demo.py" .
+"${PYTHON:-python3}" -m venv env
+env/bin/pip wheel -q --no-deps -w wheels "$root"
+for source in "$(echo wheels/*.whl)[pocl]" "pyopencl-membrane[pocl] @ git+file://$root"; do
+    env/bin/pip install -q "$source"
+    env/bin/membrane run --html report.html demo.py >out 2>&1 || { cat out; exit 1; }
+    grep "Caught UseAfterReleaseError" out
+    grep "^membrane: no leaks found" out
+    env/bin/pip uninstall -q -y pyopencl-membrane
+done
