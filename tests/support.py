@@ -161,6 +161,9 @@ def python(*args, cwd=None, env=None, timeout=200, **options):
     )
 
 
+# pyopencl 2025.1 makes a newer pytools warn of this by itself.
+os.environ.setdefault("PYTHONWARNINGS", "ignore:Overwriting existing generated code")
+
 PRELUDE = "import membrane\nfrom support import *\nrig = Rig()\nctx, queue = rig.ctx, rig.queue\n"
 
 

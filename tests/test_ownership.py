@@ -71,6 +71,8 @@ def test_arguments_that_c_sets_do_not_fool_the_next_launch(rig):
 
 
 def test_a_wrong_context_error_says_what_belongs_where(rig):
+    if rig.is_oclgrind:
+        pytest.skip("Oclgrind does not check contexts")
     other = membrane.wrap(cl.Context(rig.ctx.devices), label="other")
     stray, event = cl.Buffer(other, RW, 64), cl.UserEvent(other)
     event.set_status(0)
@@ -78,7 +80,7 @@ def test_a_wrong_context_error_says_what_belongs_where(rig):
         (stray, lambda: cl.enqueue_copy(rig.queue, np.zeros(4), stray)),
         (event, lambda: rig.stamp(rig.queue, (1,), None, rig.buffer(), wait_for=[event])),
     ]
-    for culprit, attempt in attempts[: 1 if rig.is_oclgrind else 2]:
+    for culprit, attempt in attempts:
         with pytest.raises(cl.LogicError) as caught:
             attempt()
         assert type(caught.value) is cl.LogicError

@@ -9,6 +9,7 @@ import pytest
 from support import COMPLETE, MIB, RW, USE_HOST, eventually, script
 
 import membrane
+from membrane.registry import lanes
 
 OUT_OF_ORDER = cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
 
@@ -246,3 +247,43 @@ def test_ctrl_c_during_that_wait_is_not_swallowed(threads_rig, end):
         except KeyboardInterrupt:
             print("interrupted")
     """)
+
+
+def test_the_poller_ends_when_nothing_is_left_to_watch(threads_rig, monkeypatch):
+    rig, started = threads_rig, []
+
+    def start(function, args):
+        started.append(threading.Thread(target=function, daemon=True))
+        started[-1].start()
+
+    rig.queue.finish()
+    assert eventually(lambda: not lanes._poller_running.locked())
+    monkeypatch.setattr(lanes._thread, "start_new_thread", start)
+    buffer, host = host_buffer(rig)
+    with rig.gate() as gate:
+        rig.stamp(rig.queue, (8,), None, buffer, wait_for=[gate])
+        del buffer
+    started[0].join(60)
+    assert not started[0].is_alive() and host() is None
+
+
+def test_without_a_poller_or_a_marker_the_programs_next_wait_frees(rig, monkeypatch):
+    def refuse(error):
+        def function(*args):
+            raise error
+
+        return function
+
+    monkeypatch.setattr(lanes._thread, "start_new_thread", refuse(RuntimeError()))
+    no_markers = cl.CommandQueue(rig.ctx)
+    no_markers._mb_marker = refuse(cl.RuntimeError("out of resources"))
+    serial, native = no_markers._mb_record.serial, membrane.unwrap(no_markers)
+    no_markers._mb_lane.fencers[serial] = no_markers._mb_fencer(native)
+    for queue in (rig.queue, no_markers):
+        buffer, host = host_buffer(rig)
+        with rig.gate() as gate:
+            rig.stamp(queue, (8,), None, buffer, wait_for=[gate])
+            del buffer
+            assert host() is not None
+        queue.finish()
+        assert host() is None

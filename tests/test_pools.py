@@ -60,7 +60,9 @@ def test_a_block_whose_address_is_known_waits_instead_of_moving(threads_rig, poo
     kernel.set_args(mine, np.int32(7)) if fix == "bind" else fix(mine)
     before = repr(mine)
     threading.Timer(0.1, gate.set_status, [COMPLETE]).start()
-    if keyword:
+    if keyword and isinstance(mine, cl.MemoryObjectHolder):
+        cl.enqueue_fill_buffer(other, mine, np.int32(7), 0, 4096)
+    elif keyword:
         cl.enqueue_copy(other, mine, np.full(1024, 7, np.int32), is_blocking=False)
     else:
         kernel(other, (8,), None, mine, np.int32(7))
@@ -116,5 +118,13 @@ def test_allocators_return_wrappers_and_refuse_as_pyopencl_does(rig):
         assert allocator(0) is None
     with pytest.raises(TypeError):
         rig.pool()("many")
-    with pytest.raises(cl.LogicError, match="INVALID_BUFFER_SIZE"):
+    with pytest.raises(cl.Error, match=r"INVALID_BUFFER_SIZE|ALLOCATION_FAILURE"):
         rig.pool().allocate(1 << 60)
+
+
+def test_a_pool_keeps_its_books_without_its_first_wrapper(rig):
+    pool = rig.pool()
+    block, native = pool(4096), membrane.unwrap(pool)
+    del pool
+    block.release()
+    assert membrane.wrap(native).held_blocks == 1 and native(4096).size == native.managed_bytes

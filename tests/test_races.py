@@ -297,7 +297,9 @@ class TestKeyboardInterrupt:
         handle.release()
 
     @pytest.mark.parametrize("kind", KINDS)
-    def test_a_creation_and_drop_leave_nothing_listed(self, make, no_gc):
+    def test_a_creation_and_drop_leave_nothing_listed(self, make, kind, no_gc):
+        if kind == "kernel" and cl.VERSION < (2026,):
+            pytest.skip("pyopencl 2025.1 aborts on an exception inside its Kernel constructor")
         make()
         before = membrane.live()
         every_line(lambda run: self.interrupted(run, make))
@@ -335,6 +337,28 @@ class TestKeyboardInterrupt:
             assert rig.first(first) == 1
 
         every_line(scenario)
+
+
+@pytest.mark.parametrize("end", ["obj.release()", "del obj"])
+@pytest.mark.parametrize("kind", ["buffer", "queue"])
+def test_ctrl_c_in_the_middle_of_an_ending_finishes_it_and_arrives(kind, end):
+    script(f"""
+        from membrane.registry import hooks
+        class Impatient(hooks.Observer):
+            def died(self, record):
+                hooks.observers.clear()
+                raise KeyboardInterrupt
+        obj = MAKERS[{kind!r}](rig)
+        handle = C(obj).retain()
+        hooks.observers.append(Impatient())
+        try:
+            {end}
+            time.sleep(0.01)
+            sys.exit("the interrupt was swallowed")
+        except KeyboardInterrupt:
+            pass
+        assert handle.count() == 1 and membrane.stats().device_bytes == 0
+    """)
 
 
 def test_eight_threads_for_a_hundred_thousand_operations(threads_rig):

@@ -183,3 +183,22 @@ def test_swallowed_errors_are_logged_without_holding_anything(rig, no_gc):
     assert faults[-1].site[0].source == "buffer.release()" and repr(buffer) in str(faults[-1])
     del buffer
     assert gone() is None
+
+
+def test_a_retained_native_object_needs_both_releases(rig):
+    buffer = membrane.retain(rig.buffer())
+    native = membrane.unwrap(buffer)
+    native.release()
+    assert not membrane.is_released(native) and native.size == 4096
+    type(native).release(buffer)
+    assert membrane.is_released(buffer)
+
+
+def test_a_subclass_with_an_array_interface_of_its_own_keeps_it(rig):
+    class Hosted(cl.Buffer):
+        pass
+
+    buffer = Hosted(rig.ctx, USE_HOST, hostbuf=np.full(4, 7, np.int32))
+    interface = buffer.__array_interface__ = buffer.hostbuf.__array_interface__
+    assert buffer.get_host_array(2, np.int32).shape == (2,)
+    assert buffer.__array_interface__ is interface and membrane.live(Hosted) == [buffer]

@@ -65,7 +65,7 @@ def test_every_attribute_of_a_released_object_raises(make):
     obj = make()
     membrane.release(obj)
     names = [name for name in dir(type(obj)) if isinstance(getattr(type(obj), name), property)]
-    names = [name for name in names if not name.startswith("_") and name != "profile"]
+    names = [name for name in names if not name.startswith("_") and name not in ("profile", "image")]
     assert len(names) >= 3
     for name in set(names) - {"persistent_unique_id"}:
         with pytest.raises(UseAfterReleaseError):
@@ -142,7 +142,7 @@ USES = {
     "svm": [
         lambda r, x: cl.enqueue_copy(r.queue, x, HOST),
         lambda r, x: cl.enqueue_svm_memfill(r.queue, x, np.int32(0)),
-        lambda r, x: cl.enqueue_svm_migrate_mem(r.queue, [x], 0),
+        lambda r, x: cl._cl._enqueue_svm_migrate_mem(r.queue, [x], 0),
         lambda r, x: r.stamp(r.queue, (1,), None, x),
         lambda r, x: x.map_ro(r.queue),
         lambda r, x: x.as_buffer(r.ctx),

@@ -108,6 +108,11 @@ def test_bad_usage_is_refused_in_one_line_before_the_program_starts(tmp_path, wo
 
 def test_a_killed_job_leaves_its_last_state(tmp_path):
     (tmp_path / "p.py").write_text(LEAK + "time.sleep(100)")
+    saved = tmp_path / "s.json"
+
+    def buffers():
+        return Snapshot.load(saved).filter(kind="buffer").count
+
     words = [
         "-m",
         "membrane",
@@ -125,12 +130,11 @@ def test_a_killed_job_leaves_its_last_state(tmp_path):
         [sys.executable, *words], cwd=tmp_path, env=env, stdin=subprocess.DEVNULL
     )
     try:
-        page = tmp_path / "s.html"
-        assert eventually(lambda: page.exists() and "50 buffers" in page.read_text(), 100)
+        assert eventually(lambda: saved.exists() and buffers() == 50, 100)
     finally:
         job.kill()
         job.wait()
-    assert Snapshot.load(tmp_path / "s.json").filter(kind="buffer").count == 50
+    assert buffers() == 50 and (tmp_path / "s.html").read_text().endswith("</html>")
 
 
 def test_history_is_bounded(tmp_path):

@@ -12,14 +12,14 @@ from ..registry.sites import MEMBRANE, roles
 _TRAMPOLINE = (lambda function, args, kwargs: function(*args, **kwargs)).__code__
 
 
-def _is_ours(frame: FrameType) -> bool:
+def is_ours(frame: FrameType) -> bool:
     return roles[frame.f_code.co_filename] == MEMBRANE
 
 
 def as_caller(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """Call compiled code that may warn, from a frame that looks like membrane's caller."""
     frame = sys._getframe(1)
-    while frame.f_back is not None and _is_ours(frame):
+    while frame.f_back is not None and is_ours(frame):
         frame = frame.f_back
     code = _TRAMPOLINE.replace(
         co_filename=frame.f_code.co_filename,
@@ -34,5 +34,5 @@ def warn(message: Any, category: Any = None, stacklevel: int = 1, **kwargs: Any)
     frame, level = sys._getframe(1), 2
     while stacklevel > 1 and frame.f_back is not None:
         frame, level = frame.f_back, level + 1
-        stacklevel -= not _is_ours(frame)
+        stacklevel -= not is_ours(frame)
     warnings.warn(message, category, level, **kwargs)

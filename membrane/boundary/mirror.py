@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from types import FunctionType
@@ -9,6 +10,7 @@ from typing import Any, TypeVar
 
 from ..registry import errors, lifecycle, process
 from ..registry.records import DEVICE, PLATFORM, POOLED_BUFFER, Handle
+from .callers import is_ours
 from .crossing import NO_LISTS, Call, Lists, guard, wrap_result
 from .native import Original, is_compiled
 from .wrapper import (
@@ -256,7 +258,11 @@ def _native_init(original: Original, lists: Lists) -> Any:
     init = original.members["__init__"]
 
     def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
+        if is_ours(sys._getframe(1)):  # older nanobind comes here even for a direct call
+            init(self, *args, **kwargs)
+            return
         call = Call(original.title)
+        call.may_warn = True
         call.run(init, [self, *call.cross(args, kwargs, lists)], kwargs)
 
     __init__.__doc__ = init.__doc__

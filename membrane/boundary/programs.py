@@ -188,6 +188,7 @@ PATCHES: dict[str, Any] = {
     "__enter__": _enter,
     "__exit__": _exit,
     "__eq__": _eq,
+    "__ne__": object.__ne__,  # pyopencl 2025.1 has its own, which asks for the handle
     "__hash__": _hash,
     "__repr__": _repr,
     "__str__": _str,
