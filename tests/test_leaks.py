@@ -35,6 +35,14 @@ LEAKY = {
         """,
         ["11 buffers", "__main__.kept["],
     ),
+    "a linked list": (
+        """
+        head = None
+        for step in range(12):
+            head = {"next": head, f"step{step}": rig.buffer()}
+        """,
+        ["12 buffers"],
+    ),
     "an early phase": (
         """
         kept = [rig.buffer() for _ in range(100)]
@@ -121,6 +129,13 @@ CLEAN = {
         pool = rig.pool()
         for _ in range(50):
             [pool(MIB) for _ in range(4)]
+    """,
+    "one call that makes many named things": """
+        def set_up():
+            return {name: rig.buffer() for name in "abcdefghijkl"}
+        state = set_up()
+        source = "".join(f"kernel void {name}() {{}}" for name in state)
+        kernels = cl.Program(ctx, source).build().all_kernels()
     """,
     "a context in main": """
         def main():

@@ -22,7 +22,7 @@ _UNMAP = {"wait_for": 2}
 
 @mirror(raw.MemoryMap)
 class MemoryMap(Stored):
-    __slots__ = ("_mb_queue", "_mb_unmapping")
+    __slots__ = ("_mb_queue", "_mb_unmapped", "_mb_unmapping")
     _mb_type = record_type("MemoryMap", records.HELPER)
     _mb_address = staticmethod(id)  # type: ignore[assignment]
     _mb_device_memory = True
@@ -57,6 +57,8 @@ class MemoryMap(Stored):
         return events.of_command(native, before, stamp)
 
     def _mb_detach(self) -> object:
+        # As in pyopencl, the array keeps its buffer, so that a late read does not crash.
+        self._mb_unmapped = self._mb_native or getattr(self, "_mb_unmapped", None)
         queue, self._mb_queue = self._mb_queue, None
         return super()._mb_detach(), queue
 

@@ -89,7 +89,7 @@ class Heap:
 
     def _search(self, excused: Iterable[Any], caller: FrameType | None) -> None:
         tools = sys.modules.get("pyopencl.tools")
-        caches = [] if tools is None else list(tools._first_arg_dependent_caches)
+        caches = list(getattr(tools, "_first_arg_dependent_caches", ()))
         excused = [obj for obj in excused if id(type(obj)) not in _LEAVES]
         for blocked in (*caches, *excused):
             self._parent[id(blocked)] = _ROOT

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -51,6 +52,8 @@ def _chart(findings: Findings) -> dict[str, Any] | None:
         step *= 2
     top = step * (max(highest, findings.peak_bytes) // step + 1)
     duration = max(findings.times[-1], 1e-6)
+    decade = 10.0 ** math.floor(math.log10(duration / 8))
+    tick = next(n * decade for n in (1, 2, 5, 10) if 8 * n * decade >= duration * 0.99)
 
     def x(seconds: float) -> float:
         return round(_WIDTH * seconds / duration, 1)
@@ -75,6 +78,6 @@ def _chart(findings: Findings) -> dict[str, Any] | None:
         "height": _HEIGHT,
         "layers": layers,
         "levels": [(y(size), format_size(size)) for size in range(0, top + 1, step)],
-        "times": [(x(duration * n / 5), f"{duration * n / 5:.3g} s") for n in range(6)],
+        "times": [(x(n * tick), f"{n * tick:g} s") for n in range(int(duration / tick) + 1)],
         "peak": (x(findings.peak_seconds), y(findings.peak_bytes)),
     }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
@@ -99,8 +100,23 @@ class Inquiry:
                 continue
             if key[0] is records.EVENT:
                 members = self._own_events(members)
-            if piles_up(tally, len(members), self._history.first_tick, self._last_tick):
+            if piles_up(tally, self._alike(members), self._history.first_tick, self._last_tick):
                 yield self._suspect(members, *self._diagnosis(members))
+
+    def _alike(self, members: list[Member]) -> int:
+        """Count the members that repeat one another.
+
+        One call into a library can make a dozen objects, each with a name of its own.
+        """
+        if members and members[0][1].kind == "kernel":
+            names = [kernel._mb_record.name for kernel, _ in members]
+            return Counter(re.sub(r"\d+", "", name) for name in names).most_common(1)[0][1]
+        if not SEVERAL <= len(members) < MANY:
+            return len(members)
+        chains = [self._heap.chain(wrapper) for wrapper, _ in members]
+        words = Counter(frozenset(re.findall(r"\b[^\W\d]+\b", chain)) for chain in chains)
+        # A leak's newest objects are often reached by a shorter way.
+        return len(members) if 2 * words.most_common(1)[0][1] > len(members) else 0
 
     def _own_events(self, members: list[Member]) -> list[Member]:
         """Leave out the few events that each Array keeps, unless many Arrays pin memory so."""
