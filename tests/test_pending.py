@@ -270,13 +270,13 @@ def test_the_poller_ends_when_nothing_is_left_to_watch(threads_rig, monkeypatch)
 def test_without_a_poller_or_a_marker_the_programs_next_wait_frees(rig, monkeypatch):
     def refuse(error):
         def function(*args):
-            raise error
+            raise error("refused")
 
         return function
 
-    monkeypatch.setattr(lanes._thread, "start_new_thread", refuse(RuntimeError()))
+    monkeypatch.setattr(lanes._thread, "start_new_thread", refuse(RuntimeError))
     no_markers = cl.CommandQueue(rig.ctx)
-    no_markers._mb_marker = refuse(cl.RuntimeError("out of resources"))
+    no_markers._mb_marker = refuse(cl.RuntimeError)
     serial, native = no_markers._mb_record.serial, membrane.unwrap(no_markers)
     no_markers._mb_lane.fencers[serial] = no_markers._mb_fencer(native)
     for queue in (rig.queue, no_markers):

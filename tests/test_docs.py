@@ -1,0 +1,59 @@
+"""The code in the manual runs, and prints what the manual says."""
+
+import re
+
+import pytest
+from support import ROOT, python
+
+import membrane
+import membrane.testing
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+BLOCK = re.compile(r"```python\n(.*?)```\n(?:```text\n(.*?)```)?", re.S)
+EXAMPLES = [
+    pytest.param(*found, id=f"{page.stem}-{number}")
+    for page in PAGES
+    for number, found in enumerate(BLOCK.findall(page.read_text()))
+]
+SET_UP = BLOCK.search((ROOT / "docs/guide.md").read_text())[1]
+
+
+def without_what_varies(text):
+    return re.sub(r"0x[0-9a-f]+|#\d+|app\.py:\d+", "_", text)
+
+
+@pytest.mark.parametrize("code, shown", EXAMPLES)
+def test_an_example(tmp_path, code, shown):
+    (tmp_path / "app.py").write_text(code if "import membrane" in code else SET_UP + code)
+    runner = ["-m", "pytest", "--membrane"] if "def test_" in code else []
+    done = python(*runner, "app.py", cwd=tmp_path)
+    assert done.returncode == ("Error:" in shown), done.stdout + done.stderr
+    output = without_what_varies(done.stdout + done.stderr)
+    assert [line for line in without_what_varies(shown).splitlines() if line not in output] == []
+
+
+def test_the_walk_through_a_leak(tmp_path):
+    page, source = (ROOT / "docs/leaks.md").read_text(), ROOT / "examples/leaky_solver.py"
+    shown = re.search(r"\$ membrane run examples/leaky_solver.py\n(.*?)```", page, re.S)[1]
+    assert python("-m", "membrane", "run", source).stderr.startswith(shown)
+    fixed = "import collections\n" + source.read_text()
+    for old, new in re.findall(r"^-(  .*)\n\+(.*)", page, re.M):
+        fixed = fixed.replace(old, new)
+    (tmp_path / "fixed.py").write_text(fixed)
+    assert python("-m", "membrane", "run", "--fail-on-leak", tmp_path / "fixed.py").returncode == 0
+
+
+def test_the_reference_has_every_public_name():
+    reference = (ROOT / "docs/api.md").read_text()
+    for module in (membrane, membrane.testing):
+        for name in module.__all__:
+            assert getattr(module, name).__doc__ and re.search(rf"[` ]{name}[`(.]", reference), name
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]+)#?([^)]*)\)", page.read_text()):
+        assert (page.parent / target).exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", (page.parent / target).read_text(), re.M)
+            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
