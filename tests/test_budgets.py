@@ -168,6 +168,16 @@ def test_the_drivers_own_out_of_memory_error_gains_the_summary(svm_rig):
     assert caught.value.code == cl.status_code.OUT_OF_RESOURCES and kept.size
 
 
+def test_reports_made_meanwhile_do_not_defeat_the_budget(tmp_path):
+    (tmp_path / "p.py").write_text(
+        "import membrane\nfrom support import *\nrig = Rig()\nmembrane.budget(hard='8MiB')\n"
+        "for _ in range(300):\n    cycle = [cl.Buffer(rig.ctx, RW, MIB)]\n"
+        "    cycle.append(cycle)\n    time.sleep(0.002)"
+    )
+    done = python("-m", "membrane", "run", "--every=0.05", "--json=s.json", "p.py", cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+
+
 @pytest.mark.parametrize("how", ["environment", "flag"])
 def test_the_soft_limit_from_outside(tmp_path, how):
     (tmp_path / "p.py").write_text(

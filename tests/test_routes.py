@@ -65,7 +65,7 @@ def test_every_attribute_of_a_released_object_raises(make):
     obj = make()
     membrane.release(obj)
     names = [name for name in dir(type(obj)) if isinstance(getattr(type(obj), name), property)]
-    names = [name for name in names if not name.startswith("_") and name not in ("profile", "image")]
+    names = [name for name in names if name[0] != "_" and name not in ("profile", "image")]
     assert len(names) >= 3
     for name in set(names) - {"persistent_unique_id"}:
         with pytest.raises(UseAfterReleaseError):

@@ -18,6 +18,7 @@ from .sizes import parse_size
 
 # After reclaiming in vain, rest this many times as long: at most 1/16 of the run goes on it.
 _REST = 15
+_ATTEMPTS = 3
 _LONGEST_QUEUEING = 10.0  # seconds behind another thread, whose finalizers may be waiting for us
 
 _active: dict[Gauge | None, Budget] = {}  # by context; None is the whole process
@@ -32,6 +33,7 @@ class Budget:
         self._reclaiming = threading.Lock()
         self._reclaimer: int | None = None
         self._rest_until = 0.0
+        self._admitted = 0
         self._entered = False
         self._previous = _active.get(account)
         if self._previous is not None and not self._previous._entered:
@@ -66,17 +68,24 @@ class Budget:
         def is_resting() -> bool:
             return may_rest and time.monotonic() < self._rest_until
 
-        if fits() or is_resting() or self._reclaimer == threading.get_ident():
+        # Queue even if it fits, or other threads would use up the room as it is being made.
+        needless = (fits() or is_resting()) and not self._reclaiming.locked()
+        if needless or self._reclaimer == threading.get_ident():
             return
         if not self._reclaiming.acquire(timeout=_LONGEST_QUEUEING):
             return
         try:
             self._reclaimer = threading.get_ident()
             start = time.monotonic()
-            # Asked again, so that threads which crossed together collect once.
-            if not (fits() or is_resting() or reclaim(fits, self._account)):
-                now = time.monotonic()
-                self._rest_until = now + _REST * (now - start)
+            for _ in range(_ATTEMPTS):
+                admitted = self._admitted
+                # Asked again, so that threads which crossed together collect once.
+                if fits() or is_resting() or reclaim(fits, self._account):
+                    return
+                if admitted == self._admitted:
+                    break  # nothing came in meanwhile, so the live set really is too large
+            now = time.monotonic()
+            self._rest_until = now + _REST * (now - start)
         finally:
             self._reclaimer = None
             self._reclaiming.release()
@@ -111,6 +120,7 @@ class Budget:
                 if not self._reserve(ticket, size, hard):
                     raise self._exceeded(size, hard)
             yield
+            self._admitted += 1
         finally:
             self._reserved.pop(ticket, None)
 

@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import gc
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 
 from ..registry import lanes, ledger
+from ..registry.hooks import heap_walk
 from ..registry.ledger import Gauge
 from ..registry.pools import pools
 
 _LONGEST_WAIT = 5.0  # seconds
-_LONGEST_GATED_WAIT = 0.2  # the work may be waiting for a user event that this thread is to set
+_SHORT_WAIT = 0.2  # for what may be waiting for this thread, as on a user event
 
 
 def reclaim(is_enough: Callable[[], bool], account: Gauge | None) -> bool:
     """Free memory, of one context or of all, until `is_enough`. Return whether it came to that."""
-    deadline = time.monotonic() + (_LONGEST_GATED_WAIT if lanes.gates else _LONGEST_WAIT)
 
     def empty_pools() -> None:
         for pool in pools():
@@ -29,10 +31,34 @@ def reclaim(is_enough: Callable[[], bool], account: Gauge | None) -> bool:
             empty_pools()
 
     # What the full collection frees may in turn sit in a pool, or wait for queued work.
-    steps = (lanes.settle, lambda: gc.collect(1), empty_pools, wait, gc.collect, empty_pools, wait)
-    with lanes.never_waiting():
-        for step in steps:
+    young, full = partial(_collect, 1), partial(_collect, 2)
+    with _no_heap_walk(), lanes.never_waiting():
+        deadline = time.monotonic() + (_SHORT_WAIT if lanes.gates else _LONGEST_WAIT)
+        for step in (lanes.settle, young, empty_pools, wait, full, empty_pools, wait):
             step()
             if is_enough():
                 return True
     return False
+
+
+@contextmanager
+def _no_heap_walk() -> Iterator[None]:
+    has_lock = heap_walk.acquire(timeout=_LONGEST_WAIT)
+    try:
+        yield
+    finally:
+        if has_lock:
+            heap_walk.release()
+
+
+def _collect(generation: int) -> None:
+    def collections() -> int:
+        return sum(counts["collections"] for counts in gc.get_stats())
+
+    # While a collection runs, in another thread or in this one, gc.collect does nothing.
+    deadline = time.monotonic() + _SHORT_WAIT
+    while time.monotonic() < deadline:
+        before = collections()
+        if gc.collect(generation) or collections() > before:
+            return
+        time.sleep(0.001)

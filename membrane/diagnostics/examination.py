@@ -7,6 +7,7 @@ from collections import Counter
 from typing import Any
 
 from ..registry import lanes, records
+from ..registry.hooks import heap_walk
 from .counters import faults, stats
 from .heap import collector_paused
 from .history import OTHER, History
@@ -19,7 +20,7 @@ _LAYERS = 7
 
 def examine(history: History, program: str) -> Snapshot:
     # The program may drop a copy's event while it is held here.
-    with collector_paused(), lanes.never_waiting():
+    with heap_walk, collector_paused(), lanes.never_waiting():
         return _examine(history, program)
 
 

@@ -174,4 +174,7 @@ class Inquiry:
                 found.append(Suspect(whole, problem, holder, _BREAK_CYCLE))
         # An Array's events go with its buffer, and say nothing new.
         with_memory = {suspect.group.site for suspect in found if suspect.group.kind != "event"}
-        return (s for s in found if s.group.kind != "event" or s.group.site not in with_memory)
+        for suspect in found:
+            of_array = suspect.group.site in with_memory or ".events[" in suspect.holder
+            if suspect.group.kind != "event" or not of_array:
+                yield suspect

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from typing import Any
@@ -31,6 +32,10 @@ observers: list[Observer] = []
 
 # Each is entered around an allocation, with its size and its context's gauge, and may refuse it.
 limits: list[Callable[[int, Gauge], AbstractContextManager[object]]] = []
+
+
+# Held by a walk of the heap that runs beside the program. Until it ends nothing can be freed.
+heap_walk = threading.RLock()
 
 
 class Watch:
