@@ -224,6 +224,23 @@ def test_a_release_during_a_call_raises_or_is_safe(threads_rig, command, victim,
     every_line(scenario)
 
 
+@pytest.mark.parametrize("kind", ["buffer", "host buffer"])
+def test_a_sub_buffer_made_during_its_parents_release_keeps_the_host_array(make, no_gc):
+    def scenario(run):
+        parent, parts = make(), []
+        host = parent.hostbuf is not None and weakref.ref(parent.hostbuf)
+
+        def cut():
+            with suppress(UseAfterReleaseError):
+                parts.append(parent.get_sub_region(0, 128))
+
+        run(in_thread(parent.release), cut)
+        assert not (parts and host and host() is None)
+        assert all(part.associated_memobject.size == 4096 for part in parts)
+
+    every_line(scenario)
+
+
 def test_waiting_for_one_threads_command_proves_nothing_of_anothers(threads_rig, no_gc):
     rig, other = threads_rig, cl.Kernel(threads_rig.program, "stamp")
 
@@ -340,7 +357,7 @@ class TestKeyboardInterrupt:
 
 
 @pytest.mark.parametrize("end", ["obj.release()", "del obj"])
-@pytest.mark.parametrize("kind", ["buffer", "queue"])
+@pytest.mark.parametrize("kind", ["buffer", "sampler"])
 def test_ctrl_c_in_the_middle_of_an_ending_finishes_it_and_arrives(kind, end):
     script(f"""
         from membrane.registry import hooks
@@ -410,7 +427,7 @@ def test_eight_threads_for_a_hundred_thousand_operations(threads_rig):
         gc.collect()
         pool.free_held()
         stats = membrane.stats()
-        assert stats.device_bytes == stats.pool_bytes == stats.pending_bytes == 0
+        assert stats.device_bytes == stats.pool_bytes == stats.pending_bytes == 0, stats
     """)
 
 

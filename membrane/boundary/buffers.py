@@ -12,7 +12,7 @@ from ..registry.hooks import limits, observers
 from ..registry.lifecycle import Interrupt, dropped, notify_born
 from ..registry.records import BUFFER, clock
 from ..registry.sites import capture
-from .crossing import Call, guard
+from .crossing import Call
 from .memory import ClMemRecord, MemoryObject, as_size
 from .mirror import constructor, mirror
 from .native import raw
@@ -25,7 +25,13 @@ _HOST_FLAGS = cl.mem_flags.USE_HOST_PTR | cl.mem_flags.COPY_HOST_PTR
 
 
 def _sub_buffer(name: str) -> Any:
-    return guard(raw.Buffer.method(name), f"Buffer.{name}", result=lambda n: create(Buffer, n))
+    def method(self: Buffer, *args: Any, **kwargs: Any) -> Buffer:
+        call = Call(f"Buffer.{name}")
+        native = call.invoke(raw.Buffer.method(name), (self, *args), kwargs)
+        call.held.append(self._mb_share(call))
+        return create(Buffer, native)
+
+    return method
 
 
 @mirror(raw.Buffer)

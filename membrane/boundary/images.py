@@ -58,6 +58,7 @@ class Image(MemoryObject):
         buffer = getattr(shape, "_mb_buffer", None)
         if buffer is not None:
             call.take_bound(buffer, "the descriptor's buffer")
+            call.held += [operand._mb_share(call) for operand in call.operands]
         if not isinstance(h, Wrapper):  # an old subclass
             call.run(raw.Image._custom_init, [h, *call.cross(args, kwargs, {})], kwargs)
             return

@@ -83,8 +83,7 @@ def mapping(function: Any, operation: str, target: str, wait_for_at: int) -> Any
         (array, event, *pitches), serial, stamp = enqueue(call, function, args, kwargs, lists)
         assert call.queue is not None
         mapped = create(MemoryMap, array.base)
-        shared = memory._mb_share()
-        mapped._mb_storage = call.storages[0] if call.storages else shared
+        mapped._mb_storage = memory._mb_share(call)
         mapped._mb_queue = call.queue[1]
         event = events.of_command(event, serial, stamp, is_blocking(args, kwargs, wait_for_at + 1))
         return rebased(array, mapped), event, *pitches

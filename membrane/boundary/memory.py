@@ -39,7 +39,7 @@ class Stored(Wrapper):
     def _mb_borrow(self, native: Any) -> None:
         super()._mb_borrow(native)
         if self._mb_storage is None:
-            self._mb_own(Storage.taking_over(self._mb_record))
+            self._mb_own(Storage().take_over(self._mb_record))
         assert self._mb_storage is not None
         mark = native._mb_mark
         borrowed = (mark.borrowed and mark.borrowed()) or _Borrowed(native, self._mb_original)
@@ -87,17 +87,20 @@ class MemoryObjectHolder(Stored):
         array = call.invoke(raw.MemoryObjectHolder.get_host_array, (self, *args), kwargs)
         return rebased(array, self, [storage.kept.get(held.token) for held in call.storages])
 
-    def _mb_share(self) -> Storage:
-        """Return the Storage for an object that is about to depend on this one."""
-        if self._mb_storage is None:
-            record = self._mb_record
-            made = Storage.taking_over(record)
+    def _mb_share(self, call: Call | None = None) -> Storage:
+        """Return the Storage for an object that is about to depend on this one.
+
+        The `call` that makes that object still has the Storage if another thread has released this.
+        """
+        record, held = self._mb_record, self._mb_storage
+        if held is None and call is not None and call.storages:
+            held = call.storages[0]
+        if held is None:
+            made = Storage()
             if self._mb_storage is None and self._mb_native is not None: self._mb_storage = made
-            record.survivors += (weakref.ref(made),)
-            held = self._mb_storage or made
-        else:
-            held = self._mb_storage
-        storage.shared[self._mb_record.address] = held
+            held = self._mb_storage or storage.shared.get(record.address) or made
+            record.survivors += (weakref.ref(held.take_over(record)),)
+        storage.shared[record.address] = held
         return held
 
 
@@ -124,7 +127,8 @@ class MemoryObject(MemoryObjectHolder):
             return
         parent = self._mb_parent(native)
         if parent is not None:
-            self._mb_storage = look_up(classes[type(parent)], parent)._mb_share()
+            held = storage.shared.get(raw.MemoryObject.int_ptr(parent))
+            self._mb_storage = held or look_up(classes[type(parent)], parent)._mb_share()
             record.borrowed = True
         elif _get_info(native, _INFO.FLAGS) & cl.mem_flags.USE_HOST_PTR:
             host = raw.MemoryObject.hostbuf(native)

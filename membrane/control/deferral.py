@@ -40,7 +40,7 @@ class _Holder(Observer):
     def released(self, record: Record, remains: object) -> None:
         block = next(_blocks.mine(), None)
         if block is not None:
-            counted = None if record.account is None else Storage.taking_over(record)
+            counted = None if record.account is None else Storage().take_over(record)
             block._held.append((remains, counted))
 
 

@@ -10,10 +10,11 @@ def stats() -> Stats:
     """Return counts and bytes, now and at their peaks. The time taken does not depend on them."""
     lanes.settle()
     gauges = ledger.device, ledger.pooled, ledger.pending, ledger.host
-    device, pool, pending, host = (gauge.now for gauge in gauges)
+    # Ctrl-C in a finalizer can leave a total a little off, but it is not to go below zero.
+    device, pool, pending, host = (max(gauge.now, 0) for gauge in gauges)
     peak_device, peak_pool, peak_pending, peak_host = (gauge.peak for gauge in gauges)
     kinds = ByKind(
-        (kind.name, KindStats(kind.count(), kind.bytes.now, kind.peak, kind.bytes.peak))
+        (kind.name, KindStats(kind.count(), max(kind.bytes.now, 0), kind.peak, kind.bytes.peak))
         for kind in records.LISTED
     )
     return Stats(

@@ -53,6 +53,7 @@ def groups_at_peak(history: History) -> tuple[Group, ...]:
         if isinstance(key, str)
         else Group(key[0].name, sites[key[1]], n, size)
         for key, (n, size) in history.at_peak().items()
+        if size > 0 and n >= 0
     )
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -59,7 +60,7 @@ def add(size: int, a: Gauge, b: Gauge, c: Gauge = nowhere) -> None:
 
 Pin = tuple[int, int]  # id and size of a host allocation
 
-_pins: dict[Pin, int] = {}
+_pins: defaultdict[Pin, int] = defaultdict(int)
 
 
 def root_of(memory: Any) -> Any:
@@ -88,7 +89,7 @@ def pin_of(memory: Any) -> Pin:
 
 def pin(key: Pin) -> bool:
     """Count a host allocation once, however often it is pinned. Return whether it is new."""
-    n = _pins[key] = _pins[key] + 1 if key in _pins else 1; host.now += key[1] * (n == 1)
+    n = _pins[key] = _pins[key] + 1; host.now += key[1] * (n == 1)
     if host.now > host.peak: host.peak = host.now
     return n == 1
 

@@ -106,8 +106,9 @@ def release(wrapper: Handle) -> None:
 def release_if_live(wrapper: Handle, cause: str = "", every_owner: bool = False) -> bool:
     """Take away one owner, or all. Return False if there was none."""
     record = wrapper._mb_record
+    keeps_others = not every_owner
     try:
-        had = record.owners; record.owners = 0 if every_owner or had <= 0 else had - 1
+        had = record.owners; record.owners = (had - 1) * (had > 0) * keeps_others
         if cause and had > 0 and not record.owners:
             record.cause = cause
         if not record.owners:

@@ -72,8 +72,7 @@ class Pool:
 
     def claim_idle(self, size: int) -> bool:
         """Tell whether the next block of this size will be an old one."""
-        idle = self.idle
-        found = size in idle and idle[size] > 0; idle[size] = idle[size] - 1 if found else 0
+        found = self.idle[size] > 0; self.idle[size] -= found
         return found
 
     def free_held(self, how: Callable[[], None] | None = None) -> None:
@@ -88,7 +87,8 @@ class Pool:
     def take_back(self, size: int, stamp: Stamp | None = None) -> None:
         if stamp is not None and self._blocks is not None:
             uses, (lane, tick) = self._blocks.uses, stamp
-            if lane not in uses or tick > uses[lane]: uses[lane] = tick
+            uses.setdefault(lane, tick)
+            if tick > uses[lane]: uses[lane] = tick
         self.leased -= size
         self.idle[size] += self.holding
         self.recount()

@@ -70,14 +70,13 @@ class Storage:
     def pin_host(self, pin: Pin) -> bool:
         self.pin = pin; return ledger.pin(pin)
 
-    @classmethod
-    def taking_over(cls, record: Record) -> Storage:
-        """Make a Storage that counts a plain buffer's bytes in place of its record."""
-        self = cls()
-        self.gauge = record.kind.bytes
-        if record.stamp is not None:
-            self.uses[record.stamp[0]] = record.stamp[1]
-        size = record.size
+    def take_over(self, record: Record) -> Storage:
+        """Count a plain buffer's bytes in place of its record, unless another Storage does."""
+        size, stamp = record.size, record.stamp
+        if record.account:
+            self.gauge = record.kind.bytes
+            if stamp is not None:
+                self.uses.setdefault(*stamp)
         if record.account: self.account = record.account; self.size = size; record.account = None
         return self
 
