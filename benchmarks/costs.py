@@ -5,7 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from ratios import ROUNDS, measure, spread
+from ratios import ROUNDS, rounds, spread
 
 IMPORT = """
 import time, pyopencl
@@ -29,7 +29,7 @@ def run(source):
 
 
 def added(mode, name):
-    return [measure(mode, name, "cpu") - measure("membrane", name, "cpu") for _ in range(ROUNDS)]
+    return rounds(("membrane", name, "cpu"), (mode, name, "cpu"), lambda off, on: on - off)
 
 
 for name in ("create_and_drop", "create_and_release", "launch_typed"):
@@ -45,8 +45,6 @@ compileall.compile_dir(Path(__file__).parent.parent / "membrane", quiet=1)  # as
 print(f"import membrane: {spread([run(IMPORT) for _ in range(ROUNDS)], 1e3)} ms", flush=True)
 
 for name in ("create_and_release", "launch_typed", "buffer_size"):
-    ratios = [
-        measure("membrane", name, "cpu", 1_000_000) / measure("membrane", name, "cpu", 1000)
-        for _ in range(3)
-    ]
+    sides = [("membrane", name, "cpu", live) for live in ("1000", "1000000")]
+    ratios = rounds(*sides, lambda few, many: many / few, count=3)
     print(f"{name}: with 1,000,000 live wrappers / with 1,000: {spread(ratios)}", flush=True)

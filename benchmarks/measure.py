@@ -1,10 +1,9 @@
-"""One measurement in one process: python measure.py MODE WORKLOAD CLOCK [LIVE]
+"""One side of a comparison: python measure.py MODE WORKLOAD CLOCK [LIVE]
 
 MODE is plain, membrane, debug or tracemalloc. LIVE is a number of buffers to keep alive meanwhile.
-Prints the median seconds for one operation.
+For each line of input it runs one batch, and prints the seconds for one operation.
 """
 
-import statistics
 import sys
 import time
 
@@ -26,10 +25,9 @@ if mode == "tracemalloc":
 now = {"cpu": time.thread_time, "wall": time.perf_counter}[clock]
 run()
 workloads.queue.finish()
-samples, until = [], time.monotonic() + 0.6
-while len(samples) < 5 or time.monotonic() < until:
+for _ in sys.stdin:
     start = now()
     run()
-    samples.append((now() - start) / operations)
+    seconds = now() - start
     workloads.queue.finish()
-print(statistics.median(samples))
+    print(seconds / operations, flush=True)

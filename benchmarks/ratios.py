@@ -6,7 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-ROUNDS = int(os.environ.get("ROUNDS", 7))
+ROUNDS = int(os.environ.get("ROUNDS", 5))
 CALLS = {
     "launch_untyped": 0.25,
     "launch_typed": 1.0,
@@ -20,9 +20,30 @@ CALLS = {
 PROGRAMS = {"stencil": 1.1, "conjugate_gradient": 1.1, "radix_sort": 1.1}
 
 
-def measure(*args):
-    command = [sys.executable, str(Path(__file__).with_name("measure.py")), *map(str, args)]
-    return float(subprocess.run(command, check=True, stdout=subprocess.PIPE, timeout=500).stdout)
+def alternate(first, second, turns=20):
+    """Start two processes, and return the times of batches that they run in turn.
+
+    The speed of a shared machine drifts within a second, so only neighbouring batches compare.
+    """
+    script = [sys.executable, str(Path(__file__).with_name("measure.py"))]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
+
+    def batch(process):
+        process.stdin.write("\n")
+        return float(process.stdout.readline())
+
+    with subprocess.Popen([*script, *first], **pipes) as a:
+        with subprocess.Popen([*script, *second], **pipes) as b:
+            return [(batch(a), batch(b)) for _ in range(turns + 1)][
+                1:
+            ]  # the first waits for set-up
+
+
+def rounds(first, second, combine, count=ROUNDS):
+    """Return the median of `combine` over the batches of each of several pairs of processes."""
+    return [
+        statistics.median(combine(*pair) for pair in alternate(first, second)) for _ in range(count)
+    ]
 
 
 def spread(values, scale=1.0):
@@ -31,13 +52,11 @@ def spread(values, scale=1.0):
 
 
 def compare(name, clock, target):
-    pairs = []
-    for turn in range(ROUNDS):
-        order = ("plain", "membrane") if turn % 2 else ("membrane", "plain")
-        times = {mode: measure(mode, name, clock) for mode in order}
-        pairs.append((times["plain"], times["membrane"]))
-    ratios = [ours / plain for plain, ours in pairs]
-    plain, ours = (1e6 * statistics.median(column) for column in zip(*pairs, strict=True))
+    sides = [(mode, name, clock) for mode in ("plain", "membrane")]
+    batches = [alternate(*sides) for _ in range(ROUNDS)]
+    ratios = [statistics.median(ours / plain for plain, ours in pairs) for pairs in batches]
+    columns = zip(*(pair for pairs in batches for pair in pairs), strict=True)
+    plain, ours = (1e6 * statistics.median(column) for column in columns)
     ratio = statistics.median(ratios)
     verdict = "" if target is None else f"{target} {'met' if ratio <= target else 'MISSED'}"
     print(f"{name:22}{plain:12.2f}{ours:12.2f}   {spread(ratios):22}{verdict}", flush=True)

@@ -32,6 +32,7 @@ class Held(enum.Enum):
 
 _LEAVES = {id(cls) for cls in (int, float, complex, bool, str, bytes, type(None), CodeType)}
 _LEAVES |= {id(cls._mb_type) for cls in classes.values() if hasattr(cls, "_mb_type")}
+_NATIVES = {id(cls) for cls in classes}
 _ROOT = object()
 
 
@@ -77,6 +78,9 @@ class Heap:
         self, targets: Collection[Any], excused: Iterable[Any] = (), caller: FrameType | None = None
     ) -> None:
         self._missing = {id(target): target for target in targets}
+        # Native objects are a quarter of a large heap, and matter only if one is asked about.
+        is_native = any(id(type(target)) in _NATIVES for target in targets)
+        self._leaves = _LEAVES if is_native else _LEAVES | _NATIVES
         self._parent: dict[int, Any] = {}
         self._held: dict[int, Held] = {}
         self._roots: dict[int, tuple[str, str, bool]] = {}  # before, after, is a namespace
@@ -133,18 +137,18 @@ class Heap:
         return [*namespaces[:1], *variables, *namespaces[1:]], asking
 
     def _walk(self, level: list[Any], held: Held) -> None:
-        parent, missing = self._parent, self._missing
+        parent, missing, leaves = self._parent, self._missing, self._leaves
         start = len(self._seen)
         while level and missing:
             self._seen += level
+            for key in missing.keys() & map(id, level):
+                del missing[key]
+                self._held[key] = held
             following = []
             for obj in level:
-                if id(obj) in missing:
-                    del missing[id(obj)]
-                    self._held[id(obj)] = held
                 for child in _referents(obj):
-                    if id(child) not in parent and id(type(child)) not in _LEAVES:
-                        parent[id(child)] = obj
+                    if id(type(child)) not in leaves and (key := id(child)) not in parent:
+                        parent[key] = obj
                         following.append(child)
             if not following and missing:
                 following, start = self._native_parents(self._seen[start:]), len(self._seen)
@@ -179,10 +183,11 @@ class Heap:
     def _find_garbage(self) -> None:
         """Among the objects not reached, find those that lie on or below a cycle."""
         ours = {id(self), id(vars(self)), *map(id, vars(self).values())}
+        leaves, reached = self._leaves, self._parent
         rest = {
             id(obj): obj
             for obj in gc.get_objects()
-            if id(obj) not in self._parent and id(type(obj)) not in _LEAVES and id(obj) not in ours
+            if id(type(obj)) not in leaves and id(obj) not in reached and id(obj) not in ours
         }
         holders: dict[int, list[Any]] = {}
         children: dict[int, list[int]] = {}
@@ -193,7 +198,7 @@ class Heap:
                 continue
             for child in _referents(obj):
                 key = id(child)
-                if key not in self._parent and key not in ours and id(type(child)) not in _LEAVES:
+                if key not in reached and key not in ours and id(type(child)) not in leaves:
                     holders.setdefault(key, []).append(obj)
                     children.setdefault(id(obj), []).append(key)
                     if key not in rest:
