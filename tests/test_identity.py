@@ -183,3 +183,18 @@ def test_a_queue_lets_go_of_a_device_that_gets_attributes(rig):
     device.queue = queue
     assert queue.device is device and queue._mb_device is None
     del device.queue
+
+
+def test_a_context_that_only_its_queue_keeps_comes_back_with_its_label(rig):
+    queue = cl.CommandQueue(membrane.wrap(cl.Context(rig.ctx.devices), label="mine"))
+    first = repr(queue.context)
+    assert "'mine'" in first and "'mine'" in repr(queue.context) != first
+
+
+def test_a_native_user_event_that_is_set_is_wrapped_as_one(rig):
+    event = cl.UserEvent(rig.ctx)
+    event.set_status(0)
+    native = membrane.unwrap(event)
+    del event
+    again = membrane.wrap(native)
+    assert type(again) is cl.UserEvent and again.command_execution_status == 0

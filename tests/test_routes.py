@@ -216,3 +216,19 @@ def test_a_pyopencl_outside_the_range_is_named():
         native.check_version((2024, 3))
     with pytest.warns(RuntimeWarning, match=r"not 2099\.1"):
         native.check_version((2099, 1))
+
+
+def test_odd_calls_get_pyopencls_own_answer(rig):
+    assert cl._cl._enqueue_barrier(rig.queue) is None
+    with pytest.raises(TypeError, match="incompatible function arguments"):
+        cl.enqueue_nd_range_kernel(rig.queue, "no kernel", (1,), None)
+    with pytest.raises(TypeError, match="a kind is a class"):
+        membrane.live(3)
+
+
+def test_a_native_descriptor_refuses_a_released_buffer(rig):
+    descriptor, buffer = raw.ImageDescriptor.cls(), rig.buffer()
+    descriptor.buffer = buffer
+    buffer.release()
+    with pytest.raises(UseAfterReleaseError):
+        descriptor.buffer = buffer
