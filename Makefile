@@ -1,52 +1,54 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
+# DRIVER=pocl, intel or oclgrind chooses one. Without it, the first that works is used.
+ON_DRIVER = $(BIN)/python tools/driver.py $(if $(DRIVER),--only $(DRIVER))
 
 .PHONY: demo test lint coverage compat compat-all matrix oclgrind soak bench check-install driver
 
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install -q --no-input -e ".[pocl,test,lint]"
+	$(BIN)/python -m pip install -q --no-input -e ".[test,lint]"
 	touch $@
 
 driver: $(VENV)/installed
-	@$(BIN)/python tools/check_driver.py
+	@$(ON_DRIVER)
 
-demo: driver
-	@$(BIN)/python examples/demo.py
+demo: $(VENV)/installed
+	@$(ON_DRIVER) $(BIN)/python examples/demo.py
 
-test: driver
-	$(BIN)/python -m pytest -q
+test: $(VENV)/installed
+	$(ON_DRIVER) $(BIN)/python -m pytest -q
+
+oclgrind:
+	$(MAKE) test DRIVER=oclgrind
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .
 	$(BIN)/mypy --strict
 
-coverage: driver
+coverage: $(VENV)/installed
 	$(BIN)/coverage erase
-	$(BIN)/coverage run -m pytest -q
+	$(ON_DRIVER) $(BIN)/coverage run -m pytest -q
 	$(BIN)/coverage combine -q
 	$(BIN)/python tools/check_coverage.py
 
-compat: driver
-	$(BIN)/python tools/compat.py
+compat: $(VENV)/installed
+	$(ON_DRIVER) $(BIN)/python tools/compat.py
 
-compat-all: driver
-	$(BIN)/python tools/compat.py --all
+compat-all: $(VENV)/installed
+	$(ON_DRIVER) $(BIN)/python tools/compat.py --all
 
 matrix: $(VENV)/installed
 	$(BIN)/python tools/matrix.py
 
-oclgrind: $(VENV)/installed
-	$(BIN)/python tools/matrix.py --oclgrind
+soak: $(VENV)/installed
+	MALLOC_MMAP_THRESHOLD_=1048576 $(ON_DRIVER) timeout 900 $(BIN)/python benchmarks/soak.py
 
-soak: driver
-	MALLOC_MMAP_THRESHOLD_=1048576 timeout 900 $(BIN)/python benchmarks/soak.py
+bench: $(VENV)/installed
+	$(ON_DRIVER) $(BIN)/python benchmarks/ratios.py
+	$(ON_DRIVER) $(BIN)/python benchmarks/costs.py
+	$(ON_DRIVER) $(BIN)/python benchmarks/scale.py
 
-bench: driver
-	$(BIN)/python benchmarks/ratios.py
-	$(BIN)/python benchmarks/costs.py
-	$(BIN)/python benchmarks/scale.py
-
-check-install:
-	PYTHON=$(PYTHON) sh tools/check_install.sh
+check-install: $(VENV)/installed
+	PYTHON=$(PYTHON) $(ON_DRIVER) sh tools/check_install.sh

@@ -8,9 +8,10 @@ cd "$work"
 cp "$root/examples/demo.py" .
 "${PYTHON:-python3}" -m venv env
 env/bin/pip wheel -q --no-deps -w wheels "$root"
-for source in "$(echo wheels/*.whl)[pocl]" "git+file://$root"; do
+for source in wheels/*.whl "git+file://$root"; do
     env/bin/pip install -q "$source"
-    env/bin/membrane run --html report.html demo.py >out 2>&1 || { cat out; exit 1; }
+    env/bin/python "$root/tools/driver.py" env/bin/membrane run --html report.html demo.py \
+        >out 2>&1 || { cat out; exit 1; }
     grep "Caught UseAfterReleaseError" out
     grep "^membrane: no leaks found" out
     env/bin/pip uninstall -q -y pyopencl-membrane

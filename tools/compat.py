@@ -14,6 +14,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 VERSION = version("pyopencl")
+DEVICE = os.environ.get("PYOPENCL_CTX", "0")
 FOLDER = Path(__file__).resolve().parent.parent / "build" / f"pyopencl-{VERSION}-tests"
 
 # Ends each test by checking that the boundary is up, or is not.
@@ -55,7 +56,7 @@ def results(with_membrane, files):
     subprocess.run(
         [sys.executable, "-m", "pytest", *options, f"--junitxml={report}", *files],
         cwd=FOLDER,
-        env={"PYOPENCL_TEST": "0", **os.environ, "WITH_MEMBRANE": str(int(with_membrane))},
+        env={"PYOPENCL_TEST": DEVICE, **os.environ, "WITH_MEMBRANE": str(int(with_membrane))},
         timeout=3600,
     )
     if not report.exists():
