@@ -25,6 +25,7 @@ oclgrind:
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict
 
 coverage: $(VENV)/installed

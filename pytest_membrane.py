@@ -84,7 +84,7 @@ class _Checks:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_fixture_setup(self, fixturedef: object) -> Generator[None, object, object]:
-        from membrane.registry.records import clock
+        from membrane.registry.journal import clock
 
         start = next(clock)
         value = self._fixtures[fixturedef] = yield
@@ -99,12 +99,12 @@ class _Checks:
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
         from membrane.diagnostics.history import History
         from membrane.diagnostics.leak_check import LeakCheck
-        from membrane.registry import ledger
+        from membrane.registry import allocations
 
         __tracebackhide__ = True
         limit = _limit_of(item)
         check = self._check = LeakCheck()
-        history = History(lambda: ledger.device.now + ledger.pooled.now)
+        history = History(lambda: allocations.device.now + allocations.unused())
         baseline = history.peak
         history.start()
         try:
@@ -126,7 +126,7 @@ class _Checks:
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(self) -> Generator[None, Any, Any]:
         import membrane
-        from membrane.registry.errors import recent
+        from membrane.boundary.errors import recent
 
         report = yield
         log = list(recent)
@@ -147,8 +147,7 @@ class _Checks:
         self._faults += [f"{report.nodeid}: {fault}" for fault in found.get("faults", ())]
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
-        from membrane.diagnostics.wording import printable
-        from membrane.registry.ledger import format_size
+        from membrane.registry.formatting import format_size, printable
 
         lines = ["Top allocators, by bytes allocated:" if self._allocators else "No device memory."]
         for site, size in self._allocators.most_common(_MOST):
@@ -178,7 +177,7 @@ def _allocations(history: History) -> list[tuple[str, int]]:
 def _over_limit(history: History, used: int, limit: int) -> str:
     from membrane.diagnostics import text
     from membrane.diagnostics.examination import groups_at_peak
-    from membrane.registry.ledger import format_size
+    from membrane.registry.formatting import format_size
 
     head = f"Device memory grew by {format_size(used)}, over the limit of {format_size(limit)}:"
     groups = [group for group in groups_at_peak(history) if group.kind != "event"]

@@ -8,11 +8,7 @@ import os as _os
 import typing as _typing
 
 from .boundary.api import is_released, release, retain, unwrap, wrap
-from .boundary.install import install as _install
-from .boundary.kinds import live
-from .registry.debug import debug
-from .registry.debug import debug_from_environment as _debug_from_environment
-from .registry.errors import (
+from .boundary.errors import (
     BudgetExceededError,
     DoubleReleaseError,
     ForkedProcessError,
@@ -20,6 +16,10 @@ from .registry.errors import (
     OwnershipError,
     UseAfterReleaseError,
 )
+from .boundary.kinds import live
+from .boundary.patching.install import install as _install
+from .registry.debug import debug
+from .registry.debug import debug_from_environment as _debug_from_environment
 
 __all__ = [
     "Budget",

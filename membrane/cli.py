@@ -17,11 +17,13 @@ from . import launcher
 from .control.budgets import budget
 from .control.sizes import parse_size
 from .diagnostics import files
-from .diagnostics.examination import examine
+from .diagnostics.examination import examine, examine_from_outside
 from .diagnostics.history import History
+from .diagnostics.lookout import THREAD_NAME, Lookout
 from .diagnostics.snapshots import Snapshot
-from .diagnostics.wording import printable
+from .registry import listeners
 from .registry.debug import debug
+from .registry.formatting import printable
 
 if TYPE_CHECKING:
     from .diagnostics.text import Part
@@ -152,7 +154,7 @@ class _Outputs:
                         self.write(take())
 
         self.write(take())  # also makes the imports, before the program can shadow a module
-        threading.Thread(target=rewrite, name="membrane --every", daemon=True).start()
+        threading.Thread(target=rewrite, name=THREAD_NAME, daemon=True).start()
 
     def stop(self) -> None:
         with self._writing:
@@ -196,13 +198,16 @@ def _run(options: argparse.Namespace) -> int:
 
     debug()
     history, pid, path = History(), os.getpid(), sys.path[:]
-    history.start(explain_cycles=True)
+    lookout = Lookout(history, every_pile=options.every is not None)
+    history.start(note_cycles=True)
+    listeners.of_objects.append(lookout)
     if options.every is not None:
-        outputs.keep_fresh(options.every, lambda: examine(history, target))
+        outputs.keep_fresh(options.every, lambda: examine_from_outside(history, target, lookout))
     status = launcher.run(target, args, is_module)
 
     if os.getpid() == pid:  # a forked child that ran to the end has no report of its own
         outputs.stop()
+        listeners.of_objects.remove(lookout)
         snapshot = examine(history, target)
         history.stop()
         sys.path[:], path = path[1:], sys.path[:]  # the program's folder must not shadow a module

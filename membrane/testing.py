@@ -6,9 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from .boundary import api
+from .boundary import api, errors
 from .diagnostics.leak_check import LeakCheck
-from .registry import errors
 from .registry.debug import debugging
 
 __all__ = ["assert_live", "assert_released", "assert_same", "no_leaks"]

@@ -13,17 +13,26 @@ def rig():
 
 
 @pytest.fixture
-def svm_rig(rig):
-    if not rig.has_svm:
-        pytest.skip("the driver has no SVM")
-    return rig
+def need(rig):
+    """Skip unless the driver has these of `support.ABILITIES`."""
+
+    def need(*abilities):
+        for ability in abilities:
+            if not rig.offers(ability):
+                pytest.skip(f"the driver lacks: {ability}")
+        return rig
+
+    return need
 
 
 @pytest.fixture
-def threads_rig(rig):
-    if rig.is_oclgrind:
-        pytest.skip("Oclgrind runs commands only inside blocking calls, and is not thread-safe")
-    return rig
+def svm_rig(need):
+    return need("SVM")
+
+
+@pytest.fixture
+def threads_rig(need):
+    return need("threads")
 
 
 @pytest.fixture(params=MAKERS)
@@ -32,9 +41,9 @@ def kind(request):
 
 
 @pytest.fixture
-def make(rig, kind):
-    if "svm" in kind and not rig.has_svm:
-        pytest.skip("the driver has no SVM")
+def make(rig, need, kind):
+    if "svm" in kind:
+        need("SVM")
     return lambda: MAKERS[kind](rig)
 
 

@@ -17,6 +17,7 @@ ROOT = Path(__file__).resolve().parent.parent
 MIB = 1 << 20
 RW = cl.mem_flags.READ_WRITE
 USE_HOST = RW | cl.mem_flags.USE_HOST_PTR
+OUT_OF_ORDER = cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
 COMPLETE = cl.command_execution_status.COMPLETE
 SOURCE = """
 kernel void stamp(global int *p) { p[get_global_id(0)] = 99; }
@@ -35,8 +36,16 @@ class Rig:
         self.queue = cl.CommandQueue(self.ctx)
         self.program = cl.Program(self.ctx, SOURCE).build()
         self.stamp, self.put = cl.Kernel(self.program, "stamp"), cl.Kernel(self.program, "put")
-        self.is_oclgrind = self.ctx.devices[0].platform.name == "Oclgrind"
-        self.has_svm = not self.is_oclgrind and self.ctx._get_cl_version() >= (2, 0)
+        self.has_svm = self.offers("SVM")
+
+    def offers(self, ability):
+        """Tell whether the driver has one of the abilities that not all drivers have."""
+        if ability not in _offered:
+            try:
+                _offered[ability] = bool(ABILITIES[ability](self))
+            except cl.Error:
+                _offered[ability] = False
+        return _offered[ability]
 
     def buffer(self, value=1, count=1024):
         host = np.full(count, value, np.int32)
@@ -78,6 +87,42 @@ class Rig:
         finally:
             event.set_status(COMPLETE)
 
+
+def _refuses(use):
+    try:
+        use()
+    except cl.LogicError:
+        return True
+
+
+def _checks_contexts(rig):
+    return _refuses(lambda: rig.first(cl.Buffer(cl.Context(rig.ctx.devices), RW, 4)))
+
+
+def _checks_contexts_of_events(rig):
+    event = cl.UserEvent(cl.Context(rig.ctx.devices))
+    event.set_status(COMPLETE)
+    return _refuses(lambda: rig.stamp(rig.queue, (1,), None, rig.buffer(), wait_for=[event]).wait())
+
+
+def _has_threads(rig):
+    # Oclgrind runs commands only inside blocking calls, and is not thread-safe.
+    return rig.queue.device.platform.name != "Oclgrind"
+
+
+ABILITIES = {
+    "SVM": lambda rig: rig.ctx.devices[0].svm_capabilities,
+    "threads": _has_threads,
+    "out-of-order queues": lambda rig: (
+        _has_threads(rig) and rig.ctx.devices[0].queue_properties & OUT_OF_ORDER
+    ),
+    "sub-devices": lambda rig: rig.ctx.devices[0].partition_max_sub_devices > 1,
+    "kernel clones": lambda rig: rig.ctx._get_cl_version() >= (2, 1),
+    "context checks": _checks_contexts,
+    "context checks of events": _checks_contexts_of_events,
+    "dropped programs": lambda rig: cl.Program(rig.ctx, SOURCE).build().stamp.program,
+}
+_offered = {}
 
 MAKERS = {
     "context": lambda rig: cl.Context(rig.ctx.devices),
@@ -161,8 +206,9 @@ def python(*args, cwd=None, env=None, timeout=200, **options):
     )
 
 
-# pyopencl 2025.1 makes a newer pytools warn of this by itself.
-os.environ.setdefault("PYTHONWARNINGS", "ignore:Overwriting existing generated code")
+# Neither is membrane's: pyopencl 2025.1 makes a newer pytools warn, and Intel's compiler chatters.
+QUIET = "ignore:Overwriting existing generated code,ignore:Non-empty compiler output"
+os.environ.setdefault("PYTHONWARNINGS", QUIET)
 
 PRELUDE = "import membrane\nfrom support import *\nrig = Rig()\nctx, queue = rig.ctx, rig.queue\n"
 

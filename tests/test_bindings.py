@@ -59,15 +59,16 @@ def test_a_launch_with_a_dead_argument_raises(rig, kernel, make, way, fate, no_g
     assert rig.first(replacement) == 99
 
 
-def test_a_clone_has_its_own_copy_of_the_bindings(svm_rig, kernel):
-    kernel.set_arg(0, old := svm_rig.buffer())
+def test_a_clone_has_its_own_copy_of_the_bindings(need, kernel):
+    rig = need("kernel clones")
+    kernel.set_arg(0, old := rig.buffer())
     clone = kernel.clone()
-    kernel.set_arg(0, new := svm_rig.buffer())
+    kernel.set_arg(0, new := rig.buffer())
     old.release()
-    launch(svm_rig, kernel)
-    assert svm_rig.first(new) == 99
+    launch(rig, kernel)
+    assert rig.first(new) == 99
     with pytest.raises(UseAfterReleaseError):
-        launch(svm_rig, clone)
+        launch(rig, clone)
 
 
 def test_images_and_samplers_are_bound_too(rig):

@@ -12,6 +12,7 @@ import membrane
 from membrane import BudgetExceededError
 from membrane.control import budgets, reclaim
 from membrane.control.sizes import parse_size
+from membrane.registry import listeners
 
 
 @pytest.fixture
@@ -61,7 +62,7 @@ def test_it_waits_for_queued_work_that_holds_dropped_buffers(rig, ctx):
     with membrane.budget(hard="16 MiB", context=ctx):
         for _ in range(20):
             cl.enqueue_fill_buffer(queue, cl.Buffer(ctx, RW, 8 * MIB), pattern, 0, MIB)
-            assert ctx._mb_account.now <= 16 * MIB
+            assert ctx._mb_account.bytes.now <= 16 * MIB
     queue.finish()
 
 
@@ -142,7 +143,7 @@ def test_past_the_hard_limit_nothing_is_allocated_and_the_program_goes_on(
     with membrane.budget(hard="4 MiB", context=ctx):
         with pytest.raises(cl.MemoryError) as caught:
             ALLOCATIONS[allocation](ctx)
-        assert ctx._mb_account.now == kept.size and cl.Buffer(ctx, RW, MIB).size
+        assert ctx._mb_account.bytes.now == kept.size and cl.Buffer(ctx, RW, MIB).size
         assert cl.Buffer(rig.ctx, RW, 8 * MIB).size  # another context
     error = pickle.loads(pickle.dumps(caught.value))
     assert type(error) is BudgetExceededError and error.what.is_out_of_memory()
@@ -213,4 +214,4 @@ def test_sizes_as_people_type_them(size, expected):
 def test_bad_limits_name_the_cause_and_change_nothing(arguments, cause):
     with pytest.raises((ValueError, TypeError), match=cause):
         membrane.budget(**arguments)
-    assert not budgets._active
+    assert not listeners.limits

@@ -48,7 +48,8 @@ def test_a_kernel_leads_back_to_its_program_even_of_a_subclass(rig):
     assert cl.Program(rig.program._get_prg()) is rig.program
 
 
-def test_a_dropped_program_comes_back_as_one_new_object(rig):
+def test_a_dropped_program_comes_back_as_one_new_object(need):
+    rig = need("dropped programs")
     kernel = cl.Program(rig.ctx, SOURCE).build().stamp
     program = kernel.program
     assert program is kernel.program and program.num_kernels == 3
@@ -66,8 +67,8 @@ def test_a_host_array_has_its_buffer_as_base_and_keeps_its_dtype(rig):
     assert array.base is buffer and array.dtype == dtype
 
 
-def test_sub_devices_have_identity_and_can_be_released(threads_rig):
-    device = threads_rig.queue.device
+def test_sub_devices_have_identity_and_can_be_released(need):
+    device = need("sub-devices").queue.device
     part = device.create_sub_devices([cl.device_partition_property.EQUALLY, 1])[0]
     assert part.parent_device is device and cl.Device.from_int_ptr(part.int_ptr) is part
     part.release()

@@ -1,6 +1,7 @@
 """Handles that cross to and from C, and objects from the wrong context."""
 
 import ctypes
+import re
 
 import numpy as np
 import pyopencl as cl
@@ -70,23 +71,21 @@ def test_arguments_that_c_sets_do_not_fool_the_next_launch(rig):
         handle.call("clSetKernelArg", 1, ctypes.c_size_t(4), ctypes.byref(other))
 
 
-def test_a_wrong_context_error_says_what_belongs_where(rig):
-    if rig.is_oclgrind:
-        pytest.skip("Oclgrind does not check contexts")
+def test_a_wrong_context_error_says_what_belongs_where(need):
+    rig = need("context checks")
     other = membrane.wrap(cl.Context(rig.ctx.devices), label="other")
-    stray, event = cl.Buffer(other, RW, 64), cl.UserEvent(other)
+    stray = cl.Buffer(other, RW, 64)
+    with pytest.raises(cl.LogicError) as caught:
+        cl.enqueue_copy(rig.queue, np.zeros(4), stray)
+    assert type(caught.value) is cl.LogicError
+    assert caught.value.code == cl.status_code.INVALID_CONTEXT
+    lines = dict(line.strip().split(">: ") for line in str(caught.value).splitlines()[1:])
+    assert lines[repr(other)[:-1]] == repr(stray) and repr(rig.queue) in lines[repr(rig.ctx)[:-1]]
+
+
+def test_so_does_one_for_an_event_of_another_context(need):
+    rig = need("context checks of events")
+    event = cl.UserEvent(other := cl.Context(rig.ctx.devices))
     event.set_status(0)
-    attempts = [
-        (stray, lambda: cl.enqueue_copy(rig.queue, np.zeros(4), stray)),
-        (event, lambda: rig.stamp(rig.queue, (1,), None, rig.buffer(), wait_for=[event])),
-    ]
-    for culprit, attempt in attempts:
-        with pytest.raises(cl.LogicError) as caught:
-            attempt()
-        assert type(caught.value) is cl.LogicError
-        assert caught.value.code == cl.status_code.INVALID_CONTEXT
-        lines = dict(line.strip().split(">: ") for line in str(caught.value).splitlines()[1:])
-        assert (
-            lines[repr(other)[:-1]] == repr(culprit)
-            and repr(rig.queue) in lines[repr(rig.ctx)[:-1]]
-        )
+    with pytest.raises(cl.LogicError, match=re.escape(f"{other!r}: {event!r}")):
+        rig.stamp(rig.queue, (1,), None, rig.buffer(), wait_for=[event])

@@ -6,12 +6,10 @@ import weakref
 import numpy as np
 import pyopencl as cl
 import pytest
-from support import COMPLETE, MIB, RW, USE_HOST, eventually, script
+from support import COMPLETE, MIB, OUT_OF_ORDER, RW, USE_HOST, eventually, script
 
 import membrane
-from membrane.registry import lanes
-
-OUT_OF_ORDER = cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
+from membrane.registry import background
 
 
 def bound_launch(rig, queue, memory, gate):
@@ -34,8 +32,9 @@ WORK = {
 
 
 def host_buffer(rig):
-    host = np.zeros(1024, np.int32)
-    return cl.Buffer(rig.ctx, USE_HOST, hostbuf=host), weakref.ref(host)
+    host = np.zeros(2048, np.int32)
+    start = -host.ctypes.data % 4096 // 4  # Intel cuts sub-buffers only from aligned memory
+    return cl.Buffer(rig.ctx, USE_HOST, hostbuf=host[start : start + 1024]), weakref.ref(host)
 
 
 @pytest.mark.parametrize("work", WORK)
@@ -49,7 +48,7 @@ def test_a_host_array_outlasts_its_queued_work(rig, growth, work, how):
         if how == "release":
             buffer.release()
         del buffer
-        assert host() is not None and growth() == (0, 0, 4096, 0)
+        assert host() is not None and growth() == (0, 0, 8192, 0)
     rig.queue.finish()
     assert host() is None and growth() == (0, 0, 0, 0)
 
@@ -87,7 +86,7 @@ def test_a_mapped_image_has_a_checked_base(rig):
     assert membrane.is_released(array.base)
 
 
-@pytest.mark.parametrize("wait", ["event", "events", "copy", "status", "dropped copy"])
+@pytest.mark.parametrize("wait", ["event", "events", "copy", "status"])
 def test_any_wait_of_the_programs_own_frees_at_once(rig, wait, no_gc):
     buffer, host = host_buffer(rig)
     event = rig.stamp(rig.queue, (8,), None, buffer)
@@ -97,8 +96,6 @@ def test_any_wait_of_the_programs_own_frees_at_once(rig, wait, no_gc):
         cl.wait_for_events([event])
     elif wait == "copy":
         rig.first(rig.buffer())
-    elif wait == "dropped copy":
-        cl.enqueue_copy(rig.queue, np.zeros(1), rig.buffer(), is_blocking=False)
     else:
         rig.queue.flush()
         assert eventually(lambda: event.command_execution_status == COMPLETE)
@@ -109,8 +106,9 @@ def test_any_wait_of_the_programs_own_frees_at_once(rig, wait, no_gc):
     rig.queue.finish()
 
 
-def test_waiting_on_an_out_of_order_queue_proves_nothing_of_other_commands(threads_rig):
-    rig, queue = threads_rig, cl.CommandQueue(threads_rig.ctx, properties=OUT_OF_ORDER)
+def test_waiting_on_an_out_of_order_queue_proves_nothing_of_other_commands(need):
+    rig = need("out-of-order queues")
+    queue = cl.CommandQueue(rig.ctx, properties=OUT_OF_ORDER)
     buffer, host = host_buffer(rig)
     with rig.gate() as gate:
         rig.stamp(queue, (8,), None, buffer, wait_for=[gate])
@@ -138,7 +136,7 @@ def test_many_short_lived_queues_do_not_pile_up(rig):
     queues = [cl.CommandQueue(rig.ctx) for _ in range(40)]
     for queue in queues:
         rig.stamp(queue, (8,), None, buffer).wait()
-    assert len(buffer._mb_storage.uses) <= 10
+    assert len(buffer._mb_record.allocation.others or ()) <= 10
 
 
 @pytest.mark.parametrize("queue_fate", ["kept", "released", "exited"])
@@ -249,41 +247,31 @@ def test_ctrl_c_during_that_wait_is_not_swallowed(threads_rig, end):
     """)
 
 
-def test_the_poller_ends_when_nothing_is_left_to_watch(threads_rig, monkeypatch):
-    rig, started = threads_rig, []
+def test_the_background_thread_ends_when_nothing_is_left_to_watch(threads_rig):
+    script("""
+        import weakref
+        from membrane.registry import background
+        host = np.zeros(1024, np.int32)
+        buffer, gone = cl.Buffer(ctx, USE_HOST, hostbuf=host), weakref.ref(host)
+        with rig.gate() as gate:
+            rig.stamp(queue, (8,), None, buffer, wait_for=[gate])
+            del buffer, host
+            assert eventually(background._running.locked)
+        assert eventually(lambda: gone() is None and not background._running.locked())
+    """)
 
-    def start(function, args):
-        started.append(threading.Thread(target=function, daemon=True))
-        started[-1].start()
+
+def test_without_a_background_thread_the_programs_next_wait_frees(rig, monkeypatch):
+    def refuse(*args):
+        raise RuntimeError("can't start new thread")
 
     rig.queue.finish()
-    assert eventually(lambda: not lanes._poller_running.locked())
-    monkeypatch.setattr(lanes._thread, "start_new_thread", start)
+    assert eventually(lambda: not background._awake)
+    monkeypatch.setattr(background._thread, "start_new_thread", refuse)
     buffer, host = host_buffer(rig)
     with rig.gate() as gate:
         rig.stamp(rig.queue, (8,), None, buffer, wait_for=[gate])
         del buffer
-    started[0].join(60)
-    assert not started[0].is_alive() and host() is None
-
-
-def test_without_a_poller_or_a_marker_the_programs_next_wait_frees(rig, monkeypatch):
-    def refuse(error):
-        def function(*args):
-            raise error("refused")
-
-        return function
-
-    monkeypatch.setattr(lanes._thread, "start_new_thread", refuse(RuntimeError))
-    no_markers = cl.CommandQueue(rig.ctx)
-    no_markers._mb_marker = refuse(cl.RuntimeError)
-    serial, native = no_markers._mb_record.serial, membrane.unwrap(no_markers)
-    no_markers._mb_lane.fencers[serial] = no_markers._mb_fencer(native)
-    for queue in (rig.queue, no_markers):
-        buffer, host = host_buffer(rig)
-        with rig.gate() as gate:
-            rig.stamp(queue, (8,), None, buffer, wait_for=[gate])
-            del buffer
-            assert host() is not None
-        queue.finish()
-        assert host() is None
+        assert host() is not None
+    rig.queue.finish()
+    assert host() is None

@@ -70,18 +70,20 @@ def test_a_block_whose_address_is_known_waits_instead_of_moving(threads_rig, poo
     assert rig.first(mine, other) == 7 and repr(mine) == before
 
 
-def test_a_block_in_use_on_two_queues_stays_out_of_the_pool(rig, pool, growth):
+def test_a_block_in_use_on_two_queues_is_set_aside_while_a_gate_holds_its_work(rig, pool, growth):
     other, block = cl.CommandQueue(rig.ctx), pool(4096)
     size = pool.managed_bytes
     with rig.gate() as gate:
         for queue in (rig.queue, other):
             rig.stamp(queue, (8,), None, block, wait_for=[gate])
         block.release()
-        assert pool.held_blocks == 0 and growth() == (0, 0, size, 0)
-        assert pool(0) is not None
+        assert pool.held_blocks == 1 and growth() == (0, size, 0, 0)
+        rig.stamp(other, (8,), None, block := pool(4096))
+        assert pool.held_blocks == 0 and growth() == (size, 0, size, 0)
     rig.queue.finish()
     other.finish()
-    assert pool.active_blocks == 0 and growth() == (0, pool.managed_bytes, 0, 0)
+    del block
+    assert pool.active_blocks == 0 and growth() == (0, 2 * size, 0, 0)
 
 
 @pytest.mark.parametrize("how", ["free_held", "stop_holding", "drop"])
@@ -100,15 +102,13 @@ def test_an_svm_pool_frees_no_block_under_queued_work(svm_rig, growth, how):
 
 
 def test_stamps_of_freed_blocks_are_forgotten(rig):
-    from membrane.registry import pools
-
     pool, kept = rig.pool(), []
     for count in range(300):
         rig.stamp(rig.queue, (1,), None, pool(64))
         pool.free_held()
         rig.queue.finish()
         kept.append(rig.buffer(count, 16))  # takes the address
-    assert len(pools._in_flight) < 150
+    assert sum(len(each.latest) for each in pool._mb_pool._bins.values()) < 150
 
 
 def test_allocators_return_wrappers_and_refuse_as_pyopencl_does(rig):

@@ -356,28 +356,6 @@ class TestKeyboardInterrupt:
         every_line(scenario)
 
 
-@pytest.mark.parametrize("end", ["obj.release()", "del obj"])
-@pytest.mark.parametrize("kind", ["buffer", "sampler"])
-def test_ctrl_c_in_the_middle_of_an_ending_finishes_it_and_arrives(kind, end):
-    script(f"""
-        from membrane.registry import hooks
-        class Impatient(hooks.Observer):
-            def died(self, record):
-                hooks.observers.clear()
-                raise KeyboardInterrupt
-        obj = MAKERS[{kind!r}](rig)
-        handle = C(obj).retain()
-        hooks.observers.append(Impatient())
-        try:
-            {end}
-            time.sleep(0.01)
-            sys.exit("the interrupt was swallowed")
-        except KeyboardInterrupt:
-            pass
-        assert handle.count() == 1 and membrane.stats().device_bytes == 0
-    """)
-
-
 def test_eight_threads_for_a_hundred_thousand_operations(threads_rig):
     script("""
         import gc, random, threading

@@ -135,7 +135,8 @@ def test_a_released_program_does_not_hide_behind_not_found(rig):
     for use in (lambda: program.f, program.build, lambda: cl.Kernel(program, "f")):
         with pytest.raises(UseAfterReleaseError):
             use()
-    assert not hasattr(program, "__wrapped__") and kernel.program is not program
+    assert not hasattr(program, "__wrapped__")
+    assert not rig.offers("dropped programs") or kernel.program is not program
 
 
 def test_errors_are_logic_errors_that_survive_pickling(rig):

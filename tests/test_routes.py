@@ -9,8 +9,9 @@ from support import RW, SOURCE
 
 import membrane
 from membrane import UseAfterReleaseError
-from membrane.boundary import native
-from membrane.boundary.native import Original, is_compiled, raw
+from membrane.boundary import driver
+from membrane.boundary.commands import ROWS
+from membrane.boundary.driver import is_compiled, native
 
 FUNCTIONS_WITHOUT_HANDLES = {"_sizeof_size_t", "bitlog2", "get_cl_header_version", "have_gl"}
 FUNCTIONS_WITHOUT_HANDLES |= {"get_apple_cgl_share_group"}
@@ -34,8 +35,7 @@ def test_every_callable_of_the_compiled_layer_is_guarded_or_takes_no_handle():
         if is_compiled(obj):
             unguarded.add(name)
         elif isinstance(obj, type) and name not in CLASSES_WITHOUT_HANDLES:
-            original = getattr(raw, name)
-            for cls in {obj, original.cls if isinstance(original, Original) else obj}:
+            for cls in {obj, getattr(native, name)}:
                 unguarded |= {f"{name}.{member}" for member in compiled_members(cls)}
     plain_data = r"_ErrorRecord\.(?!_program)|ImageDescriptor\.(?!buffer)|\w+\.__hash__"
     left = {name for name in unguarded if not re.match(plain_data, name)}
@@ -48,17 +48,23 @@ def parameters(function):
     return re.findall(r"(?:^|, )(self|\w+(?=:))", signature)
 
 
+def test_every_command_has_a_row_that_matches_pyopencls_signature():
+    commands = {name: f for name, f in vars(native).items() if "enqueue" in name and is_compiled(f)}
+    commands["MemoryMap.release"] = driver.unmap
+    assert len(commands) > 25
+    for name, function in commands.items():
+        assert ROWS[name].names == parameters(function), name
+
+
 def test_the_positions_of_lists_match_pyopencls_signatures():
-    pairs = [(f, getattr(cl._cl, name)) for name, f in vars(raw).items() if is_compiled(f)]
-    for name in ("link", "compile", "_build", "create_with_built_in_kernels"):
-        pairs.append((raw._Program.method(name), getattr(cl._cl._Program, name)))
     checked = 0
-    for function, guarded in pairs:
-        for position, name in enumerate(parameters(function)):
-            if name in HOLD_SEVERAL:
-                assert guarded._mb_lists[name] == position, function.__name__
+    for name in ("link", "compile", "_build", "create_with_built_in_kernels"):
+        guarded = getattr(cl._cl._Program, name)
+        for position, parameter in enumerate(parameters(guarded)):
+            if parameter in HOLD_SEVERAL:
+                assert guarded._mb_lists[parameter] == position, name
                 checked += 1
-    assert checked > 30
+    assert checked == 6
 
 
 def test_every_attribute_of_a_released_object_raises(make):
@@ -213,9 +219,9 @@ def test_an_alias_of_a_pooled_block_ends_with_the_lease(rig):
 
 def test_a_pyopencl_outside_the_range_is_named():
     with pytest.raises(ImportError, match=r"supports pyopencl 2025\.1 to .*not 2024\.3"):
-        native.check_version((2024, 3))
+        driver.check_version((2024, 3))
     with pytest.warns(RuntimeWarning, match=r"not 2099\.1"):
-        native.check_version((2099, 1))
+        driver.check_version((2099, 1))
 
 
 def test_odd_calls_get_pyopencls_own_answer(rig):
@@ -227,7 +233,7 @@ def test_odd_calls_get_pyopencls_own_answer(rig):
 
 
 def test_a_native_descriptor_refuses_a_released_buffer(rig):
-    descriptor, buffer = raw.ImageDescriptor.cls(), rig.buffer()
+    descriptor, buffer = native.ImageDescriptor(), rig.buffer()
     descriptor.buffer = buffer
     buffer.release()
     with pytest.raises(UseAfterReleaseError):

@@ -8,7 +8,7 @@ import pytest
 from support import MIB, RW, USE_HOST, python
 
 import membrane
-from membrane.registry.ledger import format_size
+from membrane.registry.formatting import format_size
 
 
 def test_shared_bytes_count_once_and_a_released_parent_still_counts(rig, growth):

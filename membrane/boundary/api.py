@@ -5,11 +5,12 @@ from __future__ import annotations
 import sys
 from typing import Any, TypeVar
 
-from ..registry import errors, lifecycle, records
-from ..registry.records import Handle
-from .mirror import release_native
-from .programs import Program, ProgramHandle, program_of
-from .wrapper import class_of, native_of, to_wrapper
+from ..registry import lifecycle
+from . import errors
+from .driver import typed
+from .objects.programs import Program, ProgramHandle, program_of
+from .patching.natives import release_native
+from .wrapper import Wrapper, class_of, native_of, released_record, to_wrapper
 
 T = TypeVar("T")
 
@@ -20,7 +21,7 @@ def is_array(obj: object) -> bool:
 
 
 def is_opencl(obj: object) -> bool:
-    return isinstance(obj, Handle | Program) or class_of(obj) is not None
+    return isinstance(obj, Wrapper | Program) or class_of(obj) is not None
 
 
 def _refuse(obj: object, operation: str) -> TypeError:
@@ -39,10 +40,6 @@ def subject_of(obj: Any, operation: str) -> Any:
     return obj
 
 
-def _released_record(native: Any) -> Any:
-    return getattr(getattr(native, "_mb_mark", None), "released", None)
-
-
 def wrap(obj: T, *, label: str | None = None) -> T:
     """Return the one wrapper of an OpenCL object, and give it `label` if there is one.
 
@@ -55,7 +52,7 @@ def wrap(obj: T, *, label: str | None = None) -> T:
     return _wrap(obj, label)  # type: ignore[no-any-return]
 
 
-def _check_wrappable(obj: Any) -> None:
+def _check_wrappable(obj: object) -> None:
     if isinstance(obj, list | tuple):
         for item in obj:
             _check_wrappable(item)
@@ -63,10 +60,13 @@ def _check_wrappable(obj: Any) -> None:
         subject_of(obj, "membrane.wrap")
 
 
+def _like(sequence: Any, items: list[object]) -> object:
+    return sequence._make(items) if hasattr(sequence, "_make") else type(sequence)(items)
+
+
 def _wrap(obj: Any, label: str | None) -> Any:
     if isinstance(obj, list | tuple):
-        items = [_wrap(item, label) for item in obj]
-        return obj._make(items) if hasattr(obj, "_make") else type(obj)(items)
+        return _like(obj, [_wrap(item, label) for item in obj])
     if is_array(obj):
         if obj.base_data is not None:
             obj.base_data = _wrap(obj.base_data, label)
@@ -85,12 +85,14 @@ def unwrap(obj: Any) -> Any:
     The native object holds the driver's reference for as long as you hold it.
     """
     if isinstance(obj, list | tuple):
-        return type(obj)(unwrap(item) for item in obj)
+        return _like(obj, [unwrap(item) for item in obj])
     obj = subject_of(obj, "membrane.unwrap")
     if isinstance(obj, Program):
         obj = obj._get_prg()
     if obj is None:
         return None
+    if isinstance(obj, Wrapper) and getattr(obj, "_mb_keep", None) is not None:
+        obj._mb_prepare(None)
     native = native_of(obj, "membrane.unwrap")
     if native is not obj:
         obj._mb_lend(native)
@@ -100,16 +102,13 @@ def unwrap(obj: Any) -> Any:
 def _release(wrapper: Any) -> None:
     if not isinstance(wrapper, Program):
         wrapper._mb_check_releasable("membrane.release")
-    if wrapper._mb_record.kind is records.HELPER:
-        wrapper.release()  # a map
-    else:
-        lifecycle.release(wrapper)
+    wrapper._mb_release()
 
 
 def release(obj: object) -> None:
     """Take one owner from an object, or from an Array's buffer. With the last it is released."""
     subject = subject_of(obj, "membrane.release")
-    if isinstance(subject, Handle | Program):
+    if isinstance(subject, Wrapper | Program):
         _release(subject)
     elif subject is not None:
         release_native(subject, _release)
@@ -123,14 +122,15 @@ def retain(obj: T) -> T:
     if wrapper is not None:
         if not isinstance(wrapper, Program):
             wrapper._mb_check_releasable("membrane.retain")
-        lifecycle.retain(wrapper)
+        if not lifecycle.retain(wrapper):
+            raise errors.use_after_release(wrapper._mb_record, "membrane.retain")
     return obj
 
 
 def is_released(obj: object) -> bool:
     """Tell whether an object, or an Array's buffer, has been released."""
     subject = subject_of(obj, "membrane.is_released")
-    if not isinstance(subject, Handle | Program):
-        return _released_record(subject) is not None
-    record = subject._mb_record
-    return record.owners <= 0 and record.cause is not errors.FORKED
+    if not isinstance(subject, Wrapper | Program):
+        return released_record(subject) is not None
+    record = typed(subject, Wrapper)._mb_record
+    return not record.owners and record.cause is not lifecycle.FORKED

@@ -1,57 +1,203 @@
-"""Checked forms of the native functions that enqueue a command."""
+"""One row for each command: its parameters, what it reads and writes, and whether it blocks."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from ..registry.lanes import Stamp
-from ..registry.records import clock
-from . import events
-from .crossing import Call, Lists, argument
+import numpy as np
+import pyopencl as cl
+
+from ..registry.listeners import Access
+from .wrapper import Wrapper
+
+Arguments = Mapping[str, Any]  # by the names in a row; those that were left out are missing
+Spans = Sequence[range]
+Touch = tuple[object, Spans | None, bool, bool]  # memory, spans if known, reads, writes
 
 
-def enqueue(
-    call: Call, function: Any, args: Sequence[Any], kwargs: dict[str, Any], lists: Lists
-) -> tuple[Any, int, Stamp]:
-    """Run a command. Return its native result, a tick from before it, and its stamp."""
-    crossed = call.cross(args, kwargs, lists)
-    if call.fences:
-        position = lists["wait_for"]
-        waits = [*(argument(crossed, kwargs, position, "wait_for") or ()), *call.fences]
-        if position < len(crossed):
-            crossed[position] = waits
-        else:
-            kwargs["wait_for"] = waits
-    before = next(clock)
-    result = call.run(function, crossed, kwargs)
-    return result, before, call.stamp()
+class Row:
+    """`parameters` are those of pyopencl's compiled function, in order."""
+
+    __slots__ = ("blocking_at", "lists", "names", "queue_at", "touches", "waits_at")
+
+    def __init__(
+        self,
+        parameters: str,
+        touches: Callable[[Arguments], Sequence[Touch]] = lambda _: (),
+    ) -> None:
+        names = self.names = parameters.split()
+        self.touches = touches
+        self.queue_at = names.index("queue")
+        self.waits_at = names.index("wait_for") if "wait_for" in names else None
+        self.blocking_at = names.index("is_blocking") if "is_blocking" in names else None
+        self.lists = {
+            name: at for at, name in enumerate(names) if name in ("wait_for", "mem_objects", "svms")
+        }
+
+    def accesses(self, arguments: Arguments) -> Iterator[Access]:
+        for memory, spans, reads, writes in self.touches(arguments):
+            yield access(memory, spans, reads, writes)
 
 
-def is_blocking(args: Sequence[Any], kwargs: dict[str, Any], position: int | None) -> bool:
-    if position is None:
-        return False
-    return bool(args[position] if position < len(args) else kwargs.get("is_blocking", True))
+def access(memory: object, spans: Spans | None, reads: bool, writes: bool) -> Access:
+    """`memory` is a wrapper or a host array. Without `spans`, any part of it may be meant."""
+    start, size, whole = 0, _size(memory), memory
+    if isinstance(memory, Wrapper):
+        start, whole = memory._mb_offset(), memory._mb_record.allocation
+    parts = [range(size)] if spans is None else spans
+    moved = [range(start + part.start, start + part.stop) for part in parts]
+    return Access(whole, moved, reads, writes, is_exact=spans is not None)
 
 
-def command(
-    function: Any,
-    operation: str,
-    lists: Lists,
-    blocking_at: int | None = None,
-    queue_at: int = 0,
-    before: Callable[[Call, Sequence[Any], dict[str, Any]], None] | None = None,
-) -> Any:
-    """Return a checked form of a function that takes a queue and returns an event, or nothing."""
+def _size(memory: Any) -> int:
+    return memory._mb_size() if isinstance(memory, Wrapper) else memoryview(memory).nbytes
 
-    def guarded(*args: Any, **kwargs: Any) -> Any:
-        call = Call(operation, argument(args, kwargs, queue_at, "queue"))
-        if before is not None:
-            before(call, args, kwargs)
-        native, serial, stamp = enqueue(call, function, args, kwargs, lists)
-        if native is None:
-            return None
-        return events.of_command(native, serial, stamp, is_blocking(args, kwargs, blocking_at))
 
-    guarded._mb_lists = lists  # type: ignore[attr-defined]
-    return guarded
+def _reads(memory: object, spans: Spans | None = None) -> Touch:
+    return memory, spans, True, False
+
+
+def _writes(memory: object, spans: Spans | None = None) -> Touch:
+    return memory, spans, False, True
+
+
+def _span(offset: int | None, size: int) -> Spans:
+    return [range(offset or 0, (offset or 0) + size)]
+
+
+def _rows(a: Arguments, side: str) -> Spans:
+    """Return the rows of a rectangle. Pitches that are missing or zero mean no gaps."""
+    x, y, z = (*a[f"{side}_origin"], 0, 0)[:3]
+    width, height, depth = (*a["region"], 1, 1)[:3]
+    row, plane = (*(a.get(f"{side}_pitches") or ()), 0, 0)[:2]
+    row = row or width
+    plane = plane or row * height
+    starts = (x + (y + j) * row + (z + k) * plane for k in range(depth) for j in range(height))
+    return [range(start, start + width) for start in starts]
+
+
+def _download(a: Arguments) -> Sequence[Touch]:
+    size = _size(a["hostbuf"])
+    return _reads(a["mem"], _span(a.get("src_offset"), size)), _writes(a["hostbuf"], _span(0, size))
+
+
+def _upload(a: Arguments) -> Sequence[Touch]:
+    size = _size(a["hostbuf"])
+    return _reads(a["hostbuf"], _span(0, size)), _writes(a["mem"], _span(a.get("dst_offset"), size))
+
+
+def _copy(a: Arguments) -> Sequence[Touch]:
+    size = a.get("byte_count")
+    if size is None or size < 0:
+        size = min(_size(a["src"]), _size(a["dst"]))
+    source, target = _span(a.get("src_offset"), size), _span(a.get("dst_offset"), size)
+    return _reads(a["src"], source), _writes(a["dst"], target)
+
+
+def _pixels(a: Arguments, image: str) -> Spans:
+    """Return the bytes of the buffer in a copy between it and an image."""
+    return _span(a["offset"], math.prod(a["region"]) * a[image].element_size)
+
+
+def _mapped(memory: object, spans: Spans | None, flags: int) -> Sequence[Touch]:
+    """A map reads what it shows, unless it discards that. The host writes through it."""
+    writes = bool(flags & ~cl.map_flags.READ)
+    return [(memory, spans, bool(flags & (cl.map_flags.READ | cl.map_flags.WRITE)), writes)]
+
+
+def mapped_size(shape: int | Sequence[int], dtype: Any) -> int:
+    return int(np.prod(shape)) * int(np.dtype(dtype).itemsize)
+
+
+def _or_whole(memory: object, size: int | None) -> Spans:
+    return _span(0, _size(memory) if size is None else size)
+
+
+def _shared(a: Arguments) -> Sequence[Touch]:
+    """What OpenGL does with the objects is unknown."""
+    return [(memory, None, True, True) for memory in a["mem_objects"]]
+
+
+_RECT = "queue mem hostbuf buffer_origin host_origin region buffer_pitches host_pitches"
+_IMAGE = "queue mem origin region hostbuf row_pitch slice_pitch wait_for is_blocking"
+_ARRAY = "shape dtype order strides wait_for is_blocking"
+
+ROWS = {
+    "_enqueue_barrier": Row("queue"),
+    "_enqueue_barrier_with_wait_list": Row("queue wait_for"),
+    "_enqueue_marker": Row("queue"),
+    "_enqueue_marker_with_wait_list": Row("queue wait_for"),
+    "_enqueue_wait_for_events": Row("queue wait_for"),
+    "_enqueue_read_buffer": Row("queue mem hostbuf src_offset wait_for is_blocking", _download),
+    "_enqueue_write_buffer": Row("queue mem hostbuf dst_offset wait_for is_blocking", _upload),
+    "_enqueue_copy_buffer": Row("queue src dst byte_count src_offset dst_offset wait_for", _copy),
+    "enqueue_copy_buffer_p2p_amd": Row("platform queue src dst byte_count wait_for", _copy),
+    "_enqueue_fill_buffer": Row(
+        "queue mem pattern offset size wait_for",
+        lambda a: [_writes(a["mem"], _span(a["offset"], a["size"]))],
+    ),
+    "_enqueue_read_buffer_rect": Row(
+        f"{_RECT} wait_for is_blocking",
+        lambda a: [_reads(a["mem"], _rows(a, "buffer")), _writes(a["hostbuf"], _rows(a, "host"))],
+    ),
+    "_enqueue_write_buffer_rect": Row(
+        f"{_RECT} wait_for is_blocking",
+        lambda a: [_reads(a["hostbuf"], _rows(a, "host")), _writes(a["mem"], _rows(a, "buffer"))],
+    ),
+    "_enqueue_copy_buffer_rect": Row(
+        "queue src dst src_origin dst_origin region src_pitches dst_pitches wait_for",
+        lambda a: [_reads(a["src"], _rows(a, "src")), _writes(a["dst"], _rows(a, "dst"))],
+    ),
+    # Only the driver knows how an image is laid out, so a part of one has no spans.
+    "_enqueue_read_image": Row(_IMAGE, lambda a: [_reads(a["mem"]), _writes(a["hostbuf"])]),
+    "_enqueue_write_image": Row(_IMAGE, lambda a: [_reads(a["hostbuf"]), _writes(a["mem"])]),
+    "_enqueue_copy_image": Row(
+        "queue src dest src_origin dest_origin region wait_for",
+        lambda a: [_reads(a["src"]), _writes(a["dest"])],
+    ),
+    "_enqueue_copy_image_to_buffer": Row(
+        "queue src dest origin region offset wait_for",
+        lambda a: [_reads(a["src"]), _writes(a["dest"], _pixels(a, "src"))],
+    ),
+    "_enqueue_copy_buffer_to_image": Row(
+        "queue src dest offset origin region wait_for",
+        lambda a: [_reads(a["src"], _pixels(a, "dest")), _writes(a["dest"])],
+    ),
+    "enqueue_fill_image": Row(
+        "queue mem color origin region wait_for", lambda a: [_writes(a["mem"])]
+    ),
+    "enqueue_map_buffer": Row(
+        f"queue buf flags offset {_ARRAY}",
+        lambda a: _mapped(
+            a["buf"], _span(a["offset"], mapped_size(a["shape"], a["dtype"])), a["flags"]
+        ),
+    ),
+    "enqueue_map_image": Row(
+        f"queue img flags origin region {_ARRAY}", lambda a: _mapped(a["img"], None, a["flags"])
+    ),
+    "MemoryMap.release": Row(
+        "self queue wait_for",
+        lambda a: _mapped(a["self"], _or_whole(a["self"], None), a["self"]._mb_unmap_flags),
+    ),
+    "enqueue_migrate_mem_objects": Row("queue mem_objects flags wait_for"),
+    "enqueue_acquire_gl_objects": Row("queue mem_objects wait_for", _shared),
+    "enqueue_release_gl_objects": Row("queue mem_objects wait_for", _shared),
+    "_enqueue_svm_memcpy": Row("queue is_blocking dst src wait_for byte_count", _copy),
+    "_enqueue_svm_memfill": Row(
+        "queue dst pattern byte_count wait_for",
+        lambda a: [_writes(a["dst"], _or_whole(a["dst"], a.get("byte_count")))],
+    ),
+    "_enqueue_svm_map": Row(
+        "queue is_blocking flags svm wait_for size",
+        lambda a: _mapped(a["svm"], _or_whole(a["svm"], a.get("size")), a["flags"]),
+    ),
+    "_enqueue_svm_unmap": Row("queue svm wait_for", lambda a: [(a["svm"], None, False, False)]),
+    "_enqueue_svm_migrate_mem": Row("queue svms flags wait_for"),
+    # What a kernel does with its arguments is unknown. Its call lists them: see `Launch`.
+    "enqueue_nd_range_kernel": Row(
+        "queue kernel global_work_size local_work_size global_work_offset wait_for g_times_l "
+        "allow_empty_ndrange"
+    ),
+}

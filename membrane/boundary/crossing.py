@@ -1,116 +1,101 @@
-"""The general way across the boundary: unwrap and check going in, wrap coming out."""
+"""The way across the boundary: check and unwrap going in, wrap coming out."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pyopencl as cl
 
-from ..registry import errors, process, usage
-from ..registry.lanes import Stamp
-from ..registry.records import Handle, Record, clock
-from ..registry.storage import Storage
-from . import relations
+from ..registry import lifecycle, usage
+from ..registry.journal import journal
+from ..registry.timelines import Timeline
+from . import driver, errors, relations
 from .callers import as_caller
-from .native import raw
-from .wrapper import class_of, look_up, native_of, to_wrapper
+from .errors import in_forked_child
+from .wrapper import (
+    NO_LISTS,
+    InfoGetter,
+    Lists,
+    Wrapper,
+    class_of,
+    look_up,
+    native_of,
+    refuse,
+    to_wrapper,
+)
+
+T = TypeVar("T")
 
 # Types that can be seen at a glance to be no handle.
 PLAIN = frozenset({int, bool, float, str, bytes, type(None), tuple, list, np.ndarray})
 
-# Parameters that hold several objects: name, then position. Each may be any iterable.
-Lists = Mapping[str, int]
-NO_LISTS: Lists = {}
-_PAIRED = ("properties", "headers")  # their items are (key, object) pairs
-
-_ErrorRecord = raw._ErrorRecord.cls
+_PAIRED = ("properties", "headers")  # lists whose items are (key, object) pairs
 
 
 class Call:
-    """The objects of one native call, held for as long as it runs."""
+    """The objects of one native call, held for as long as it runs.
 
-    __slots__ = (
-        "fences", "held", "may_warn", "operands", "operation", "queue", "storages", "unguarded",
-    )  # fmt: skip
+    Another thread may release any of them meanwhile, so nothing is read from a wrapper twice.
+    """
 
-    def __init__(self, operation: str, queue: Any = None) -> None:
-        """With a `queue` the call is a command, and the memory it takes is stamped."""
-        if process.forked:
+    __slots__ = ("keeps", "may_warn", "natives", "operands", "operation", "timeline")
+
+    def __init__(self, operation: str, timeline: Timeline | None = None) -> None:
+        if in_forked_child:
             raise errors.forked(operation)
+        if journal:
+            lifecycle.catch_up()
         self.operation = operation
-        self.operands: list[Any] = []
-        self.held: list[object] = []
-        self.storages: list[Storage] = []
-        self.unguarded: list[Record] = []  # memory that the driver keeps safe by itself
-        self.fences: list[Any] = []  # native events that the command has to wait for as well
+        self.timeline = timeline  # of the queue, if the call is a command
+        self.operands: list[Wrapper] = []
+        self.natives: list[object] = []
+        self.keeps: list[object] = []
         self.may_warn = False
-        self.queue = None
-        if queue is not None:
-            queue = to_wrapper(queue, operation)
-            if hasattr(type(queue), "_mb_lane"):
-                self.queue = (queue, native_of(queue, operation))
 
-    def take(self, arg: Any, role: str = "") -> Any:
-        """Return what pyopencl's compiled layer is to see in place of `arg`."""
-        if type(arg) in PLAIN:
-            return arg
-        if not isinstance(arg, Handle):
-            arg = to_wrapper(arg, self.operation)
-            if not isinstance(arg, Handle):
+    def take(self, arg: object, role: Callable[[int], str] | None = None, index: int = 0) -> Any:
+        """Return what pyopencl's compiled layer is to see in place of `arg`.
+
+        In an error, `role` says what the argument at `index` is to the call.
+        """
+        if not isinstance(arg, Wrapper):
+            if type(arg) in PLAIN or class_of(arg) is None:
                 return arg
-        # The Storage is read first. A release takes it away last, so it cannot be missed.
-        storage = getattr(arg, "_mb_storage", None)
-        if storage is not None and self.queue is not None:
-            arg._mb_claim(self.queue[0]._mb_lane)  # type: ignore[attr-defined]
-            storage = arg._mb_storage
-        native = native_of(arg, self.operation, role)
+            return self.take(to_wrapper(arg, self.operation))
+        try:
+            # The keep is read first. A release takes it away last, so it cannot be missed.
+            keep = arg._mb_keep
+            if keep is not None:
+                arg._mb_prepare(self.timeline)
+                self.keeps.append(keep)
+            native = arg._mb_native
+        except AttributeError:
+            if hasattr(arg, "_mb_native"):
+                raise
+            native = None
+        if native is None:
+            refuse(arg, self.operation, "" if role is None else role(index))
+        if arg._mb_has_ended:
+            self.may_warn = True
         self.operands.append(arg)
-        self.held.append(native)
-        if storage is not None:
-            self.use(storage)
-        elif arg._mb_type.kind.is_memory:  # type: ignore[attr-defined]
-            self.unguarded.append(arg._mb_record)
-        elif getattr(arg, "_mb_open", native) is None:
-            self.may_warn = True  # a queue whose `with` block has ended
+        self.natives.append(native)
         return native
 
-    def use(self, storage: Storage) -> None:
-        self.storages.append(storage)
-        if self.queue is not None:
-            lane = self.queue[0]._mb_lane
-            storage.begin(lane)
-            if storage.earlier is not None and storage.conflicts_with(lane):
-                fence = storage.earlier[0].cover(storage.earlier[1])
-                if fence is not None:
-                    self.fences.append(fence.native)
-
-    def take_bound(self, record: Record, role: str) -> None:
-        """Check and hold an object that a kernel or descriptor names without keeping it alive."""
-        wrapper = record()
-        if wrapper is not None:
-            self.take(wrapper, role)
-            return
-        for survivor in record.survivors if record.owners else ():
-            storage = survivor()
-            if storage is not None:
-                self.use(storage)
-                return
-        raise errors.use_after_release(record, self.operation, role)
-
-    def take_each(self, items: Any, paired: bool = False) -> Any:
-        if isinstance(items, str | bytes | Handle):
-            return items
-        try:
-            iterator: Iterable[Any] = iter(items)
-        except TypeError:
-            return items  # pyopencl has its own complaint
+    def take_each(self, items: object, paired: bool = False) -> object:
+        is_sequence = hasattr(type(items), "__getitem__") and class_of(items) is None
+        if isinstance(items, str | bytes | Wrapper) or not (
+            isinstance(items, Iterable) or is_sequence
+        ):
+            return self.take(items)  # pyopencl has its own complaint
+        each: Iterable[object] = items  # type: ignore[assignment]
         if paired:
-            return [tuple(map(self.take, x)) if isinstance(x, tuple) else x for x in iterator]
-        return [self.take(item) for item in iterator]
+            return [tuple(map(self.take, x)) if isinstance(x, tuple) else x for x in each]
+        return [self.take(item) for item in each]
 
-    def cross(self, args: Sequence[Any], kwargs: dict[str, Any], lists: Lists) -> list[Any]:
+    def cross(
+        self, args: Sequence[object], kwargs: dict[str, Any], lists: Lists = NO_LISTS
+    ) -> list[Any]:
         """Return the native form of `args`, and change `kwargs` to match."""
         crossed = [arg if type(arg) in PLAIN else self.take(arg) for arg in args]
         for name, value in kwargs.items():
@@ -123,68 +108,95 @@ class Call:
                 kwargs[name] = self.take_each(kwargs[name], name in _PAIRED)
         return crossed
 
-    def run(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    def run(
+        self, function: Callable[..., T], args: Sequence[object], kwargs: Mapping[str, object]
+    ) -> T:
         try:
             if self.may_warn:
                 return as_caller(function, args, kwargs)
             return function(*args, **kwargs)
         except cl.Error as error:
-            self._explain(error)
+            explain(error, self.operands)
             raise
 
     def invoke(
-        self, function: Any, args: Sequence[Any], kwargs: dict[str, Any], lists: Lists = NO_LISTS
-    ) -> Any:
+        self,
+        function: Callable[..., T],
+        args: Sequence[object],
+        kwargs: dict[str, object],
+        lists: Lists = NO_LISTS,
+    ) -> T:
         return self.run(function, self.cross(args, kwargs, lists), kwargs)
 
-    def stamp(self) -> Stamp:
-        """Note that the command has been enqueued."""
-        assert self.queue is not None
-        queue, native = self.queue
-        stamp = queue._mb_lane, next(clock)
-        for record in self.unguarded:
-            record.stamp = stamp
-        if self.storages:
-            queue._mb_guard(self.storages, stamp, native)
-        return stamp
 
-    def _explain(self, error: Exception) -> None:
-        what = error.args[0] if error.args else None
-        if not isinstance(what, _ErrorRecord):
-            return
-        if what.code() == cl.status_code.INVALID_CONTEXT:
-            extra = "these objects belong to these contexts:" + relations.by_context(self.operands)
-        elif what.is_out_of_memory():
-            extra = "memory that membrane knows of:" + usage.summary()
-        else:
-            return
-        text = "; ".join(filter(None, [what.what(), extra]))
-        error.args = (_ErrorRecord(what.routine(), what.code(), text),)
+def explain(error: BaseException, operands: Iterable[Wrapper] = ()) -> None:
+    """Add what membrane knows to one of the driver's own errors."""
+    what = error.args[0] if error.args else None
+    if not isinstance(what, driver.native._ErrorRecord):
+        return
+    if what.code() == cl.status_code.INVALID_CONTEXT:
+        extra = "these objects belong to these contexts:" + relations.by_context(operands)
+    elif what.is_out_of_memory():
+        extra = "memory that membrane knows of:" + usage.summary()
+    else:
+        return
+    add_to_message(error, "; " * bool(what.what()) + extra)
 
 
-def wrap_result(value: Any) -> Any:
+def add_to_message(error: BaseException, text: str) -> None:
+    what = error.args[0]
+    error.args = (driver.native._ErrorRecord(what.routine(), what.code(), what.what() + text),)
+
+
+def wrap_result(value: object) -> Any:
     """Replace the native objects in the result of a query by their wrappers."""
-    kind = type(value)
-    if kind is list or kind is tuple:
-        return kind([wrap_result(item) for item in value])
-    cls = None if kind in PLAIN else class_of(value)
+    if type(value) is list or type(value) is tuple:
+        return type(value)([wrap_result(item) for item in value])
+    cls = None if type(value) in PLAIN else class_of(value)
     return value if cls is None else look_up(cls, value)
 
 
-def argument(args: Sequence[Any], kwargs: Mapping[str, Any], position: int, name: str) -> Any:
+def argument(args: Sequence[object], kwargs: Mapping[str, object], position: int, name: str) -> Any:
     return args[position] if position < len(args) else kwargs.get(name)
 
 
+def as_size(size: object) -> int:
+    """Return a size as an int. One that is not valid is left for pyopencl to refuse."""
+    return int(size) if isinstance(size, int | np.integer) else 0
+
+
 def guard(
-    function: Any,
+    function: Callable[..., T],
     operation: str,
     lists: Lists = NO_LISTS,
-    result: Callable[[Any], Any] = wrap_result,
-) -> Any:
+    result: Callable[[T], object] = wrap_result,
+) -> Callable[..., object]:
     """Return a checked form of a native function or method that enqueues nothing."""
 
-    def guarded(*args: Any, **kwargs: Any) -> Any:
+    def guarded(*args: object, **kwargs: object) -> object:
         return result(Call(operation).invoke(function, args, kwargs, lists))
 
-    guarded._mb_lists = lists  # type: ignore[attr-defined]
+    vars(guarded)["_mb_lists"] = lists
     return guarded
+
+
+def constructor(cls: type, lists: Lists = NO_LISTS) -> Callable[..., None]:
+    """Return an ``__init__`` that creates the native object and adopts it."""
+
+    def __init__(self: Wrapper, *args: object, **kwargs: object) -> None:
+        self._mb_attach(Call(cls.__name__).invoke(cls, args, kwargs, lists), True)
+        lifecycle.adopt(self)
+
+    return __init__
+
+
+def info_getter(get_info: InfoGetter, param: int, operation: str) -> Callable[[Any], Any]:
+    """Return the getter of an info attribute, for a wrapper or a native object alike."""
+
+    def getter(self: Wrapper) -> object:
+        native = getattr(self, "_mb_native", None)
+        value = get_info(native_of(self, operation) if native is None else native, param)
+        return value if type(value) is int else wrap_result(value)
+
+    vars(getter)["_mb_takes_natives"] = True
+    return getter

@@ -6,13 +6,13 @@ from typing import Any
 
 from ..registry import records
 from ..registry.records import Kind
-from .programs import Program
+from .objects.programs import Program
 from .wrapper import classes
 
 KindSpec = type | str | tuple[type | str, ...]
 
 
-def kinds_of(kind: Any) -> set[Kind]:
+def kinds_of(kind: object) -> set[Kind]:
     """Return the kinds that a pyopencl class, a kind's name, or a tuple of them stands for."""
     if isinstance(kind, tuple):
         return set().union(*map(kinds_of, kind))
@@ -20,7 +20,7 @@ def kinds_of(kind: Any) -> set[Kind]:
     if isinstance(kind, str):
         name = kind.lower().replace(" ", "_")
         found = {known for known in records.LISTED if known.name == name}
-        named = [c for c in classes.values() if c._mb_original.title.lower() == name]
+        named = [cls for native, cls in classes.items() if native.__name__.lower() == name]
         found = found or kinds_of(tuple(named))
         if not found:
             names = ", ".join(known.name for known in records.LISTED)

@@ -3,65 +3,64 @@
 from __future__ import annotations
 
 import weakref
-from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, TypeVar
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, ClassVar, NamedTuple, NoReturn, TypeVar
 
-from ..registry import errors, lifecycle, process
-from ..registry.records import Handle, Kind, Record
-from ..registry.storage import Storage
-from .native import Original
-
-if TYPE_CHECKING:
-    from ..registry.lanes import Lane
+from ..registry import lifecycle
+from ..registry.allocations import Allocation
+from ..registry.records import Kind, Record
+from ..registry.timelines import Stamp, Timeline
+from . import driver, errors
 
 W = TypeVar("W", bound="Wrapper")
-R = TypeVar("R", bound=Record)
+C = TypeVar("C", bound="type[Wrapper]")
 
 new = object.__new__
 
-classes: dict[type, type[Wrapper]] = {}  # the wrapper class of each native class
-
-
-class WrapperType(type):
-    """Makes native objects, and subclasses from before the import, count as instances."""
-
-    _mb_twin: Any = ()
-
-    def __init__(cls, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        cls._mb_twin = ()  # not inherited: a native Buffer is no instance of a user's subclass
-
-    def __instancecheck__(cls, obj: object) -> bool:
-        if type(type(obj)) is WrapperType:
-            return cls in type(obj).__mro__
-        return type.__instancecheck__(cls, obj) or isinstance(obj, cls._mb_twin)
-
-    def __subclasscheck__(cls, other: type) -> bool:
-        return type.__subclasscheck__(cls, other) or issubclass(other, cls._mb_twin)
-
-    def __setattr__(cls, name: str, value: object) -> None:
-        # What a library adds to pyopencl's class has to reach objects from before the import too.
-        if cls._mb_twin and not hasattr(cls, name):
-            setattr(cls._mb_twin, name, value)
-        super().__setattr__(name, value)
+# Parameters that hold several objects: name, then position. Each may be any iterable.
+Lists = Mapping[str, int]
+NO_LISTS: Lists = {}
 
 
 class Mark:
     """Sits in the dict of a native object that the user holds, and lives as long as that."""
 
     released: Record | None = None
-    borrowed: weakref.ref[Any] | None = None
-
-    def __init__(self) -> None:
-        self.uses = Storage()  # takes the stamps of launches while there is no wrapper
+    allocation: Allocation | None = None  # shared by the wrappers that it gets, one after another
 
 
-class Wrapper(Handle, metaclass=WrapperType):
+def mark_of(native: object) -> Mark | None:
+    return getattr(native, "_mb_mark", None)
+
+
+def released_record(native: object) -> Record | None:
+    mark = mark_of(native)
+    return None if mark is None else mark.released
+
+
+def _mark_if_unreleased(ref: weakref.ref[Mark]) -> Mark | None:
+    mark = ref()
+    return None if mark is None or mark.released is not None else mark
+
+
+class Wrapper:
+    """The one Python object of an OpenCL object. It holds the native object until it is released.
+
+    The prefix keeps these names apart from those that libraries put on pyopencl's objects.
+    """
+
     __slots__ = ("__dict__", "__weakref__", "_mb_native", "_mb_record")
 
-    _mb_original: ClassVar[Original]
     _mb_type: ClassVar[type[Record]]
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
+    _mb_native: object
+    _mb_record: Record
+    _mb_keep: object = None  # what unfinished work needs, if the driver does not see to that
+    _mb_timeline: Timeline | None = None  # of a queue
+    _mb_has_ended = False  # a queue whose `with` block is over: using it makes pyopencl warn
+
+    def __init__(self, *args: object, **kwargs: object) -> None:
         raise TypeError(f"{type(self).__module__}.{type(self).__name__}: no constructor defined!")
 
     def __getstate__(self) -> NoReturn:
@@ -81,22 +80,30 @@ class Wrapper(Handle, metaclass=WrapperType):
     def _mb_described(self) -> Record | None:
         return getattr(self, "_mb_record", None)
 
-    @classmethod
-    def _mb_address(cls, native: Any) -> int:
-        return cls._mb_original.int_ptr(native)  # type: ignore[no-any-return]
+    @staticmethod
+    def _mb_address(native: Any, /) -> int:
+        """Read the handle of a native object. One that has none is known by its identity."""
+        return id(native)
 
     @classmethod
-    def _mb_find(cls, address: int) -> Any:
-        return cls._mb_type.kind.table.find(address)
+    def _mb_find(cls, address: int) -> Wrapper | None:
+        found: Wrapper | None = cls._mb_type.kind.table.find(address)
+        return found
 
     @classmethod
-    def _mb_wrap(cls, native: Any) -> Any:
+    def _mb_wrap(cls, native: object) -> Wrapper:
         """Return the wrapper of a native object that the user holds."""
         return look_up(cls, native, borrowed=True)
 
+    @classmethod
+    def _mb_of_command(cls, native: Any, stamp: Stamp, blocks: bool) -> Wrapper:
+        """Adopt the event of a command."""
+        raise NotImplementedError
+
     def _mb_attach(self, native: Any, created: bool) -> None:
         """Take `native`, and read what will be needed of it later. Subclasses add to this."""
-        lifecycle.prepare(self, native, self._mb_type, self._mb_address(native))
+        self._mb_record = lifecycle.new_record(self._mb_type, self, self._mb_address(native))
+        self._mb_native = native
 
     def _mb_borrow(self, native: Any) -> None:
         """Note that the native object just attached is also in the user's hands."""
@@ -106,42 +113,112 @@ class Wrapper(Handle, metaclass=WrapperType):
                 del self.__dict__[key]
         self._mb_lend(native)
 
-    def _mb_lend(self, native: Any) -> None:
+    def _mb_lend(self, native: object) -> None:
         """Note that the user has the native object, which can then outlive this wrapper."""
-        self._mb_expose()
         if hasattr(native, "__dict__"):
-            mark = weakref.ref(vars(native).setdefault("_mb_mark", Mark()))
-
-            def survivor() -> Storage | None:
-                found = mark()
-                return None if found is None or found.released else found.uses
-
-            record = self._mb_record
-            if not record.lent:
-                record.lent = True
-                record.survivors += (survivor,)
+            mark, record = vars(native).setdefault("_mb_mark", Mark()), self._mb_record
+            mark.allocation = mark.allocation or record.allocation
+            record.survivor = partial(_mark_if_unreleased, weakref.ref(mark))
 
     def _mb_expose(self) -> None:
         """Note that the address is about to be known outside membrane."""
 
-    def _mb_claim(self, lane: Lane) -> None:
-        """Get ready for a command on `lane`. Called only on wrappers that have a Storage."""
+    def _mb_prepare(self, timeline: Timeline | None) -> None:
+        """Get ready for a command on `timeline`, or on any. Called only if there is a keep."""
+
+    def _mb_offset(self) -> int:
+        """Return where in its allocation this memory starts."""
+        return getattr(self._mb_record, "offset", 0)
+
+    def _mb_size(self) -> int:
+        return self._mb_record.size
+
+    def _mb_is_gated(self) -> bool:
+        """Tell whether a command that waits for this event may be waiting for a gate."""
+        return False
+
+    def _mb_is_borrowed(self) -> bool:
+        return getattr(self._mb_native, "__dict__", None) is self.__dict__
 
     def _mb_detach(self) -> object:
         native = self._mb_native
-        mark = getattr(native, "_mb_mark", None)
-        if mark is not None and native.__dict__ is self.__dict__:  # it is borrowed, not just lent
+        mark = mark_of(native)
+        if mark is not None and self._mb_is_borrowed():  # and not just lent
             mark.released = self._mb_record
-        return super()._mb_detach()
+        self._mb_native = None
+        return native
 
-    def _mb_driver_count(self) -> Any:
-        return self.reference_count  # type: ignore[attr-defined]
+    def _mb_release(self) -> None:
+        if not lifecycle.release(self):
+            raise errors.double_release(self._mb_record)
+
+    def _mb_driver_count(self) -> int:
+        return int(self.reference_count)  # type: ignore[attr-defined]
 
     def _mb_check_releasable(self, operation: str) -> None:
         """Raise if this is something that has no reference to give up."""
 
 
-def record_type(title: str, kind: Kind, base: type[R] = Record) -> type[R]:  # type: ignore[assignment]
+class WrapperType(type):
+    """Makes native objects, and subclasses from before the import, count as instances."""
+
+    _mb_twin: type | tuple[()] = ()
+
+    def __init__(cls, *args: Any, **kwargs: object) -> None:
+        super().__init__(*args, **kwargs)
+        cls._mb_twin = ()  # not inherited: a native Buffer is no instance of a user's subclass
+
+    def __instancecheck__(cls, obj: object) -> bool:
+        if type(type(obj)) is WrapperType:
+            return cls in type(obj).__mro__
+        return isinstance(obj, cls._mb_twin) or type.__instancecheck__(cls, obj)
+
+    def __subclasscheck__(cls, other: type) -> bool:
+        return type.__subclasscheck__(cls, other) or issubclass(other, cls._mb_twin)
+
+    def __setattr__(cls, name: str, value: object) -> None:
+        # What a library adds to pyopencl's class has to reach objects from before the import too.
+        if cls._mb_twin and not hasattr(cls, name):
+            setattr(cls._mb_twin, name, value)
+        super().__setattr__(name, value)
+
+
+InfoGetter = Callable[[Any, Any], object]
+
+
+class Pairing(NamedTuple):
+    """A wrapper class, and what `patching.mirror` needs to complete it from its native class."""
+
+    cls: type[Wrapper]
+    native: type
+    info: tuple[InfoGetter, type] | None  # the getter and the constants behind info attributes
+    lists: Mapping[str, Lists]  # by method
+    releasable: bool
+
+
+pairings: list[Pairing] = []
+classes: dict[type, type[Wrapper]] = {}  # the wrapper class of each native class
+
+
+def wraps_native(
+    native: type,
+    *,
+    info: tuple[InfoGetter, type] | None = None,
+    lists: Mapping[str, Lists] | None = None,
+    releasable: bool = False,
+) -> Callable[[C], C]:
+    def register(cls: C) -> C:
+        pairings.append(Pairing(cls, native, info, lists or {}, releasable))
+        classes[native] = cls
+        if "int_ptr" in vars(native):
+            type.__setattr__(cls, "_mb_address", staticmethod(driver.address_getter(native)))
+        return cls
+
+    return register
+
+
+def record_type(title: str, kind: Kind, base: type = Record) -> Any:
+    """Return a subclass of `base`, since a class holds these two facts at no cost per record."""
     return type(f"{title}Record", (base,), {"__slots__": (), "title": title, "kind": kind})
 
 
@@ -153,7 +230,7 @@ def class_of(native: object) -> type[Wrapper] | None:
     return None
 
 
-def create(cls: type[W], native: Any) -> W:
+def create(cls: type[W], native: object) -> W:
     """Wrap an object that has just been created."""
     wrapper = new(cls)
     wrapper._mb_attach(native, True)
@@ -161,9 +238,9 @@ def create(cls: type[W], native: Any) -> W:
     return wrapper
 
 
-def look_up(cls: type[Wrapper], native: Any, borrowed: bool = False) -> Any:
-    """Return the canonical wrapper of an object that existed already."""
-    found = cls._mb_find(cls._mb_address(native))
+def look_up(cls: type[W], native: object, borrowed: bool = False) -> W:
+    """Return the one wrapper of an object that existed already."""
+    found: W | None = cls._mb_find(cls._mb_address(native))  # type: ignore[assignment]
     if found is None:
         wrapper = new(cls)
         wrapper._mb_attach(native, False)
@@ -177,57 +254,40 @@ def look_up(cls: type[Wrapper], native: Any, borrowed: bool = False) -> Any:
     return found
 
 
-def check_unreleased(native: Any, operation: str) -> None:
+def check_unreleased(native: object, operation: str) -> None:
     """Raise if the user's own native object may no longer be used."""
-    if process.forked:
+    if errors.in_forked_child:
         raise errors.forked(operation)
-    mark = getattr(native, "_mb_mark", None)
-    if mark is not None and mark.released is not None:
-        raise errors.use_after_release(mark.released, operation)
+    record = released_record(native)
+    if record is not None:
+        raise errors.use_after_release(record, operation)
 
 
-def to_wrapper(obj: Any, operation: str) -> Any:
+def to_wrapper(obj: object, operation: str) -> Any:
     """Return the wrapper of a native object from the user, and anything else as it is."""
-    cls = None if isinstance(obj, Handle) else class_of(obj)
+    cls = None if isinstance(obj, Wrapper) else class_of(obj)
     if cls is None:
         return obj
     check_unreleased(obj, operation)
     return cls._mb_wrap(obj)
 
 
-def native_of(obj: Any, operation: str, role: str = "") -> Any:
+def refuse(wrapper: Wrapper, operation: str, role: str = "") -> NoReturn:
+    """Raise the error for a wrapper that has no native object."""
+    if hasattr(wrapper, "_mb_native"):
+        raise errors.use_after_release(wrapper._mb_record, operation, role)
+    raise TypeError(
+        f"{operation}: this {type(wrapper).__name__} was never initialized; "
+        "does its __init__ call super().__init__()?"
+    )
+
+
+def native_of(obj: object, operation: str) -> Any:
     """Return the native object to hand to pyopencl, or raise if it was released."""
-    if not isinstance(obj, Handle):
+    if not isinstance(obj, Wrapper):
         check_unreleased(obj, operation)
         return obj
-    try:
-        native = obj._mb_native
-    except AttributeError:
-        raise TypeError(
-            f"{operation}: this {type(obj).__name__} was never initialized; "
-            "does its __init__ call super().__init__()?"
-        ) from None
+    native = getattr(obj, "_mb_native", None)
     if native is None:
-        raise errors.use_after_release(obj._mb_record, operation, role)
+        refuse(obj, operation)
     return native
-
-
-def equals(self: Any, other: Any) -> bool:
-    """A released wrapper equals only itself. Live objects are equal if their handles are."""
-    if self is other:
-        return True
-    mine = _live_address(self)
-    return bool(mine) and mine == _live_address(other)
-
-
-def _live_address(obj: Any) -> int | None:
-    if isinstance(obj, Handle):
-        return obj._mb_record.key if getattr(obj, "_mb_native", None) is not None else None
-    cls = class_of(obj)
-    if cls is None or getattr(getattr(obj, "_mb_mark", None), "released", None) is not None:
-        return None
-    return cls._mb_address(obj)
-
-
-def address_hash(self: Wrapper) -> int:
-    return self._mb_record.key or 0

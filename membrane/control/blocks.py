@@ -2,66 +2,100 @@
 
 from __future__ import annotations
 
+import inspect
 import sys
 import threading
-from collections.abc import Iterator
+from contextlib import suppress
 from contextvars import ContextVar
+from types import FrameType
 from typing import Generic, TypeVar
 
-from ..registry.hooks import Observer, Watch
+from ..registry import listeners
+
+_GENERATOR = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
+# Functions that enter a block, or start a generator that does, on behalf of their caller. The last
+# is pytest's, for a fixture that yields.
+_ENTERING = {"__enter__", "__aenter__", "enter_context", "enter_async_context", "call_fixture_func"}
 
 
-def _current_task() -> int | None:
+def _current_owner() -> tuple[int, object]:
     asyncio = sys.modules.get("asyncio")
-    if asyncio is None or asyncio._get_running_loop() is None:
-        return None
-    task = asyncio.current_task()
-    return None if task is None else id(task)
+    is_in_loop = asyncio is not None and asyncio._get_running_loop() is not None
+    return threading.get_ident(), asyncio.current_task() if asyncio and is_in_loop else None
+
+
+def _opening_generator() -> FrameType | None:
+    """Return the frame of the generator that is opening a block for itself, if one is."""
+    frame: FrameType | None = sys._getframe(2)
+    while frame is not None:
+        is_generator, caller = frame.f_code.co_flags & _GENERATOR, frame.f_back
+        if is_generator and (caller is None or caller.f_code.co_name not in _ENTERING):
+            return frame
+        if not is_generator and frame.f_code.co_name not in _ENTERING:
+            break
+        frame = caller
+    return None
+
+
+def _is_running(wanted: FrameType) -> bool:
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and frame is not wanted:
+        frame = frame.f_back
+    return frame is not None
 
 
 class Block:
-    _outer: Block | None = None
-    _owner: tuple[int, int | None] | None = None  # thread and task, while it is open
+    _owner: tuple[int, object] | None = None  # thread and task, while it is open
+    _generator: FrameType | None = None  # it applies only while this runs
+    _outer: tuple[Block, ...] = ()  # those that applied when it was opened
 
-    def _is_mine(self) -> bool:
+    def _applies(self, owner: tuple[int, object]) -> bool:
+        generator = self._generator
         # A new task inherits its creator's context, but may well outlive the creator's block.
-        owner = self._owner
-        if owner is None or owner[0] != threading.get_ident():
-            return False
-        return owner[1] is None or owner[1] == _current_task()
+        return self._owner == owner if generator is None else _is_running(generator)
 
 
 B = TypeVar("B", bound=Block)
 
 
 class Nest(Generic[B]):
-    """The open blocks of one sort. `observer` is told of objects while any is open."""
+    """The open blocks of one sort. `listener` is told of objects while any is open."""
 
-    def __init__(self, name: str, observer: Observer) -> None:
-        self._name = name
-        self._innermost: ContextVar[Block | None] = ContextVar(name, default=None)
-        self._watch = Watch(observer)
+    def __init__(self, name: str, listener: listeners.ObjectListener) -> None:
+        self._name, self._listener = name, listener
+        self._blocks: ContextVar[tuple[B, ...]] = ContextVar(name, default=())
+        self._open: set[B] = set()
 
     def open(self, block: B) -> None:
         if block._owner is not None:
             raise RuntimeError(f"this {self._name} is already open: make a new one to nest")
-        outer = self._innermost.get()
-        while outer is not None and (outer._owner is None or outer is block):
-            outer = outer._outer
-        block._outer, block._owner = outer, (threading.get_ident(), _current_task())
-        self._innermost.set(block)
-        self._watch.start()
+        block._outer, block._generator = tuple(self.mine()), _opening_generator()
+        block._owner = _current_owner()
+        self._blocks.set((block, *self._others(block)))
+        self._open.add(block)
+        if self._listener not in listeners.of_objects:
+            listeners.of_objects.append(self._listener)
 
     def close(self, block: B) -> None:
-        block._owner = None
-        if self._innermost.get() is block:  # generators can close blocks out of order
-            self._innermost.set(block._outer)
-        self._watch.stop()
+        block._owner, block._generator, block._outer = None, None, ()
+        self._blocks.set(self._others(block))  # generators can close blocks out of order
+        self._open.discard(block)
+        while not self._open and self._listener in listeners.of_objects:
+            with suppress(ValueError):  # another thread was quicker
+                listeners.of_objects.remove(self._listener)
+        if self._open and self._listener not in listeners.of_objects:  # one was just opened
+            listeners.of_objects.append(self._listener)
 
-    def mine(self) -> Iterator[B]:
-        """Yield the open blocks of this thread or task, innermost first."""
-        block = self._innermost.get()
-        while block is not None:
-            if block._is_mine():
-                yield block  # type: ignore[misc]
-            block = block._outer
+    def _others(self, block: B) -> tuple[B, ...]:
+        return tuple(each for each in self._blocks.get() if each._owner and each is not block)
+
+    def mine(self) -> list[B]:
+        """Return the open blocks of this thread or task, innermost first."""
+        owner = _current_owner()
+        found = [block for block in self._blocks.get() if block._applies(owner)]
+        # A generator runs inside the blocks that its consumer has opened since it last yielded.
+        for block in [each for each in found if each._generator is not None]:
+            at = found.index(block)
+            inner = [each for each in found[:at] if block in each._outer]
+            found[: at + 1] = [*inner, block, *(each for each in found[:at] if each not in inner)]
+        return found

@@ -6,13 +6,16 @@ import os
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from itertools import takewhile
 
 import pyopencl as cl
 
+from ..boundary import errors
 from ..boundary.wrapper import native_of, to_wrapper
-from ..registry import errors, hooks, ledger, usage
-from ..registry.ledger import Gauge, format_size
+from ..registry import allocations, lifecycle, listeners, usage
+from ..registry.formatting import format_size
+from ..registry.records import Account
 from .reclaim import reclaim
 from .sizes import parse_size
 
@@ -21,13 +24,14 @@ _REST = 15
 _ATTEMPTS = 3
 _LONGEST_QUEUEING = 10.0  # seconds behind another thread, whose finalizers may be waiting for us
 
-_active: dict[Gauge | None, Budget] = {}  # by context; None is the whole process
+# By context, with None for the whole process. The last of each list is in force.
+_budgets: dict[Account | None, list[Budget]] = {}
 
 
 class Budget:
     """Limits that are in force. As a context manager, it puts the earlier ones back on exit."""
 
-    def __init__(self, soft: int | None, hard: int | None, account: Gauge | None) -> None:
+    def __init__(self, soft: int | None, hard: int | None, account: Account | None) -> None:
         self._soft, self._hard, self._account = soft, hard, account
         self._reserved: dict[object, int] = {}  # allocations under way, oldest first
         self._reclaiming = threading.Lock()
@@ -35,10 +39,11 @@ class Budget:
         self._rest_until = 0.0
         self._admitted = 0
         self._entered = False
-        self._previous = _active.get(account)
-        if self._previous is not None and not self._previous._entered:
-            self._previous._previous = None  # it will never be put back
-        _activate(account, self)
+        stack = _budgets.setdefault(account, [])
+        if len(stack) > 1 and not stack[-1]._entered and not stack[-2]._entered:
+            del stack[-2]  # it will never be put back
+        stack.append(self)
+        _update()
 
     @property
     def soft(self) -> int | None:
@@ -56,10 +61,20 @@ class Budget:
         return self
 
     def __exit__(self, *exc_info: object) -> None:
-        _activate(self._account, self._previous)
+        # Blocks in different tasks or threads can end in any order.
+        stack = _budgets.get(self._account, [])
+        if self in stack:
+            later = stack[stack.index(self) + 1 :]
+            for ended in (self, *takewhile(lambda each: not each._entered, later)):
+                stack.remove(ended)
+        _update()
+
+    def _is_lifted(self) -> bool:
+        return self._soft is None and self._hard is None
 
     def _used(self) -> int:
-        return ledger.allocated() if self._account is None else self._account.now
+        lifecycle.catch_up(_LONGEST_QUEUEING)
+        return allocations.allocated() if self._account is None else self._account.bytes.now
 
     def _make_room(self, size: int, limit: int, may_rest: bool) -> None:
         def fits() -> bool:
@@ -120,6 +135,7 @@ class Budget:
                 if not self._reserve(ticket, size, hard):
                     raise self._exceeded(size, hard)
             yield
+            lifecycle.catch_up(_LONGEST_QUEUEING)  # count it before its reservation ends
             self._admitted += 1
         finally:
             self._reserved.pop(ticket, None)
@@ -135,22 +151,26 @@ class Budget:
         return error
 
 
-@contextmanager
-def _limit(size: int, account: Gauge) -> Iterator[None]:
-    with ExitStack() as stack:
-        for key in (account, None):
-            limits = _active.get(key)
-            if limits is not None:
-                stack.enter_context(limits._admit(size))
-        yield
+def _limit_of_process(size: int, account: Account) -> AbstractContextManager[object]:
+    return _limit(size, None)
 
 
-def _activate(account: Gauge | None, limits: Budget | None) -> None:
-    if limits is None or (limits.soft is None and limits.hard is None):
-        _active.pop(account, None)
-    else:
-        _active[account] = limits
-    hooks.limits[:] = [_limit] if _active else []
+def _limit(size: int, account: Account | None) -> AbstractContextManager[object]:
+    in_force = _budgets.get(account, [])[-1:]
+    # A finalizer that has interrupted the bookkeeping could only be judged by stale figures.
+    if not in_force or lifecycle.is_catching_up():
+        return nullcontext()
+    return in_force[0]._admit(size)
+
+
+def _update() -> None:
+    for account, stack in _budgets.copy().items():
+        if not stack:
+            _budgets.pop(account, None)
+    is_limited = any(
+        not each._is_lifted() for stack in _budgets.copy().values() for each in stack[-1:]
+    )
+    listeners.limits[:] = [_limit, _limit_of_process] if is_limited else []
 
 
 def budget(

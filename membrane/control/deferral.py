@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections import deque
 
-from ..registry import process
-from ..registry.hooks import Observer
+from ..boundary import errors
+from ..boundary.objects.bindings import Anchor
+from ..boundary.patching.process import keep_forever
+from ..registry.listeners import ObjectListener
 from ..registry.records import Record
-from ..registry.storage import Storage
 from .blocks import Block, Nest
 
 
@@ -30,18 +31,16 @@ class DeferredRelease(Block):
 
     def flush(self) -> None:
         """Give up the driver's references to all that was released so far, oldest first."""
-        if process.forked:  # they are the parent's
-            process.keep_forever(self._held.copy())
+        if errors.in_forked_child:  # they are the parent's
+            keep_forever(self._held.copy())
         while self._held:
             self._held.popleft()
 
 
-class _Holder(Observer):
+class _Holder(ObjectListener):
     def released(self, record: Record, remains: object) -> None:
-        block = next(_blocks.mine(), None)
-        if block is not None:
-            counted = None if record.account is None else Storage().take_over(record)
-            block._held.append((remains, counted))
+        for block in _blocks.mine()[:1]:
+            block._held.append(Anchor(record, remains, None))
 
 
 _blocks: Nest[DeferredRelease] = Nest("deferred_release", _Holder())

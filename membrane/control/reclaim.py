@@ -8,34 +8,39 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 
-from ..registry import lanes, ledger
-from ..registry.hooks import heap_walk
-from ..registry.ledger import Gauge
-from ..registry.pools import pools
+from ..boundary.objects.events import never_waiting
+from ..registry import allocations, gates, upkeep
+from ..registry.pools import all_pools
+from ..registry.records import Account
+from ..registry.upkeep import heap_walk
 
 _LONGEST_WAIT = 5.0  # seconds
 _SHORT_WAIT = 0.2  # for what may be waiting for this thread, as on a user event
 
 
-def reclaim(is_enough: Callable[[], bool], account: Gauge | None) -> bool:
+def reclaim(is_enough: Callable[[], bool], account: Account | None) -> bool:
     """Free memory, of one context or of all, until `is_enough`. Return whether it came to that."""
 
     def empty_pools() -> None:
-        for pool in pools():
+        for pool in all_pools():
             if pool.unused and account in (None, pool.account) and not is_enough():
                 pool.free_held()
+                upkeep.settle()
 
     def wait() -> None:
-        lanes.drain(lambda: is_enough() or time.monotonic() > deadline)
-        if ledger.pooled.now:  # blocks that were waiting have gone back to their pools
+        upkeep.drain(
+            lambda: is_enough() or not allocations.pending.now, deadline - time.monotonic()
+        )
+        if allocations.unused():  # blocks that were waiting have gone back to their pools
             empty_pools()
 
     # What the full collection frees may in turn sit in a pool, or wait for queued work.
     young, full = partial(_collect, 1), partial(_collect, 2)
-    with _no_heap_walk(), lanes.never_waiting():
-        deadline = time.monotonic() + (_SHORT_WAIT if lanes.gates else _LONGEST_WAIT)
-        for step in (lanes.settle, young, empty_pools, wait, full, empty_pools, wait):
+    with _no_heap_walk(), never_waiting():
+        deadline = time.monotonic() + (_SHORT_WAIT if gates.closed else _LONGEST_WAIT)
+        for step in (upkeep.settle, young, empty_pools, wait, full, empty_pools, wait):
             step()
+            upkeep.settle()
             if is_enough():
                 return True
     return False

@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 from functools import wraps
+from numbers import Number
 from typing import Any, TypeVar
 
-import numpy as np
-
-from ..boundary import arrays
-from ..boundary.api import is_array, is_opencl
 from ..boundary.kinds import Selection
-from ..boundary.svm import owner_of
-from ..registry import lanes, lifecycle, records, sites
-from ..registry.hooks import Observer
+from ..boundary.objects.events import never_waiting
+from ..boundary.patching import arrays
+from ..boundary.reachable import records_in
+from ..registry import gates, lifecycle, records, sites
+from ..registry.listeners import ObjectListener
 from ..registry.records import Record
 from .blocks import Block, Nest
 
@@ -31,7 +30,7 @@ class Scope(Block):
     def __init__(self, kinds: tuple[type | str, ...]) -> None:
         self._kinds = kinds
         self._selection = Selection(kinds or _MEMORY)
-        self._records: dict[Record, None] = {}  # weak, oldest first
+        self._records: dict[Record, str] = {}  # oldest first, with the library that made each
         self._prune_at = 256
         self._site: sites.Site = ()
         if records.EVENT in self._selection.kinds:
@@ -44,39 +43,48 @@ class Scope(Block):
 
     def __exit__(self, *exc_info: object) -> None:
         _scopes.close(self)
-        cause = (
-            f"It was released at the end of the scope opened at {sites.format_site(self._site)}. "
-            "To use it afterwards, pass it to that scope's keep()."
-        )
         # A copy may be waiting for a user event that the code after this block is to set.
-        with lanes.never_waiting() if lanes.gates else nullcontext():
+        with never_waiting() if gates.closed else nullcontext():
             while self._records:
-                record, _ = self._records.popitem()
+                record, library = self._records.popitem()
                 wrapper = record()
                 if wrapper is not None and not record.of_array:
-                    lifecycle.release_if_live(wrapper, cause)
+                    lifecycle.release(wrapper, self._cause(library))
+
+    def _cause(self, library: str) -> str:
+        keeper = (
+            f"{library}, which made it, has kept it in a cache" if library else "a cache kept it"
+        )
+        return (
+            f"It was released at the end of the scope opened at {sites.format_site(self._site)}. "
+            f"To use it afterwards, pass it to that scope's keep(). If {keeper}, "
+            "make the call that fills the cache once before the scope, or leave it out of scopes."
+        )
 
     def keep(self, obj: T) -> T:
-        """Pass an object, an Array or a container of them to the enclosing scope. Return it."""
+        """Pass an object, or all that a value holds, to the enclosing scope. Return it."""
         if self._owner is None:
             raise RuntimeError("keep() works only inside the scope's `with` block")
-        if not (is_opencl(obj) or is_array(obj) or isinstance(obj, Collection)) or _is_text(obj):
+        if obj is None or isinstance(obj, str | bytes | bytearray | range | Number):
             name = type(obj).__name__
             raise TypeError(f"keep takes an OpenCL object, an Array or a container, not {name}")
         self._pass_on(obj)
         return obj
 
     def _pass_on(self, obj: object) -> None:
-        mine = list(_scopes.mine())
+        mine = _scopes.mine()
         cut = mine.index(self) + 1 if self in mine else 0
         inner, outer = (mine[:cut], mine[cut:]) if cut else ([self], [])
-        for wrapper in _wrappers_in(obj, set()):
+        if not any(scope._records for scope in inner):
+            return
+        for record in records_in(obj):
             for scope in inner:
-                if scope._records.pop(wrapper._mb_record, False) is None:
-                    _give(wrapper, outer)
+                library = scope._records.pop(record, None)
+                if library is not None:
+                    _give(record(), library, outer)
 
-    def _add(self, record: Record) -> None:
-        self._records[record] = None
+    def _add(self, record: Record, library: str) -> None:
+        self._records[record] = library
         if len(self._records) > self._prune_at:  # a long block makes many that die by themselves
             for old in self._records.copy():
                 if old() is None or not old.owners:
@@ -111,39 +119,19 @@ class Scope(Block):
         return scoped_async if inspect.iscoroutinefunction(function) else scoped  # type: ignore[return-value]
 
 
-def _is_text(obj: object) -> bool:
-    return isinstance(obj, str | bytes | bytearray | memoryview | range)
-
-
-def _wrappers_in(obj: Any, seen: set[int]) -> Iterator[Any]:
-    if is_array(obj):
-        yield from _wrappers_in(obj.base_data, seen)
-    elif is_opencl(obj):
-        record = getattr(obj, "_mb_record", None)
-        if record is not None:
-            yield record() or obj  # for an SVM tag, the allocation behind it
-    elif isinstance(obj, np.ndarray) and obj.dtype != object:
-        yield from _wrappers_in(owner_of(obj), seen)
-    elif isinstance(obj, Collection) and not _is_text(obj) and id(obj) not in seen:
-        seen.add(id(obj))
-        if isinstance(obj, Mapping):
-            obj = [*obj, *obj.values()]
-        for item in obj.flat if isinstance(obj, np.ndarray) else obj:
-            yield from _wrappers_in(item, seen)
-
-
-def _give(wrapper: Any, scopes: Any) -> None:
+def _give(wrapper: Any, library: str, scopes: Iterable[Scope]) -> None:
     for scope in scopes:
-        if wrapper in scope._selection:
-            scope._add(wrapper._mb_record)
+        if wrapper is not None and wrapper in scope._selection:
+            scope._add(wrapper._mb_record, library)
             return
 
 
-class _Collector(Observer):
-    def born(self, wrapper: Any, record: Record, created: bool) -> None:
-        if created and record.kind.is_listed and not record.cached:
-            if not (record.kind.is_memory and sites.filling_cache()):
-                _give(wrapper, _scopes.mine())
+class _Collector(ObjectListener):
+    def born(self, wrapper: object, record: Record, created: bool) -> None:
+        if created and record.kind in records.LISTED and not record.cached:
+            scopes = [scope for scope in _scopes.mine() if wrapper in scope._selection]
+            if scopes and not (record.kind.is_memory and sites.filling_cache()):
+                _give(wrapper, sites.calling_library(), scopes)
 
 
 _scopes: Nest[Scope] = Nest("scope", _Collector())

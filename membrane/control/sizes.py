@@ -27,6 +27,11 @@ def parse_size(size: object, what: str = "size") -> int:
         raise ValueError(f"{what} {size!r} is negative")
     if not math.isfinite(size):
         raise ValueError(f"{what} {size!r} is not finite")
+    if size < 1024 and size % 1:  # a larger one is a computed share of some memory
+        raise ValueError(
+            f"{what} {size!r} is ambiguous: a number means bytes, which are whole. "
+            f"Give a unit, as in '{size} GiB'"
+        )
     return int(size)  # type: ignore[call-overload,no-any-return]
 
 

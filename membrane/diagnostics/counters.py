@@ -2,24 +2,23 @@
 
 from __future__ import annotations
 
-from ..registry import errors, lanes, ledger, records
+from ..boundary import errors
+from ..registry import allocations, records, upkeep
 from .values import ByKind, Fault, KindStats, SiteReader, Stats
 
 
 def stats() -> Stats:
     """Return counts and bytes, now and at their peaks. The time taken does not depend on them."""
-    lanes.settle()
-    gauges = ledger.device, ledger.pooled, ledger.pending, ledger.host
-    # Ctrl-C in a finalizer can leave a total a little off, but it is not to go below zero.
-    device, pool, pending, host = (max(gauge.now, 0) for gauge in gauges)
-    peak_device, peak_pool, peak_pending, peak_host = (gauge.peak for gauge in gauges)
+    upkeep.settle()
+    device, pending, host = allocations.device, allocations.pending, allocations.host
     kinds = ByKind(
-        (kind.name, KindStats(kind.count(), max(kind.bytes.now, 0), kind.peak, kind.bytes.peak))
+        (kind.name, KindStats(len(kind.members), kind.bytes.now, kind.peak, kind.bytes.peak))
         for kind in records.LISTED
     )
-    return Stats(
-        device, pool, pending, host, peak_device, peak_pool, peak_pending, peak_host, kinds
-    )
+    unused = allocations.unused()
+    now = device.now, unused, pending.now, host.now
+    peaks = device.peak, max(allocations.peak_unused, unused), pending.peak, host.peak
+    return Stats(*now, *peaks, kinds)
 
 
 def faults() -> list[Fault]:

@@ -6,29 +6,46 @@ import time
 from collections import Counter
 from typing import Any
 
-from ..registry import lanes, records
-from ..registry.hooks import heap_walk
+from attrs import evolve
+
+from ..registry import records
 from .counters import faults, stats
-from .heap import collector_paused
 from .history import OTHER, History
-from .snapshots import Snapshot, entries_of
-from .suspects import Inquiry, walk_heap
-from .values import Findings, Group, Series, SiteReader, largest_first
+from .lookout import Lookout, Verdict, look
+from .snapshots import Snapshot, entries_of, group
+from .suspects import COLLECTED
+from .values import Entry, Findings, Group, Series, SiteReader, Stats, largest_first
 
 _LAYERS = 7
 
 
 def examine(history: History, program: str) -> Snapshot:
-    # The program may drop a copy's event while it is held here.
-    with heap_walk, collector_paused(), lanes.never_waiting():
-        return _examine(history, program)
+    """For when the program is over, or this is its own thread."""
+    totals, verdict = stats(), look(history)
+    return _snapshot(history, program, totals, entries_of(records.live_records()), verdict)
 
 
-def _examine(history: History, program: str) -> Snapshot:
-    totals, live = stats(), records.wrappers()
-    heap = walk_heap(live)  # first, since the search for cycles would go through the entries too
-    entries = entries_of(live)
-    leaks, collected = Inquiry(history, heap, zip(live, entries, strict=True)).suspects()
+def examine_from_outside(history: History, program: str, lookout: Lookout) -> Snapshot:
+    """For another thread. It touches none of the program's objects, and uses the last verdict."""
+    lookout.is_asked = True
+    totals, entries = stats(), entries_of(records.live_records())
+    groups = {(each.kind, each.site): each for each in group(entries)}
+    earlier, collected = lookout.verdict
+    leaks = []
+    for suspect in earlier:
+        then = suspect.group
+        now = groups.get((then.kind, then.site))
+        if suspect.problem == COLLECTED or then.kind == "pool":
+            leaks.append(suspect)
+        elif now is not None and now.count >= then.count:
+            leaks.append(evolve(suspect, group=now))
+    return _snapshot(history, program, totals, entries, (leaks, collected))
+
+
+def _snapshot(
+    history: History, program: str, totals: Stats, entries: tuple[Entry, ...], verdict: Verdict
+) -> Snapshot:
+    leaks, collected = verdict
     samples = history.timeline()
     findings = Findings(
         program=program,

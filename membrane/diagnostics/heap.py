@@ -6,16 +6,14 @@ import enum
 import gc
 import sys
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager
 from types import CodeType, FrameType, ModuleType
 from typing import Any
 
-import numpy as np
-
 from ..boundary import api, relations
-from ..boundary.wrapper import classes
+from ..boundary.objects.bindings import anchors
+from ..boundary.reachable import referents
+from ..boundary.wrapper import Wrapper, classes
 from ..registry import records, sites
-from ..registry.records import Handle
 from .spelling import Speller, is_a, locals_of, type_name
 
 
@@ -36,25 +34,8 @@ _NATIVES = {id(cls) for cls in classes}
 _ROOT = object()
 
 
-def _referents(obj: Any) -> list[Any]:
-    found = gc.get_referents(obj)
-    if issubclass(type(obj), np.ndarray):  # the collector does not look into these
-        found.append(np.ndarray.base.__get__(obj))
-        if np.ndarray.dtype.__get__(obj) == np.dtype(object):
-            found += np.asarray(obj).flat
-    return found
-
-
-@contextmanager
-def collector_paused() -> Iterator[None]:
-    """A collection would take cycles from under the walk, or deadlock ``_current_frames``."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
+def _by_id(objects: list[object]) -> dict[int, object]:
+    return dict(zip(map(id, objects), objects, strict=True))
 
 
 def _running_frames() -> Iterator[FrameType]:
@@ -88,8 +69,13 @@ class Heap:
         self._garbage: dict[int, Any] = {}  # a holder for each object on or below a cycle
         self._seen: list[Any] = []  # so that no id is reused
         self._speller = Speller()
-        with collector_paused():
+        # Held, so that a collection frees nothing meanwhile. That would take cycles from under the
+        # walk, or run a finalizer inside `sys._current_frames`, which can deadlock.
+        self._everything = _by_id(gc.get_objects())
+        try:
             self._search(excused, caller)
+        finally:
+            self._everything.clear()  # it has this object
 
     def _search(self, excused: Iterable[Any], caller: FrameType | None) -> None:
         tools = sys.modules.get("pyopencl.tools")
@@ -129,7 +115,7 @@ class Heap:
                 namespaces.append(self._root(frame.f_globals, "", is_namespace=True))
             where = sites.format_frame(frame.f_code.co_filename, frame.f_lineno or 0)
             after = f" (a local of {frame.f_code.co_name}() at {where})"
-            for name, value in locals_of(frame).items():
+            for name, value in locals_of(frame, self._everything).items():
                 if frame is caller and id(value) in self._missing:
                     asking.append((value, name, after))
                 elif id(type(value)) not in _LEAVES:
@@ -146,7 +132,7 @@ class Heap:
                 self._held[key] = held
             following = []
             for obj in level:
-                for child in _referents(obj):
+                for child in referents(obj):
                     if id(type(child)) not in leaves and (key := id(child)) not in parent:
                         parent[key] = obj
                         following.append(child)
@@ -166,14 +152,14 @@ class Heap:
             (names[record.kind], record.address): target
             for target in self._missing.values()
             if (record := getattr(target, "_mb_record", None)) and record.kind in names
-            if record.kind is not records.BUFFER or target._mb_storage  # else it has no children
+            if record.kind is not records.BUFFER or anchors.find(record.address)  # else no children
         }
         found = []
         only = {name for name, _ in wanted}
         for obj in reached:
             if not wanted:
                 break
-            if is_a(obj, Handle) and _is_whole(obj):
+            if is_a(obj, Wrapper) and _is_whole(obj):
                 for key in relations.parents(obj, only):
                     if key in wanted:
                         found.append(target := wanted.pop(key))
@@ -186,7 +172,7 @@ class Heap:
         leaves, reached = self._leaves, self._parent
         rest = {
             id(obj): obj
-            for obj in gc.get_objects()
+            for obj in self._everything.values()
             if id(type(obj)) not in leaves and id(obj) not in reached and id(obj) not in ours
         }
         holders: dict[int, list[Any]] = {}
@@ -196,7 +182,7 @@ class Heap:
             obj = todo.pop()
             if type(obj) is FrameType and sites.roles[obj.f_code.co_filename] == sites.MEMBRANE:
                 continue
-            for child in _referents(obj):
+            for child in referents(obj):
                 key = id(child)
                 if key not in reached and key not in ours and id(type(child)) not in leaves:
                     holders.setdefault(key, []).append(obj)

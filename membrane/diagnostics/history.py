@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-import gc
 import heapq
-import threading
 import time
+import weakref
 from collections.abc import Callable
 from typing import Any
 
-from ..registry import ledger, process, records, sites
-from ..registry.hooks import Observer, observers
-from ..registry.records import Kind, Record, clock
-from .heap import Heap, Held
+from ..registry import allocations, lifecycle, listeners, sites
+from ..registry.journal import clock
+from ..registry.records import LISTED, Kind, Record
 
 Key = tuple[Kind, "sites.Site | None"]
 Sample = tuple[float, dict[Any, int]]  # seconds, and bytes by Key or by the name of a total
 
 POOLS, QUEUED, OTHER = "unused in pools", "waiting for queued work", "other sites"
+_LISTED = frozenset(LISTED)
 _MOST_SAMPLES = 400
 _SITES_PER_SAMPLE = 12
 _MOST_SITES = 50_000
@@ -28,53 +27,53 @@ class Tally:
 
     __slots__ = (
         "bytes", "collected", "collected_bytes", "count", "cycle", "first", "high", "high_at",
-        "made_bytes", "since_high", "walks",
+        "looked_at", "made_bytes", "since_high", "tries",
     )  # fmt: skip
 
     def __init__(self, first: int) -> None:
         self.count = self.bytes = self.made_bytes = 0
         self.first = self.high_at = first  # ticks of the first birth, and of the highest count
         self.high = self.since_high = 0  # that count, and the births since
-        self.collected = self.collected_bytes = self.walks = 0
+        self.collected = self.collected_bytes = 0
         self.cycle = ""
+        self.looked_at = self.tries = 0  # the count at the last look, and the looks for a cycle
 
 
 def all_bytes() -> int:
-    return ledger.allocated() + ledger.host.now
+    return allocations.allocated() + allocations.host.now
 
 
-class History(Observer):
+class History(listeners.ObjectListener):
     """Needs debug mode. The peak is that of `measure`."""
 
     def __init__(self, measure: Callable[[], int] = all_bytes) -> None:
         self.tallies: dict[Key, Tally] = {}
         self.samples: list[Sample] = []
         self.first_tick = next(clock)
+        lifecycle.catch_up()
         self.peak, self.peak_seconds = measure(), 0.0
         self._measure = measure
         self._at_peak: dict[Any, tuple[int, int]] | None = {}  # None while the peak is now
         self._holding: dict[Key, Tally] = {}  # the tallies with bytes
         self._start = self._changed_at = self._next_sample = time.monotonic()
         self._interval = 0.001
-        self._collector: int | None = None  # the thread that is collecting
-        self._next_walk = 0.0
-        self._unexplained: dict[Key, Tally] = {}
+        # For each object with bytes: their number, and then its canary, if that has fired.
+        self._sized: dict[Record, list[Any]] = {}
+        self._notes_cycles = False
 
-    def start(self, explain_cycles: bool = False) -> None:
-        observers.append(self)
-        if explain_cycles:
-            gc.callbacks.append(self._on_collection)
+    def start(self, note_cycles: bool = False) -> None:
+        self._notes_cycles = note_cycles
+        listeners.of_objects.append(self)
 
     def stop(self) -> None:
-        observers.remove(self)
-        if self._on_collection in gc.callbacks:
-            gc.callbacks.remove(self._on_collection)
+        lifecycle.catch_up()
+        listeners.of_objects.remove(self)
 
     def seconds(self) -> float:
         return time.monotonic() - self._start
 
-    def born(self, wrapper: Any, record: Record, created: bool) -> None:
-        if not record.kind.is_listed:
+    def born(self, wrapper: object, record: Record, created: bool) -> None:
+        if record.kind not in _LISTED:
             return
         key = record.kind, record.site
         tally = self.tallies.get(key)
@@ -86,31 +85,33 @@ class History(Observer):
         tally.since_high += 1
         if tally.count > tally.high:
             tally.high, tally.high_at, tally.since_high = tally.count, record.serial, 0
-        if record.size and not record.borrowed:
-            tally.made_bytes += record.size
+        allocation = record.allocation
+        if allocation is not None and allocation.size and allocation.views <= 1:  # not shared
+            sized = self._sized[record] = [allocation.size]
+            if self._notes_cycles:
+                # The collector skips the callback of a weak reference that is garbage itself. So
+                # this fires only on a plain drop, and no Python code runs in a collection.
+                vars(wrapper)["_mb_canary"] = weakref.ref(wrapper, sized.append)
+            tally.made_bytes += allocation.size
             level = self._measure()
             if level > self.peak:
                 self.peak, self.peak_seconds, self._at_peak = level, self.seconds(), None
-            self._change(key, tally, record.size)
+            self._change(key, tally, allocation.size)
 
     def unpinned(self, record: Record) -> None:
-        tally = self._tally_of(record)
-        if tally is not None and record.size and record.owners and record() is not None:
-            size, record.size = record.size, 0
-            self._change((record.kind, record.site), tally, -size)
+        tally, sized = self._tally_of(record), self._sized.pop(record, None)
+        if tally is not None and sized is not None:
+            self._change((record.kind, record.site), tally, -sized[0])
 
     def died(self, record: Record) -> None:
-        tally = self._tally_of(record)
+        tally, sized = self._tally_of(record), self._sized.pop(record, None)
         if tally is None:
             return
-        if record.size and not record.borrowed:
-            key = record.kind, record.site
-            self._change(key, tally, -record.size)
-            if record.owners and self._collector == threading.get_ident():
+        if sized is not None:
+            self._change((record.kind, record.site), tally, -sized[0])
+            if self._notes_cycles and record.owners and len(sized) == 1:
                 tally.collected += 1
-                tally.collected_bytes += record.size
-                if not tally.cycle and tally.walks < 3:
-                    self._unexplained[key] = tally
+                tally.collected_bytes += sized[0]
         tally.count -= 1
 
     def _tally_of(self, record: Record) -> Tally | None:
@@ -136,9 +137,9 @@ class History(Observer):
         found: dict[Any, tuple[int, int]] = {
             key: (tally.count, tally.bytes) for key, tally in self._holding.copy().items()
         }
-        for name, gauge in ((POOLS, ledger.pooled), (QUEUED, ledger.pending)):
-            if gauge.now > 0:
-                found[name] = 0, gauge.now
+        for name, size in ((POOLS, allocations.unused()), (QUEUED, allocations.pending.now)):
+            if size > 0:
+                found[name] = 0, size
         return found
 
     def at_peak(self) -> dict[Any, tuple[int, int]]:
@@ -158,33 +159,6 @@ class History(Observer):
         ends = [(self._changed_at - self._start, levels), (self.seconds(), levels)]
         peak = self.peak_seconds, _largest(self.at_peak())
         return sorted([(0.0, {}), *self.samples, peak, *ends], key=lambda sample: sample[0])
-
-    def _on_collection(self, phase: str, info: dict[str, int]) -> None:
-        self._collector = None
-        if phase == "stop" or process.forked or process.exiting:
-            return
-        # A cycle can be seen only before it is collected. Look when a site is known to need it,
-        # and before full collections, but for no more than a twentieth of the time.
-        start = time.monotonic()
-        suspected = [tally for tally in self._unexplained.copy().values() if tally.count]
-        if suspected or (info["generation"] == 2 and self._holding and start > self._next_walk):
-            for tally in suspected:
-                tally.walks += 1
-            self._explain_cycles()
-            self._next_walk = start + 20 * (time.monotonic() - start)
-        self._collector = threading.get_ident()
-
-    def _explain_cycles(self) -> None:
-        wanted = {key: tally for key, tally in self._holding.copy().items() if not tally.cycle}
-        live = records.wrappers({kind for kind, _ in wanted})
-        heap = Heap(live)
-        for wrapper in live:
-            tally = wanted.get((wrapper._mb_record.kind, wrapper._mb_record.site))
-            if tally is not None and not tally.cycle and heap.held(wrapper) is Held.CYCLE:
-                tally.cycle = heap.chain(wrapper)
-        self._unexplained = {
-            key: t for key, t in self._unexplained.copy().items() if not t.cycle and t.walks < 3
-        }
 
 
 def _largest(levels: dict[Any, tuple[int, int]]) -> dict[Any, int]:

@@ -6,9 +6,10 @@ import gc
 from collections.abc import Iterable
 from typing import Any
 
-from ..registry import lanes, records
-from ..registry.ledger import format_size
-from ..registry.records import clock
+from ..boundary.objects.events import never_waiting
+from ..registry import records
+from ..registry.formatting import format_size
+from ..registry.journal import clock
 from .heap import Heap, Held
 from .snapshots import entries_of, group
 from .suspects import Member, holder_of
@@ -30,10 +31,10 @@ class LeakCheck:
         """Describe the leaks, if any. What is held only through `excused` is not one."""
         if not any(map(self._is_new, records.wrappers())):
             return ""
-        with lanes.never_waiting():
+        with never_waiting():
             gc.collect()
         live = records.wrappers()
-        pairs = zip(live, entries_of(live), strict=True)
+        pairs = zip(live, entries_of(wrapper._mb_record for wrapper in live), strict=True)
         members = [member for member in pairs if self._is_new(member[0])]
         heap = Heap([wrapper for wrapper, _ in members], excused)
         leaked: dict[object, list[Member]] = {}

@@ -8,7 +8,7 @@ from typing import Any
 
 import jinja2
 
-from ..registry.ledger import format_size
+from ..registry.formatting import format_size, printable
 from . import wording
 from .values import Findings, Group, Stats
 
@@ -17,7 +17,7 @@ _COLOURS = ("#3b6fb6", "#e08a1e", "#2a9d8f", "#c8553d", "#8e6bbf", "#7a9a3a", "#
 
 
 def _as_text(value: Any) -> Any:
-    return wording.printable(value) if type(value) is str else value
+    return printable(value) if type(value) is str else value
 
 
 _templates = jinja2.Environment(

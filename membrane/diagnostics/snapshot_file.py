@@ -13,7 +13,7 @@ from typing import Any
 import cattrs
 from attrs import frozen
 
-from ..registry.ledger import format_size
+from ..registry.formatting import format_size
 from .files import write_atomically
 from .values import ByKind, Entry, Findings, Frame, KindStats, Site, Stats
 

@@ -6,12 +6,12 @@ import os
 import time
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
-from typing import Any
 
 from attrs import evolve, field, frozen
 
 from ..boundary.kinds import KindSpec, kinds_of
 from ..registry import records, usage
+from ..registry.records import Record
 from .counters import stats
 from .values import Entry, Findings, Group, Site, SiteReader, Stats, largest_first
 
@@ -159,17 +159,17 @@ def group(entries: Iterable[Entry]) -> tuple[Group, ...]:
     )
 
 
-def entries_of(live: Iterable[Any]) -> tuple[Entry, ...]:
+def entries_of(live: Iterable[Record]) -> tuple[Entry, ...]:
     sites = SiteReader()
     return tuple(
         Entry(record.serial, record.kind.name, record.label, device, host, sites[record.site])
-        for _, record, device, host in usage.attribute(live)
+        for record, device, host in usage.attribute(live)
     )
 
 
 def snapshot() -> Snapshot:
     """Return what is alive now, as a value that keeps none of it alive."""
-    return Snapshot(time.time(), stats(), entries_of(records.wrappers()))
+    return Snapshot(time.time(), stats(), entries_of(records.live_records()))
 
 
 def report() -> str:
@@ -179,4 +179,5 @@ def report() -> str:
     live = records.wrappers()
     if len(live) > 200:
         return str(snapshot())
-    return text.plain(text.objects(list(map(repr, live)), entries_of(live), stats()))
+    entries = entries_of(wrapper._mb_record for wrapper in live)
+    return text.plain(text.objects(list(map(repr, live)), entries, stats()))

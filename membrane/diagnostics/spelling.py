@@ -10,7 +10,7 @@ import functools
 import inspect
 import sys
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from contextlib import suppress
 from types import (
     AsyncGeneratorType,
@@ -28,7 +28,7 @@ from typing import Any
 
 import numpy as np
 
-from ..registry.records import Handle
+from ..boundary.wrapper import Wrapper
 
 _SAFE_GETTERS = frozenset(
     "__dict__ __traceback__ __context__ __cause__ __defaults__ __kwdefaults__ __self__ args base "
@@ -53,15 +53,18 @@ def type_name(obj: object) -> str:
     return str(_of_type(type(obj), "__name__"))
 
 
-def locals_of(frame: FrameType) -> dict[str, Any]:
-    """Return a function frame's variables, and leave no copy of them behind."""
+def locals_of(frame: FrameType, held: Container[int] = ()) -> dict[str, Any]:
+    """Return a function frame's variables, and leave no copy of them behind.
+
+    `held` has the ids of the objects that the caller holds.
+    """
     if not frame.f_code.co_flags & inspect.CO_OPTIMIZED:
         return {}
     variables = frame.f_locals
     found = dict(variables)
     # Before 3.13 the frame keeps this dict, and so would keep objects that it later deletes.
     # More than three references mean that the program has it too, from locals().
-    if type(variables) is dict and sys.getrefcount(variables) <= 3:
+    if type(variables) is dict and sys.getrefcount(variables) <= 3 + (id(variables) in held):
         code = frame.f_code
         for name in (*code.co_varnames, *code.co_cellvars, *code.co_freevars):
             variables.pop(name, None)
@@ -193,6 +196,6 @@ class Speller:
             module = _of_type(type(obj), "__module__")
             package = module.partition(".")[0] if type(module) is str else ""
             foreign = package in ("builtins", "pyopencl", "numpy", "functools", "collections")
-            if not foreign and not is_a(obj, (Handle, ModuleType)) and text[1:].isidentifier():
+            if not foreign and not is_a(obj, (Wrapper, ModuleType)) and text[1:].isidentifier():
                 found = type_name(obj) + text
         return found

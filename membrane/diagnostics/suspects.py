@@ -9,10 +9,12 @@ from typing import Any
 
 from attrs import evolve
 
+from ..boundary.objects.events import is_running
 from ..registry import records
-from ..registry.ledger import format_size
-from ..registry.pools import pools
-from ..registry.records import Record, clock
+from ..registry.formatting import format_size
+from ..registry.journal import clock
+from ..registry.pools import all_pools
+from ..registry.records import Record
 from .heap import Heap, Held
 from .history import History, Key, Tally
 from .snapshots import group
@@ -23,6 +25,7 @@ MANY = 32
 _ABANDONED_CONTEXTS = 3
 _SMALLEST_HOARD = 1 << 20
 
+COLLECTED = "freed only by the cycle collector"
 _CLEAR_CACHES = "Call pyopencl.tools.clear_first_arg_caches()"
 _BREAK_CYCLE = "Break the cycle (with weakref, say), or release them when their work is done."
 
@@ -42,7 +45,11 @@ def piles_up(tally: Tally, count: int, first_tick: int, last_tick: int) -> bool:
 def holder_of(heap: Heap, wrappers: Sequence[Any]) -> str:
     """Return the chain of a typical one: the newest is often also in a variable of its own."""
     sample = wrappers[:: max(len(wrappers) // 15, 1)]
-    shapes = [tuple(id(type(obj)) for obj in heap.path(wrapper)) for wrapper in sample]
+    # Without dicts, since an instance's may or may not lie on the way.
+    shapes = [
+        tuple(id(type(obj)) for obj in heap.path(wrapper) if type(obj) is not dict)
+        for wrapper in sample
+    ]
     typical = sample[shapes.index(Counter(shapes).most_common(1)[0][0])]
     owner = heap.owner(typical)
     return heap.chain(typical) + (owner and f" (through {owner})")
@@ -54,7 +61,7 @@ def _may_leak(record: Record) -> bool:
 
 def walk_heap(live: list[Any]) -> Heap:
     """Find the holders of all that an Inquiry asks about."""
-    of_pools = [wrapper for pool in pools() if (wrapper := pool.record()) is not None]
+    of_pools = [wrapper for pool in all_pools() if (wrapper := pool.record()) is not None]
     return Heap([wrapper for wrapper in live if _may_leak(wrapper._mb_record)] + of_pools)
 
 
@@ -78,6 +85,13 @@ class Inquiry:
             else:
                 into = self._kept
             into.setdefault((record.kind, record.site), []).append(member)
+
+    def note_cycles(self) -> None:
+        """Remember each site's cycle, which can be seen only until it is collected."""
+        for key, members in self._garbage.items():
+            tally = self._history.tallies.get(key)
+            if tally is not None and not tally.cycle:
+                tally.cycle = self._heap.chain(members[0][0])
 
     def suspects(self) -> tuple[list[Suspect], list[Suspect]]:
         """Return the leaks, and the sites that only now and then needed the cycle collector."""
@@ -129,7 +143,7 @@ class Inquiry:
         wrapper, entry = members[0]
         pinned = sum(entry.host_bytes for _, entry in members)
         if entry.kind == "event" and pinned:
-            finished = all(event._mb_is_finished() for event, _ in members)
+            finished = not any(is_running(event) for event, _ in members)
             problem = f"{'finished, but ' * finished}pinning {format_size(pinned)} of host arrays"
             if self._heap.array_of(wrapper) is not None:
                 return problem, "Call finish() on the Arrays that keep these events."
@@ -145,11 +159,11 @@ class Inquiry:
                 yield self._suspect(members, "held only by pyopencl's kernel caches", remedy)
 
     def _hoards(self) -> Iterator[Suspect]:
-        for pool in pools():
+        for pool in all_pools():
             # Up to what was in use at once, unused blocks are what a pool is for.
-            if pool.unused >= max(2 * pool.peak_leased, _SMALLEST_HOARD):
+            if pool.unused >= max(2 * pool.leased.peak, _SMALLEST_HOARD):
                 wrapper = pool.record()
-                most = format_size(pool.peak_leased)
+                most = format_size(pool.leased.peak)
                 yield Suspect(
                     Group("pool", self._sites[pool.record.site], 1, pool.unused),
                     f"held unused, with at most {most} ever in use at once",
@@ -170,8 +184,7 @@ class Inquiry:
                 if waiting:
                     whole = evolve(whole, labels=group(e for _, e in waiting)[0].labels)
                 holder = cycle or "a cycle that was collected before it could be seen"
-                problem = "freed only by the cycle collector"
-                found.append(Suspect(whole, problem, holder, _BREAK_CYCLE))
+                found.append(Suspect(whole, COLLECTED, holder, _BREAK_CYCLE))
         # An Array's events go with its buffer, and say nothing new.
         with_memory = {suspect.group.site for suspect in found if suspect.group.kind != "event"}
         for suspect in found:

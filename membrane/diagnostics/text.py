@@ -13,8 +13,8 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from ..registry.errors import HOW_TO_DEBUG
-from ..registry.ledger import format_size
+from ..registry.debug import HOW_TO_DEBUG
+from ..registry.formatting import format_size, printable
 from . import wording
 from .values import Entry, Findings, Group, Stats, Suspect, counted
 
@@ -46,7 +46,7 @@ def show(parts: Iterable[Part], stream: TextIO) -> None:
 
 def line(text: str = "", style: str = "") -> Text:
     # Text, since rich would read markup in a str.
-    return Text(wording.printable(text), style=style)
+    return Text(printable(text), style=style)
 
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[str | list[str]]], right: int) -> Table:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from attrs import frozen
 
 from ..registry import sites
-from ..registry.ledger import format_size
+from ..registry.formatting import format_size
 
 
 @frozen

@@ -2,15 +2,8 @@
 
 from __future__ import annotations
 
-from ..registry.ledger import format_size
+from ..registry.formatting import format_size
 from .values import Findings, Group, Site, Stats, Suspect, counted
-
-
-def printable(text: str) -> str:
-    """Show control characters as escapes, so that a label cannot steer the terminal."""
-    if text.isprintable():
-        return text
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 def size(value: int, sign: str = "") -> str:

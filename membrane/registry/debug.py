@@ -6,6 +6,8 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+HOW_TO_DEBUG = "call membrane.debug(), set MEMBRANE_DEBUG=1 or use `membrane run`"
+
 # Not empty while debug mode is on. A list, so that hot paths can import it and test it directly.
 tracing: list[bool] = []
 

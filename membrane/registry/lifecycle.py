@@ -1,167 +1,384 @@
 """Every transition in the life of a wrapper.
 
     from       by                     to         effect
-    ---------  ---------------------  ---------  ---------------------------------------------
+    ---------  ---------------------  ---------  -----------------------------------------------
     (none)     adopt: a creation      live       takes the table entry, whatever was there
-    (none)     offer: a query         live       takes the entry only if no live wrapper has it
+    (none)     offer: a query         live       takes the entry only if no wrapper has it
     live       retain                 live       one more owner
     live       release, owners > 1    live       one owner fewer
-    live       release, last owner    released   revoke, unregister, drop the native object
-    live       last reference gone    (none)     unregister; Python drops the native object
-    released   release                released   DoubleReleaseError
-    released   anything else          released   UseAfterReleaseError
+    live       move, unpin            live       names other memory, or none
+    live       release, last owner    released   unregister, revoke, drop the native object
+    live       last reference gone    dropped    Python drops the native object
+    live       a fork                 released   revoke, and free nothing
+    released   release, retain        released   refused
+    released   catch_up               ended      counts, listeners, sequel
+    dropped    catch_up               ended      the same, and the dead table entry goes
 
-Released is final. The step that changes `owners` decides a race, and all that follows it can be
-repeated, so an interrupted or overtaken release is simply run again. The native object goes last,
-which keeps its address from being reused while the table still has it. Its own ``release()`` is
-never called: a running call or a view that still holds it stays safe.
+Released is final. One operation on the list of owners decides a race, and every step after it can
+be repeated, so an interrupted release is run again. The native object goes last, which keeps its
+address from being reused while the table has it. Its own ``release()`` is not called: a running
+call or a view that still holds it stays safe.
 """
 
 from __future__ import annotations
 
-import _thread
-import weakref
-from typing import Any
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable
+from itertools import islice
+from operator import not_
+from typing import Any, TypeVar
 
-from . import errors
+from . import background, listeners, records
+from .allocations import Allocation
 from .debug import tracing
-from .hooks import observers
-from .records import Handle, Record, clock
+from .journal import Entry, clock, journal, note_death
+from .records import EVENT, HOLDER, Chore, Record, View, Wrapped
 from .sites import capture
+from .timelines import Timeline, busy
+
+W = TypeVar("W", bound=Wrapped)
+R = TypeVar("R", bound=Record)
+
+FORKED = "It belongs to the parent process."
+
+chores: set[Chore] = set()
+_changes: deque[View | Allocation] = deque()  # those whose counts are out of date
+_events, _forget_event = EVENT.members, EVENT.members.discard
+_listeners = listeners.of_objects
 
 
-def prepare(wrapper: Any, native: Any, record_type: type[Record], address: int | None) -> Record:
-    """Give a wrapper its native object and a record that no table has yet."""
-    serial = next(clock)
-    key = -serial if address == 0 else address
-    r = record_type(wrapper, dropped); r.key = key; r.owners = 1; r.account = None
-    r.serial, r.size = serial, 0
-    r.stamp = r.site = None
-    wrapper._mb_record = r; wrapper._mb_native = native
-    return r
+def completely(step: Callable[[], object]) -> None:
+    """Run a step that is safe to repeat, to its end, even if a signal handler raises in it."""
+    try:
+        step()
+    except BaseException:
+        step()
+        raise
 
 
-def adopt(wrapper: Handle, created: bool = True) -> None:
-    """Register a prepared wrapper without looking for an older one."""
+def new_record(cls: type[R], wrapper: object, address: int | None) -> R:
+    """Return a record that nothing knows of yet."""
+    record = cls(wrapper, note_death)
+    serial = record.serial = next(clock)
+    record.key = -serial if address == 0 else address
+    return record
+
+
+def new_view(
+    cls: type[View], wrapper: object, address: int | None, size: int, allocation: Allocation | None
+) -> View:
+    view = new_record(cls, wrapper, address)
+    view.size = size
+    view.allocation = allocation
+    view.counted = view.site = None
+    return view
+
+
+def adopt(wrapper: Wrapped, created: bool = True) -> None:
+    """Register a wrapper without looking for an older one: drivers and pools reuse addresses."""
     record = wrapper._mb_record
     kind = record.kind
-    if kind.is_lazy:
-        kind.roll.add(record)
-    else:
+    kind.members.add(record)
+    if not kind.is_lazy:
         kind.table.data[record.key or 0] = record
     _announce(wrapper, record, created)
 
 
-def offer(wrapper: Handle) -> Any:
-    """Register a prepared wrapper, unless another got there first. Return the canonical one."""
+def adopt_event(event: Any, cls: type[Record], serial: int) -> None:
+    """The same for an event that pins nothing. If nobody listens its death needs no journal."""
+    record = event._mb_record = cls(event, note_death if _listeners else _forget_event)
+    record.serial = serial
+    _events.add(record)
+    if tracing or _listeners or len(_events) > EVENT.peak:
+        _announce(event, record, True)
+
+
+def offer(wrapper: W) -> W:
+    """Register a wrapper, unless another got there first. Return the one that is registered."""
     record = wrapper._mb_record
     record.found, kind = True, record.kind
-    if kind.is_lazy:
-        kind.roll.add(record)  # first, so that no thread finds it in the table but not alive
-        winner = publish(wrapper, record.address)
-    else:
-        winner = kind.table.claim(record.key or 0, record)
-    if winner is wrapper:
-        _announce(wrapper, record, False)
-    else:
-        kind.roll.discard(record)
+    try:
+        kind.members.add(record)  # first, so that no thread finds it in the table but unlisted
+        entry = None if kind.is_lazy else record
+        winner: W = kind.table.claim(record.key or 0, wrapper, entry)
+        if winner is wrapper:
+            _announce(wrapper, record, False)
+        else:
+            kind.members.discard(record)
+    except BaseException:
+        if kind.table.find(record.key or 0) is not wrapper:
+            kind.members.discard(record)
+        elif isinstance(record, View):
+            _changes.append(record)
+        raise
     return winner
 
 
-def publish(wrapper: Handle, address: int) -> Any:
-    """Enter a wrapper of a lazy kind in its table. Return the canonical one."""
-    table: Any = wrapper._mb_record.kind.table
-    winner = table.claim(address, weakref.KeyedRef(wrapper, table._remove, address))
-    wrapper._mb_record.key = address
-    return winner
+def publish(wrapper: Wrapped, address: int) -> None:
+    """Enter a wrapper of a lazy kind in its table, now that its address is known."""
+    record = wrapper._mb_record
+    record.kind.table.claim(address, wrapper)
+    record.key = address
+    if not record.owners:  # released meanwhile
+        _unregister(wrapper, record)
 
 
-def _announce(wrapper: Handle, record: Record, created: bool) -> None:
-    kind = record.kind
-    count = kind.count()
-    if count > kind.peak: kind.peak = count
+def _announce(wrapper: Wrapped, record: Record, created: bool) -> None:
     if tracing:
         record.site = record.site or capture(3)
-    if observers:
-        notify_born(wrapper, record, created)
+    if record.allocation is not None:
+        _changes.append(record)  # type: ignore[arg-type]
+        catch_up(_BRIEFLY if _listeners else 0)
+    elif journal:
+        catch_up()
+    kind = record.kind
+    if len(kind.members) > kind.peak:
+        kind.peak = len(kind.members)
+    if _listeners:
+        for listener in _listeners[:]:
+            listener.born(wrapper, record, created)
 
 
-def notify_born(wrapper: Handle, record: Record, created: bool) -> None:
-    for observer in observers[:]:
-        observer.born(wrapper, record, created)
+class _HolderView(View):
+    __slots__ = ()
+    kind, title = HOLDER, "holder"
 
 
-def retain(wrapper: Handle) -> None:
+def watch(holder: object, allocation: Allocation | None) -> View:
+    """Count an allocation as in use for as long as `holder`, which is no wrapper, lives."""
+    view = new_view(_HolderView, holder, None, 0, allocation)
+    HOLDER.members.add(view)
+    _changes.append(view)
+    catch_up()  # now, since the death of another view would be applied first
+    return view
+
+
+def repoint(view: View, allocation: Allocation | None) -> None:
+    def step() -> None:
+        view.allocation = allocation
+        _changes.append(view)
+
+    completely(step)
+
+
+def repost(allocation: Allocation) -> None:
+    _changes.append(allocation)
+
+
+def unpin(view: View) -> None:
+    """Note that an event has let go of its host array."""
+    repoint(view, None)
+    for listener in _listeners[:]:
+        listener.unpinned(view)
+
+
+def move(wrapper: Wrapped, view: View, address: int, allocation: Allocation) -> None:
+    """Register a pooled block's wrapper under the block that it has been given instead."""
+    _unregister(wrapper, view)
+    view.key = address
+    view.kind.table.data[address] = view
+    repoint(view, allocation)
+    if not view.owners:  # released meanwhile
+        _unregister(wrapper, view)
+        wrapper._mb_detach()
+
+
+def _owners(record: Record) -> list[bool]:
+    """Return the list of owners, made on first use. Only its first item is true."""
+    owners: list[bool] = record.__dict__.setdefault("owners", [True])
+    return owners
+
+
+def retain(wrapper: Wrapped) -> bool:
+    """Add an owner. Return False if there was none."""
+    owners = _owners(wrapper._mb_record)
+    owners.extend(map(not_, islice(owners, 1)))  # one step, which adds nothing to an empty list
+    return bool(owners)
+
+
+def release(wrapper: Wrapped, cause: str = "") -> bool:
+    """Take away one owner. Return False if there was none."""
     record = wrapper._mb_record
-    owners = record.owners = record.owners + (record.owners > 0)
-    if owners <= 0:
-        raise errors.use_after_release(record, "membrane.retain")
-
-
-def release(wrapper: Handle) -> None:
-    if not release_if_live(wrapper):
-        raise errors.double_release(wrapper._mb_record)
-
-
-def release_if_live(wrapper: Handle, cause: str = "", every_owner: bool = False) -> bool:
-    """Take away one owner, or all. Return False if there was none."""
-    record = wrapper._mb_record
-    keeps_others = not every_owner
+    owners = _owners(record)
     try:
-        had = record.owners; record.owners = (had - 1) * (had > 0) * keeps_others
-        if cause and had > 0 and not record.owners:
-            record.cause = cause
-        if not record.owners:
-            revoke(wrapper)
+        try:
+            was_last = owners.pop()
+        except IndexError:
+            return False
+        if was_last:
+            _revoke(wrapper, record, cause)
     except BaseException:
-        if not record.owners:
-            revoke(wrapper)
+        if not owners:
+            _revoke(wrapper, record, cause)
         raise
-    return had > 0
+    return True
 
 
-def revoke(wrapper: Handle) -> None:
-    record = wrapper._mb_record
-    was_attached = wrapper._mb_native is not None
+def release_all(wrapper: Wrapped, cause: str = "") -> None:
+    while release(wrapper, cause):
+        pass
+
+
+def _revoke(wrapper: Wrapped, record: Record, cause: str) -> None:
+    is_attached = wrapper._mb_native is not None
+    if is_attached and cause:
+        record.cause = cause
+    if is_attached and tracing:
+        record.released_at = capture(3)
+    _unregister(wrapper, record)
     remains = wrapper._mb_detach()
-    if was_attached:
-        if tracing:
-            record.released_at = capture(3)
-        for observer in observers[:]:
-            observer.released(record, remains)
-    end(record)
+    if is_attached and _listeners:
+        for listener in _listeners[:]:
+            listener.released(record, remains)
+    journal.append(record)
+    if _listeners or record.sequel is not None:
+        del remains
+        catch_up(_BRIEFLY)
 
 
-def end(record: Record) -> None:
-    """Unregister a record. An entry goes only if it is still this record's."""
-    kind, key = record.kind, record.key
-    listed = False
-    if kind.is_lazy:
-        if record in kind.roll: listed = True; kind.roll.discard(record)
-    else:
-        data = kind.table.data
-        if key in data and data[key] is record: listed = True; del data[key]
-    if listed:
-        for observer in observers[:]:
-            observer.died(record)
-    record.vacate()
+def _unregister(wrapper: Wrapped, record: Record) -> None:
+    # Nobody replaces the entry of a wrapper that is alive and has its native object.
+    data, key = record.kind.table.data, record.key or 0
+    entry = data.get(key)
+    if entry is not None and entry() is wrapper:
+        data.pop(key, None)
 
 
-class Interrupt:
-    """Return one from a finalizer to raise the Ctrl-C that Python would swallow there.
+def revoke_for_fork(kinds: Iterable[records.Kind]) -> list[object]:
+    """Release every wrapper in a forked child. Return what must never be freed there."""
+    remains: list[object] = [busy.copy(), chores.copy(), journal.copy()]
+    for kind in kinds:
+        remains.append(kind.members.copy())
+        for wrapper in records.wrappers([kind]):
+            record = wrapper._mb_record
+            record.owners, record.cause = [], FORKED
+            remains.append((wrapper, wrapper._mb_detach()))
+        kind.members.clear()
+        kind.table.data.clear()
+    for pile in (busy, chores, journal, _changes, HOLDER.members):
+        pile.clear()
+    _lock._at_fork_reinit()
+    return remains
 
-    The signal is sent again when the result is discarded, after the finalizer's frame has ended.
+
+_BRIEFLY = 0.05  # seconds
+_lock: Any = threading.RLock()  # its stubs lack _is_owned
+_was_interrupted = False
+
+
+def is_catching_up() -> bool:
+    """Tell whether this thread has interrupted its own `catch_up`, so that the counts lag."""
+    return bool(_lock._is_owned())
+
+
+def catch_up(patience: float = 0, polled: Iterable[Timeline] = (), hasten: bool = False) -> None:
+    """Poll some timelines, end the records in the journal, and bring the counts up to date.
+
+    One thread does this at a time. Another waits for at most `patience` seconds, and else leaves
+    its entries to the first: that one may be in a finalizer which is waiting for it.
     """
-
-    __del__ = staticmethod(_thread.interrupt_main)
-
-
-def dropped(record: Record) -> Interrupt | None:
-    """The callback of a record: its wrapper is about to be freed."""
+    global _was_interrupted
+    if _lock._is_owned():
+        return
+    litter: list[object] = []  # native objects, to be dropped outside the lock
+    sequels: list[Chore] = []
     try:
-        if record.owners:
-            end(record)
-    except KeyboardInterrupt:
-        end(record)
-        return Interrupt()
-    return None
+        if not _lock.acquire(True, patience):
+            return
+        if _was_interrupted:
+            _recount()
+            _was_interrupted = False
+        # An entry is removed only after it was applied, and applying it twice does no harm.
+        while journal:
+            _end(journal[0], sequels)
+            journal.popleft()
+        for timeline in polled:
+            timeline.poll(_changes, litter)
+            if hasten:
+                timeline.hasten()
+        while _changes:
+            change = _changes[0]
+            if isinstance(change, Allocation):
+                change.post()
+            elif change in change.kind.members:
+                _count(change, change.allocation)
+            _changes.popleft()
+        _lock.release()
+    except BaseException:
+        if _lock._is_owned():
+            try:
+                _was_interrupted = True  # in case this is interrupted too
+                _recount()
+                _was_interrupted = False
+            finally:
+                _lock.release()
+        raise
+    if sequels:
+        do_chores(sequels)
+
+
+def start_chore(chore: Chore) -> None:
+    chores.add(chore)
+    do_chores([chore])
+
+
+def do_chores(some: Iterable[Chore]) -> None:
+    for chore in some:
+        if chore():
+            chores.discard(chore)
+    if chores:
+        background.wake()
+
+
+def _end(ref: object, sequels: list[Chore]) -> None:
+    if not isinstance(ref, Record):
+        if isinstance(ref, Entry) and hasattr(ref, "table"):
+            ref.table.prune(ref.key)
+        return
+    kind = ref.kind
+    if ref not in kind.members:
+        return
+    if ref.key is not None:
+        kind.table.prune(ref.key)
+    if isinstance(ref, View):
+        _count(ref, None)
+    if ref.sequel is not None:
+        chores.add(ref.sequel)
+        sequels.append(ref.sequel)
+        ref.sequel = None
+    kind.members.discard(ref)
+    if _listeners:
+        for listener in _listeners[:]:
+            listener.died(ref)
+
+
+def _count(view: View, allocation: Allocation | None) -> None:
+    """Count a view in `allocation`, and no longer where it was."""
+    old = view.counted
+    if old is not allocation:
+        if old is not None:
+            old.views -= 1
+            old.post()
+        if allocation is not None:
+            allocation.views += 1
+            allocation.post()
+        view.counted = allocation
+
+
+def _recount() -> None:
+    """Work out every count from the views, since an exception may have left one half changed."""
+    kinds = (*records.WRAPPED, HOLDER)
+    views = [each for kind in kinds for each in kind.members.copy() if isinstance(each, View)]
+    found = {each for view in views for each in (view.counted, view.allocation) if each}
+    found.update(each for each in _changes.copy() if isinstance(each, Allocation))
+    found.update(entry[3] for timeline in busy.copy() for entry in timeline.waiting)
+    for allocation in found:
+        for gauge in (*allocation.books.in_use, *allocation.books.pending):
+            gauge.now = 0
+        allocation.views, allocation.counted = 0, ()
+    for view in views:
+        if view.counted is not None:
+            view.counted.views += 1
+    for allocation in found:
+        allocation.post()

@@ -1,143 +1,147 @@
-"""Pooled blocks: what a pool holds, and when a block may go to its next owner.
+"""Pooled blocks: what a pool holds, and the work that a block's next owner inherits.
 
-A block whose work is all on one in-order queue goes back at once, since later commands on that
-queue cannot overtake it. Its stamp goes with it, and the next lease deals with it if that is used
-on another queue. Any other block with unfinished work stays out of the pool until the work ends.
+A block goes back to its pool the moment its wrapper does, as in pyopencl. Its next lease knows
+the work that is still running on it, and `submit` makes a command that could overtake that work
+wait for it.
 """
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Callable
-from functools import partial
-from weakref import WeakValueDictionary
+from abc import ABC, abstractmethod
 
-from . import lanes, ledger
-from .lanes import Lane, Pending, Stamp
-from .ledger import Gauge
-from .records import Record
-from .storage import Storage, hold, kept
+from . import allocations, gates, lifecycle
+from .allocations import Allocation, Books, Gauge
+from .journal import Table
+from .records import Account, Kind, Record
+from .timelines import NativeEvent, Stamp, Timeline, is_over
 
-_in_flight: dict[int, Stamp] = {}  # the unfinished work of blocks that went back, by address
-_prune_at = 64
-
-_pools: WeakValueDictionary[int, Pool] = WeakValueDictionary()
+# Blocks that are kept out of their pools because their work is behind a gate.
+set_aside = Gauge()
+MOST_SET_ASIDE = 32 << 20
 
 
-def pools() -> list[Pool]:
-    return [pool for ref in _pools.valuerefs() if (pool := ref()) is not None]
-
-
-def pool_of(native: object) -> Pool | None:
-    # A Pool holds its native pool, so the id is safe.
-    return _pools.get(id(native))
-
-
-class Pool:
-    """The books of one memory pool. Lives as long as its wrapper or any of its leases."""
-
-    record: Record  # of its newest wrapper
-    unused = leased = peak_leased = 0
-    account = ledger.nowhere
-
-    def __init__(
-        self,
-        native: object,
-        account: Gauge,
-        home: Lane | None,
-        *,
-        allocate: Callable[[int], object],
-        block_size: Callable[[int], int],
-        managed_bytes: Callable[[], int],
-        free_held: Callable[[], None],
-        frees_at_once: bool,
-    ) -> None:
-        self.account = account
-        self.allocate, self.block_size = allocate, block_size
-        self.home = home  # the allocator's queue
-        self.holding = True
-        self.idle: defaultdict[int, int] = defaultdict(int)  # blocks by size
-        self._managed_bytes = managed_bytes
-        self._free_held = free_held
-        # Freed SVM is gone at once, so the pool itself has to wait for the work on its blocks.
-        self._blocks = Storage(keep=free_held) if frees_at_once else None
-        _pools[id(native)] = self
-
-    def recount(self) -> None:
-        now = self._managed_bytes() - self.leased
-        if now < 0 or not self.holding:
-            now = 0
-        change = now - self.unused; self.unused = now
-        ledger.add(change, ledger.pooled, self.account)
-
-    def claim_idle(self, size: int) -> bool:
-        """Tell whether the next block of this size will be an old one."""
-        found = self.idle[size] > 0; self.idle[size] -= found
-        return found
-
-    def free_held(self, how: Callable[[], None] | None = None) -> None:
-        stamps = self._blocks.unfinished() if self._blocks else []
-        if stamps:
-            hold(stamps, Pending(0, self.account, None, partial(self.free_held, how)))
-            return
-        (how or self._free_held)()
-        self.idle.clear()
-        self.recount()
-
-    def take_back(self, size: int, stamp: Stamp | None = None) -> None:
-        if stamp is not None and self._blocks is not None:
-            uses, (lane, tick) = self._blocks.uses, stamp
-            uses.setdefault(lane, tick)
-            if tick > uses[lane]: uses[lane] = tick
-        self.leased -= size
-        self.idle[size] += self.holding
-        self.recount()
-
-    def __del__(self) -> None:
-        ledger.add(-self.unused, ledger.pooled, self.account)
-
-
-class Lease(Storage):
+class Lease(Allocation):
     """One tenancy of a pooled block."""
 
-    __slots__ = ("address", "hold_back", "pool", "requested")
+    __slots__ = ("earlier", "is_ordered", "is_touched", "requested")
 
-    def __init__(
-        self, native: object, pool: Pool, address: int, size: int, requested: int, gauge: Gauge
-    ) -> None:
-        self.pool, self.address, self.requested = pool, address, requested
-        self.hold_back = False
-        Storage.__init__(self, native)
-        earlier = self.earlier = _in_flight.pop(address, None)
-        if earlier is not None:
-            self.uses[earlier[0]] = earlier[1]
-        pool.leased += size
-        if pool.leased > pool.peak_leased: pool.peak_leased = pool.leased
-        pool.recount()
-        self.charge(size, pool.account, gauge)
+    def __init__(self, size: int, books: Books, earlier: tuple[Stamp, ...], requested: int) -> None:
+        Allocation.__init__(self, size, books)
+        self.earlier, self.requested = earlier, requested
+        self.is_touched = False  # its address or its contents may be relied on
+        self.is_ordered = False  # one of its commands comes after all of `earlier`
 
-    def retire(self, stamps: list[Stamp], size: int) -> None:
-        if not stamps:
-            self.pool.take_back(size)
-        elif len(stamps) == 1 and self._may_reuse_on(stamps[0][0]):
-            _remember(self.address, stamps[0])
-            self.pool.take_back(size, stamps[0])
-        else:
-            back = partial(self.pool.take_back, size)
-            hold(stamps, Pending(size, self.account, kept.get(self.token), back))
+    def post(self) -> None:
+        was_counted = self.counted
+        Allocation.post(self)
+        if was_counted and not self.counted:  # only this makes the unused bytes grow
+            allocations.peak_unused = max(allocations.peak_unused, allocations.unused())
 
-    def _may_reuse_on(self, lane: Lane) -> bool:
-        # With a user event unset, the work may be waiting for the very thread that would next
-        # wait for it. That is likely when it is not on the queue the pool was made for.
-        stray = bool(lanes.gates) and self.pool.home not in (None, lane)
-        return lane.in_order and self.pool.holding and not self.hold_back and not stray
+    def bequest(self) -> tuple[Stamp, ...]:
+        """Return the work that the block's next owner must not overtake."""
+        stamps = self.unfinished()
+        if not self.is_ordered:
+            inherited = [stamp for stamp in self.earlier if not is_over(stamp)]
+            stamps = list({stamp[0]: stamp for stamp in (*inherited, *stamps)}.values())
+        return tuple(stamps)
+
+    def is_blocked(self, timeline: Timeline | None) -> bool:
+        """Tell whether a command on `timeline`, or on any, has no safe way to come after."""
+        for other, _, fence in self.earlier:
+            if other is not timeline and fence is not None and fence.event is not None:
+                if gates.may_fail(fence.gated_at):
+                    return True
+        return False
+
+    def events_to_await(self, timeline: Timeline) -> list[NativeEvent]:
+        """Return those of the earlier work that a command on `timeline` could overtake."""
+        return [
+            event
+            for other, _, fence in self.earlier
+            if other is not timeline and fence is not None and (event := fence.event) is not None
+            if not gates.may_fail(fence.gated_at)
+        ]
+
+    def put_aside(self, native: object) -> None:
+        """Keep the block out of its pool until the earlier work is over."""
+        for stamp in self.earlier:
+            keeps = None if stamp[2] is None else stamp[2].keeps
+            if keeps is not None:
+                keeps.append(native)
+                self.use(stamp)
+        still_leased = self.books.in_use[2:]
+        self.books = Books(self.books.in_use, (allocations.pending, set_aside, *still_leased))
+        lifecycle.repost(self)
 
 
-def _remember(address: int, stamp: Stamp) -> None:
-    global _prune_at
-    _in_flight[address] = stamp
-    if len(_in_flight) > _prune_at:  # blocks that were freed never come to collect their stamp
-        for key, old in _in_flight.copy().items():
-            if old[1] <= old[0].done:
-                if key in _in_flight and _in_flight[key] is old: del _in_flight[key]
-        _prune_at = 64 + 2 * len(_in_flight)
+class _Bin:
+    """A pool's blocks of one size."""
+
+    def __init__(self, pool: Pool) -> None:
+        self.leased = Gauge()
+        self.books = Books(
+            (allocations.device, pool.kind.bytes, allocations.leased, pool.leased, self.leased)
+        )
+        self.latest: dict[int, Lease] = {}  # by address
+
+
+class Pool(ABC):
+    """The books of one memory pool. Its wrapper, its leases and their commands keep it alive."""
+
+    record: Record  # of its newest wrapper
+
+    def __init__(self, kind: Kind, account: Account) -> None:
+        self.kind, self.account = kind, account
+        self.leased = Gauge()
+        self.is_holding = True
+        self._bins: dict[int, _Bin] = {}
+        self._books = Books((allocations.managed, account.bytes))
+        self._view = lifecycle.watch(self, None)
+
+    @property
+    def managed(self) -> int:
+        allocation = self._view.allocation
+        return 0 if allocation is None else allocation.size
+
+    @property
+    def unused(self) -> int:
+        return max(self.managed - self.leased.now, 0)
+
+    def recount(self) -> None:
+        size = self.managed_bytes()
+        if size != self.managed:
+            lifecycle.repoint(self._view, Allocation(size, self._books))
+
+    def has_idle(self, size: int) -> bool:
+        found = self._bins.get(size)
+        return found is not None and len(found.latest) * size > found.leased.now
+
+    def lease(self, address: int, size: int, requested: int) -> Lease:
+        found = self._bins.get(size) or self._bins.setdefault(size, _Bin(self))
+        last = found.latest.get(address)
+        lease = Lease(size, found.books, () if last is None else last.bequest(), requested)
+        if self.is_holding:
+            found.latest[address] = lease
+        return lease
+
+    def is_busy(self) -> bool:
+        bins = self._bins.copy().values()
+        return any(lease.bequest() for each in bins for lease in each.latest.copy().values())
+
+    @abstractmethod
+    def managed_bytes(self) -> int: ...
+
+    @abstractmethod
+    def free_held(self) -> None: ...
+
+    def forget_idle(self) -> None:
+        """Note that the unused blocks have been freed."""
+        for each in self._bins.copy().values():
+            for address, lease in each.latest.copy().items():
+                if not lease.counted:
+                    each.latest.pop(address, None)
+        self.recount()
+
+
+by_native: Table[Pool] = Table()  # by the id of the native pool, which a Pool keeps alive
+all_pools = by_native.living

@@ -1,83 +1,63 @@
-"""What the registry knows of each wrapper, and the tables that find it by address."""
+"""What the registry knows of each wrapper, and the kinds that they are listed under."""
 
 from __future__ import annotations
 
-import gc
-import itertools
-import sys
-import weakref
-from collections.abc import Callable, Collection
-from typing import TYPE_CHECKING, Any, ClassVar
+from collections.abc import Callable, Collection, Sequence
+from operator import attrgetter
+from typing import Any, ClassVar, Protocol
 
-import pyopencl as cl
-
-from .ledger import Gauge, Pin, format_size
+from .allocations import Allocation, Books, Gauge, device, held_back, pending
+from .formatting import format_size
+from .journal import Ref, Table
 from .sites import Site
 
-if TYPE_CHECKING:
-    from .lanes import Stamp
-    from .storage import Storage
-
-# One clock gives serial numbers and orders commands, so serial numbers have gaps.
-clock = itertools.count(1)
+# Something to do that may have to wait. It is called, from any thread, until it returns True.
+Chore = Callable[[], bool]
 
 
-class Handle:
-    """The part of a wrapper that the registry works on.
+class Wrapped(Protocol):
+    """What the life cycle needs of a wrapper. The prefix keeps clear of libraries' attributes."""
 
-    The prefix keeps these names apart from those that libraries put on pyopencl's objects.
-    """
+    @property
+    def _mb_record(self) -> Record: ...
 
-    __slots__ = ()
-
-    _mb_native: Any  # None once released
-    _mb_record: Record
-    _mb_storage: Storage | None = None
-    _mb_pin: Pin | None = None  # the host array that an event holds
+    @property
+    def _mb_native(self) -> object:
+        """None once it is released."""
 
     def _mb_detach(self) -> object:
-        """Give up the native object. Dropping the result drops the driver's reference."""
-        native, self._mb_native = self._mb_native, None
-        return native
+        """Give up the native object; safe to repeat. The result holds the driver's reference."""
 
 
-class Record(weakref.ref[Any]):
+class Record(Ref):
     """A weak reference to one wrapper, with the facts that have to outlive it.
 
     Most facts are class-level defaults, so that making a record stores only what differs.
     """
 
-    __slots__ = ("__dict__", "serial", "stamp")
-    __hash__ = object.__hash__
-    __eq__ = object.__eq__
+    __slots__ = ("__dict__", "serial")
 
     kind: ClassVar[Kind]
     title: ClassVar[str]
 
     serial: int
-    stamp: Stamp | None  # the last command that used it, while it has no Storage
-
     key: int | None = None  # the address; None until it is read; negative for a null handle
-    owners = 1
+    owners: Sequence[bool] = (True,)  # one item for each; empty once it is released
+    allocation: Allocation | None = None
+    size = 0
     label: str | None = None
     name = ""
-    size = 0
-    account: Gauge | None = None  # set while this record, not a Storage, counts the bytes
-    borrowed = False  # another object counts these bytes
-    aliased = False  # was reached through from_int_ptr
-    foreign = False  # from_int_ptr made it, for an object that has another owner
-    lent = False  # the user has its native object
-    found = False  # wraps an object that existed before it
-    of_array = False  # an event that an Array waits for
-    cached = False  # was made for one of pyopencl's caches
     site: Site | None = None
     released_at: Site | None = None
     cause = ""  # why it ended, if not by the user's own release
-    # Each gives a Storage for as long as another owner keeps the object after its wrapper died.
-    survivors: tuple[Callable[[], Storage | None], ...] = ()
-
-    def vacate(self) -> None:
-        """Undo what the wrapper's life set up. May be called more than once."""
+    sequel: Chore | None = None  # started when it ends
+    # Gives what keeps the object valid, for as long as something does after its wrapper has died.
+    survivor: Callable[[], object] | None = None
+    exposed = False  # its address was given out
+    aliased = False  # was reached through from_int_ptr
+    found = False  # wraps an object that existed before it
+    of_array = False  # an event that an Array waits for
+    cached = False  # was made for one of pyopencl's caches
 
     @property
     def address(self) -> int:
@@ -85,7 +65,7 @@ class Record(weakref.ref[Any]):
 
     def brief(self) -> str:
         name = f" {self.name}" if self.name and self.kind in (PLATFORM, DEVICE) else ""
-        state = " (released)" if self.owners <= 0 else ""
+        state = "" if self.owners else " (released)"
         return f"{self.title}#{self.serial}@{self.address:#x}{name}{state}"
 
     def describe(self) -> str:
@@ -97,118 +77,87 @@ class Record(weakref.ref[Any]):
             words.append(format_size(self.size))
         if self.name:
             words.append(self.name)
-        if self.owners <= 0:
+        if not self.owners:
             words.append("released")
         return f"<{' '.join(words)}>"
 
 
-class Table(weakref.WeakValueDictionary[int, Any]):
-    """Wrappers by address. Records serve as its weak references, which saves one per object."""
+class View(Record):
+    """The record of something that names `size` bytes of an allocation, from `offset` on."""
 
-    data: dict[int, Any]
+    __slots__ = ("allocation", "counted", "key", "site", "size")
 
-    def find(self, address: int) -> Any:
-        """Return the unreleased wrapper at `address`, or None."""
-        entry = self.data.get(address)
-        wrapper = None if entry is None else entry()
-        return None if wrapper is None or wrapper._mb_native is None else wrapper
-
-    def claim(self, address: int, entry: weakref.ref[Any]) -> Any:
-        """Insert `entry` unless an unreleased wrapper is there; return the one that stays."""
-        data = self.data
-        while True:
-            held = data.setdefault(address, entry)
-            wrapper = held()
-            if held is entry or (wrapper is not None and wrapper._mb_native is not None):
-                return wrapper
-            if address in data and data[address] is held: del data[address]
+    counted: Allocation | None  # the allocation whose `views` include this one
+    offset = 0
 
 
 class Kind:
-    """One kind of handle: its table, and how many of it are alive.
+    """One kind of object: its records, and its wrappers by address.
 
-    The members of a `lazy` kind are a set of records, and enter the table only once their address
-    has been read, for until then it cannot come back.
+    Those of a `lazy` kind enter the table only once their address has been read, for until then
+    it cannot come back.
     """
 
-    def __init__(
-        self, name: str, status: str, memory: bool = False, lazy: bool = False, listed: bool = True
-    ) -> None:
+    def __init__(self, name: str, memory: bool = False, lazy: bool = False) -> None:
         self.name = name
-        self.is_listed = listed
-        self.status: int = getattr(cl.status_code, status)
         self.is_memory = memory
         self.is_lazy = lazy
-        self.table = Table()
-        self.roll: set[Record] = set()
-        self.members: Collection[Record] = self.roll if lazy else self.table.data.values()
+        self.members: set[Record] = set()
+        self.table: Table[Any] = Table()
         self.peak = 0
         self.bytes = Gauge()
 
-    def count(self) -> int:
-        return len(self.members)
 
-    def records(self) -> list[Record]:
-        return list(self.roll.copy() if self.is_lazy else self.table.data.copy().values())
+PLATFORM = Kind("platform")
+DEVICE = Kind("device")
+CONTEXT = Kind("context")
+QUEUE = Kind("queue")
+BUFFER = Kind("buffer", memory=True)
+IMAGE = Kind("image", memory=True)
+PIPE = Kind("pipe", memory=True)
+SVM = Kind("svm", memory=True)
+POOLED_BUFFER = Kind("pooled_buffer", memory=True)
+POOLED_SVM = Kind("pooled_svm", memory=True)
+SAMPLER = Kind("sampler")
+PROGRAM = Kind("program", lazy=True)
+KERNEL = Kind("kernel")
+EVENT = Kind("event", lazy=True)
 
-
-class EventKind(Kind):
-    """Events are too many and too short-lived to get a record before someone asks for it.
-
-    Each live one holds `token` instead. Its reference count is their number, and the collector
-    can list them by it.
-    """
-
-    def __init__(self) -> None:
-        super().__init__("event", "INVALID_EVENT", lazy=True)
-        self.token = object()
-        self.baseline = sys.getrefcount(self.token)
-        self.ceiling = self.baseline  # the reference count at the peak
-
-    def count(self) -> int:
-        return sys.getrefcount(self.token) - self.baseline
-
-    def raise_peak(self) -> None:
-        count = self.count()
-        if count > self.peak: self.peak = count
-        self.ceiling = self.peak + self.baseline
-
-    def records(self) -> list[Record]:
-        if self.count() > sum(record() is not None for record in self.roll.copy()):
-            for holder in gc.get_referrers(self.token):
-                if issubclass(type(holder), Handle):
-                    holder._mb_record  # noqa: B018 (reading it makes it)
-        return super().records()
-
-
-PLATFORM = Kind("platform", "INVALID_PLATFORM")
-DEVICE = Kind("device", "INVALID_DEVICE")
-CONTEXT = Kind("context", "INVALID_CONTEXT")
-QUEUE = Kind("queue", "INVALID_COMMAND_QUEUE")
-BUFFER = Kind("buffer", "INVALID_MEM_OBJECT", memory=True)
-IMAGE = Kind("image", "INVALID_MEM_OBJECT", memory=True)
-PIPE = Kind("pipe", "INVALID_MEM_OBJECT", memory=True)
-SVM = Kind("svm", "INVALID_VALUE", memory=True)
-POOLED_BUFFER = Kind("pooled_buffer", "INVALID_MEM_OBJECT", memory=True)
-POOLED_SVM = Kind("pooled_svm", "INVALID_VALUE", memory=True)
-SAMPLER = Kind("sampler", "INVALID_SAMPLER")
-PROGRAM = Kind("program", "INVALID_PROGRAM", lazy=True)
-KERNEL = Kind("kernel", "INVALID_KERNEL")
-EVENT = EventKind()
-
-# Not listed to users: the handle inside a Program, and maps, allocators and pools.
-PROGRAM_HANDLE = Kind("program handle", "INVALID_PROGRAM", listed=False)
-HELPER = Kind("helper", "INVALID_VALUE", listed=False)
+# Not listed to users.
+PROGRAM_HANDLE = Kind("program handle")  # the handle inside a Program
+HELPER = Kind("helper")  # maps, allocators and pools
+HOLDER = Kind("holder", lazy=True)  # views that are no wrappers
 
 LISTED = (
     PLATFORM, DEVICE, CONTEXT, QUEUE, BUFFER, IMAGE, PIPE, SVM, POOLED_BUFFER, POOLED_SVM,
     SAMPLER, PROGRAM, KERNEL, EVENT,
 )  # fmt: skip
-ALL = (*LISTED, PROGRAM_HANDLE, HELPER)
+WRAPPED = (*LISTED, PROGRAM_HANDLE, HELPER)
+
+
+class Account:
+    """One context's device, pooled and pending bytes together."""
+
+    def __init__(self) -> None:
+        self.bytes = Gauge()
+        self.origin: Record | None = None  # of the context's latest wrapper
+        self.books = {kind: self._books(kind) for kind in LISTED if kind.is_memory}
+
+    def _books(self, kind: Kind) -> Books:
+        in_use, after = (device, kind.bytes, self.bytes), (pending, self.bytes)
+        is_kept_by_driver = kind in (BUFFER, IMAGE, PIPE)
+        return Books(in_use, after if is_kept_by_driver else (*after, held_back))
+
+
+NO_ACCOUNT = Account()  # for memory whose context is unknown
+
+
+def live_records(kinds: Collection[Kind] = LISTED) -> list[Record]:
+    """Return the unreleased records of `kinds`, oldest first, without touching their wrappers."""
+    found = [record for kind in kinds for record in kind.members.copy() if record.owners]
+    return sorted(found, key=attrgetter("serial"))
 
 
 def wrappers(kinds: Collection[Kind] = LISTED) -> list[Any]:
     """Return the unreleased wrappers of `kinds`, oldest first."""
-    records = [record for kind in kinds for record in kind.records()]
-    records.sort(key=lambda record: record.serial)
-    return [w for record in records if record.owners > 0 and (w := record()) is not None]
+    return [wrapper for record in live_records(kinds) if (wrapper := record()) is not None]

@@ -5,9 +5,10 @@ from __future__ import annotations
 import os
 import sys
 import sysconfig
+from importlib.util import find_spec
 from types import CodeType, FrameType
 
-import pyopencl
+from .formatting import printable
 
 Site = tuple[tuple[str, int], ...]  # file and line, innermost first
 
@@ -17,7 +18,7 @@ _MOST_CACHED = 20_000  # generated code could otherwise grow the cache without e
 USER, LIBRARY, PYOPENCL, MEMBRANE, LAUNCHER = range(5)  # USER is false
 
 _MEMBRANE = os.path.dirname(os.path.dirname(__file__)) + os.sep
-_PYOPENCL = os.path.dirname(pyopencl.__file__) + os.sep
+_PYOPENCL = os.path.dirname(getattr(find_spec("pyopencl"), "origin", "")) + os.sep
 _STDLIB = os.path.dirname(os.__file__) + os.sep
 
 
@@ -27,7 +28,7 @@ class _Roles(dict[str, int]):
     def __missing__(self, file: str) -> int:
         if file == _MEMBRANE + "launcher.py":
             role = LAUNCHER
-        elif file.startswith((_MEMBRANE, "<membrane")):
+        elif file.startswith(_MEMBRANE):
             role = MEMBRANE
         elif file.startswith(_PYOPENCL) or "pyopencl invoker" in file:
             role = PYOPENCL
@@ -120,8 +121,20 @@ def filling_cache() -> bool:
     return False
 
 
+def calling_library() -> str:
+    """Name the installed package that the user's code has called and that is calling pyopencl."""
+    name = ""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and (role := roles[frame.f_code.co_filename]) not in (USER, LAUNCHER):
+        package = str(frame.f_globals.get("__name__")).partition(".")[0]
+        if role == LIBRARY and package != "pytools" and package not in sys.stdlib_module_names:
+            name = package
+        frame = frame.f_back
+    return name
+
+
 def format_frame(file: str, line: int) -> str:
-    return f"{os.path.basename(file)}:{line}"
+    return f"{printable(os.path.basename(file))}:{line}"
 
 
 def format_site(site: Site) -> str:

@@ -4,46 +4,43 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from typing import Any
 
-from . import ledger
-from .errors import HOW_TO_DEBUG
-from .ledger import format_size
-from .records import Record, wrappers
+from . import allocations, lifecycle
+from .debug import HOW_TO_DEBUG
+from .formatting import format_size
+from .records import Record, live_records
 from .sites import Site, format_site
 
 
-def attribute(live: Iterable[Any]) -> Iterator[tuple[Any, Record, int, int]]:
-    """Yield each wrapper with its record, device bytes and pinned host bytes.
+def attribute(live: Iterable[Record]) -> Iterator[tuple[Record, int, int]]:
+    """Yield each record with its device bytes and its pinned host bytes.
 
-    Bytes that several wrappers share go to the first of them.
+    Bytes that several share go to the first of them.
     """
-    seen: set[object] = set()
-    for wrapper in live:
-        record, storage = wrapper._mb_record, wrapper._mb_storage
-        device = record.size if record.account is not None else 0
-        host, pin = 0, wrapper._mb_pin
-        if storage is not None and storage.token not in seen:
-            seen.add(storage.token)
-            device, pin = storage.size, storage.pin
-        if pin is not None and pin not in seen:
-            seen.add(pin)
-            host = pin[1]
-        yield wrapper, record, device, host
+    seen = set()
+    for record in live:
+        allocation = record.allocation
+        if allocation is None or allocation in seen:
+            yield record, 0, 0
+        else:
+            seen.add(allocation)
+            is_host = allocation.books is allocations.HOST
+            yield (record, 0, allocation.size) if is_host else (record, allocation.size, 0)
 
 
 def summary(most: int = 5) -> str:
     """Say where the device memory is, in a few indented lines for an error message."""
+    lifecycle.catch_up()
     sizes: Counter[tuple[str, Site | None, str | None]] = Counter()
     counts = sizes.copy()
-    for _, record, device, _ in attribute(wrappers()):
+    for record, device, _ in attribute(live_records()):
         if device:
             key = record.title, record.site, record.label
             sizes[key] += device
             counts[key] += 1
     lines = [
-        f"{format_size(ledger.device.now)} in use, {format_size(ledger.pooled.now)} unused in "
-        f"pools, {format_size(ledger.pending.now)} waiting for queued work."
+        f"{format_size(allocations.device.now)} in use, {format_size(allocations.unused())} unused "
+        f"in pools, {format_size(allocations.pending.now)} waiting for queued work."
     ]
     largest = sizes.most_common(most)
     for key, size in largest:

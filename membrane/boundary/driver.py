@@ -1,0 +1,202 @@
+"""pyopencl's compiled layer as it was before membrane patched it, with the types of its stubs.
+
+Code in the boundary reaches native objects only through this module, since their own attributes
+are patched to lead back to the wrappers.
+"""
+
+from __future__ import annotations
+
+import sys
+import warnings
+from collections.abc import Callable, Sequence
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+import pyopencl
+from numpy.typing import NDArray
+from pyopencl import _cl
+
+T = TypeVar("T")
+
+OLDEST = (2025, 1)
+NEWEST = (2026, 1)  # any patch release of it
+
+
+def check_version(version: tuple[int, ...]) -> None:
+    found = ".".join(map(str, version))
+    supported = "pyopencl {}.{} to {}.{}".format(*OLDEST, *NEWEST)
+    if version[:2] < OLDEST:
+        raise ImportError(f"membrane supports {supported}, not {found}: upgrade pyopencl")
+    if version[:2] > NEWEST:
+        warnings.warn(
+            f"membrane supports {supported}, not {found}: "
+            "calls that are new in this release may go unchecked",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+
+
+def check_gil() -> None:
+    if not getattr(sys, "_is_gil_enabled", lambda: True)():
+        warnings.warn(
+            "membrane needs the GIL, which is off in this process: its checks and counts are not "
+            "safe between threads. Run without PYTHON_GIL=0 or -X gil=0.",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+
+
+check_version(tuple(pyopencl.VERSION))
+check_gil()
+
+
+class _Absent(type):
+    """Stands in for a class that this build of pyopencl lacks, such as those for SVM or GL."""
+
+    def __getattr__(cls, name: str) -> None:
+        return None
+
+
+class _Namespace(SimpleNamespace):
+    def __getattr__(self, name: str) -> type:
+        absent: type = vars(self).setdefault(name, _Absent(name, (), {}))
+        return absent
+
+
+if TYPE_CHECKING:
+    from pyopencl import _cl as native
+else:
+    native = _Namespace(**vars(_cl))
+
+__all__ = ["native"]
+
+
+def exists(member: object) -> bool:
+    return not isinstance(member, _Absent)
+
+
+def is_compiled(member: object) -> bool:
+    return type(member).__name__ in ("nb_func", "nb_method")
+
+
+def _unstubbed(cls: type, name: str) -> Any:
+    """Return a method that the stubs lack, or a property's getter. The caller gives the type."""
+    member = getattr(cls, name, None)
+    return member.fget if isinstance(member, property) else member
+
+
+def _behind(function: Any, name: str) -> Any:
+    """Return the compiled method that one of pyopencl's Python methods calls by `name`."""
+    function = getattr(function, "__wrapped__", function)
+    cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
+    return cells[name].cell_contents if name in cells else function.__globals__.get(name, function)
+
+
+def address_getter(cls: type[T]) -> Callable[[T], int]:
+    getter: Callable[[T], int] = _unstubbed(cls, "int_ptr")
+    return getter
+
+
+def typed(value: object, cls: type[T]) -> T:
+    """Give a type to the result of a query, which the stubs call an object."""
+    return value  # type: ignore[return-value]
+
+
+platform_info = native.Platform.get_info
+device_info = native.Device.get_info
+create_sub_devices = native.Device.create_sub_devices
+context_info = native.Context.get_info
+context_address = address_getter(native.Context)
+sampler_info = native.Sampler.get_info
+
+queue_info = native.CommandQueue.get_info
+queue_address = address_getter(native.CommandQueue)
+queue_at = native.CommandQueue.from_int_ptr
+flush = native.CommandQueue.flush
+finish = native.CommandQueue.finish
+finalize_queue = native.CommandQueue._finalize
+
+event_info = native.Event.get_info
+event_address = address_getter(native.Event)
+event_at = native.Event.from_int_ptr
+wait = native.Event.wait
+get_ward = native.NannyEvent.get_ward
+set_status = native.UserEvent.set_status
+_STATUS = native.event_info.COMMAND_EXECUTION_STATUS
+
+
+def status(event: _cl.Event) -> int:
+    """Return a positive number until it is over; then 0, or a negative number if it failed."""
+    return event_info(event, _STATUS)  # type: ignore[return-value]
+
+
+memory_info = native.MemoryObjectHolder.get_info
+memory_address = address_getter(native.MemoryObjectHolder)
+get_host_array = native.MemoryObjectHolder.get_host_array
+hostbuf: Callable[[_cl.MemoryObject], object] = _unstubbed(native.MemoryObject, "hostbuf")
+get_sub_region = native.Buffer.get_sub_region
+get_slice = native.Buffer.__getitem__
+image_info = native.Image.get_image_info
+image_init = native.Image.__init__  # Python code that ends in _custom_init
+image_custom_init: Callable[..., None] = _unstubbed(native.Image, "_custom_init")
+descriptor_shape: property = vars(native.ImageDescriptor).get("shape", property())
+descriptor_buffer: property = vars(native.ImageDescriptor).get("buffer", property())
+pipe_info = native.Pipe.get_pipe_info
+unmap = native.MemoryMap.release
+
+svm_address: Callable[[_cl.SVMPointer], int] = _unstubbed(native.SVMPointer, "svm_ptr")
+svm_size: Callable[[_cl.SVMPointer], int] = _unstubbed(native.SVMPointer, "size")
+svm_array: Callable[[_cl.SVMPointer], NDArray[np.uint8]] = _unstubbed(native.SVMPointer, "buf")
+svm_queue: Callable[[_cl.SVMAllocation], object] = _unstubbed(native.SVMAllocation, "_queue")
+svm_enqueue_release = native.SVMAllocation.enqueue_release
+tagged_memory: Callable[[_cl.SVMPointer], object] = _unstubbed(native.SVM, "mem")
+
+error_program: Callable[[object], _cl._Program] = _unstubbed(native._ErrorRecord, "_program")
+program_info = native._Program.get_info
+build_program = native._Program.build
+link_program = native._Program.link
+built_in_program = native._Program.create_with_built_in_kernels
+all_kernels = native._Program.all_kernels
+
+Setter = Callable[[_cl.Kernel, Sequence[object]], None]
+kernel_info: Callable[[_cl.Kernel, int], object]
+kernel_info = _behind(native.Kernel.get_info, "kernel_old_get_info")
+work_group_info: Callable[[_cl.Kernel, int, _cl.Device], object]
+work_group_info = native.Kernel.get_work_group_info
+call_kernel: Callable[..., object] = native.Kernel.__call__  # perhaps a library's own
+set_args = native.Kernel.set_args
+set_invokers: Callable[[_cl.Kernel, object, object], None]
+set_invokers = _unstubbed(native.Kernel, "_set_enqueue_and_set_args")
+clone_kernel: Callable[[_cl.Kernel], _cl.Kernel] = _unstubbed(native.Kernel, "clone")
+# Each sets one argument, given its index and its value.
+set_any: Callable[[_cl.Kernel, int, object], None] = _unstubbed(native.Kernel, "set_arg")
+set_bytes: Callable[[_cl.Kernel, int, object], None] = _unstubbed(native.Kernel, "_set_arg_buf")
+set_svm: Callable[[_cl.Kernel, int, object], None] = _unstubbed(native.Kernel, "_set_arg_svm")
+# Each sets several, given in one flat tuple.
+set_many: Setter = _unstubbed(native.Kernel, "_set_arg_multi")
+set_many_bytes: Setter = _unstubbed(native.Kernel, "_set_arg_buf_multi")
+set_many_packed: Setter = _unstubbed(native.Kernel, "_set_arg_buf_pack_multi")
+
+
+class PoolCalls:
+    """The methods that MemoryPool and SVMPool have in common, though they share no base."""
+
+    def __init__(self, cls: type) -> None:
+        self.allocate: Callable[[object, int], object] = _unstubbed(cls, "__call__")
+        self.bin_number: Callable[[object, int], int] = _unstubbed(cls, "bin_number")
+        self.alloc_size: Callable[[object, int], int] = _unstubbed(cls, "alloc_size")
+        self.managed_bytes: Callable[[object], int] = _unstubbed(cls, "managed_bytes")
+        self.free_held: Callable[[object], None] = _unstubbed(cls, "free_held")
+        self.stop_holding: Callable[[object], None] = _unstubbed(cls, "stop_holding")
+
+
+buffer_pool, svm_pool = PoolCalls(native.MemoryPool), PoolCalls(native.SVMPool)
+allocate_buffer = native.AllocatorBase.__call__
+allocate_svm = native.SVMAllocator.__call__
+
+# For native objects that the user holds: see objects/memory.py.
+releases: dict[type, Callable[[Any], object]] = {
+    cls: _unstubbed(cls, "release")
+    for cls in (native.MemoryObject, native.PooledBuffer, native.SVMAllocation, native.PooledSVM)
+}

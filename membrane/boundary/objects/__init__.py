@@ -1,0 +1,1 @@
+"""One wrapper class for each class of pyopencl. `patching` completes and installs them."""

@@ -1,0 +1,94 @@
+"""Allocators, which make memory of a given size on request."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NoReturn
+
+from ...registry import lifecycle, records, upkeep
+from ...registry.listeners import admission
+from ...registry.records import NO_ACCOUNT, Account
+from .. import driver
+from ..crossing import Call, as_size
+from ..driver import native
+from ..wrapper import Wrapper, WrapperType, new, record_type, wraps_native
+from .buffers import Buffer
+from .contexts import account_of
+from .svm import SVMAllocation
+
+
+class Source(Wrapper, metaclass=WrapperType):
+    """An allocator or a pool. One from before the import has no known context."""
+
+    __slots__ = ("_mb_account",)
+    _mb_account: Account
+
+    def _mb_attach(self, source: object, created: bool) -> None:
+        if not created:
+            self._mb_account = NO_ACCOUNT
+        super()._mb_attach(source, created)
+
+    def _mb_check_releasable(self, operation: str) -> NoReturn:
+        raise TypeError(f"{operation}: {self!r} has no reference in the driver to release")
+
+
+def source_constructor(cls: type) -> Callable[..., None]:
+    def __init__(self: Source, *args: object, **kwargs: object) -> None:
+        call = Call(cls.__name__)
+        call.may_warn = True  # a pool warns of a deferred allocator
+        source = call.invoke(cls, args, kwargs)
+        self._mb_account = getattr(call.operands[0], "_mb_account", NO_ACCOUNT)
+        self._mb_attach(source, True)
+        lifecycle.adopt(self)
+
+    return __init__
+
+
+@wraps_native(native.AllocatorBase)
+class AllocatorBase(Source):
+    __slots__ = ()
+    _mb_type = record_type("Allocator", records.HELPER)
+
+    def __call__(self, size: object) -> Buffer | None:
+        with admission(as_size(size), self._mb_account):
+            memory = Call("AllocatorBase.__call__").invoke(driver.allocate_buffer, (self, size), {})
+            if memory is None:
+                return None
+            buffer = new(Buffer)
+            buffer._mb_hold_own(memory, self._mb_account_of(memory))
+            lifecycle.adopt(buffer)
+        return buffer
+
+    def _mb_account_of(self, memory: native.Buffer) -> Account:
+        if self._mb_account is NO_ACCOUNT:
+            self._mb_account = account_of(driver.memory_info(memory, native.mem_info.CONTEXT))
+        return self._mb_account
+
+
+@wraps_native(native.DeferredAllocator)
+class DeferredAllocator(AllocatorBase):
+    __slots__ = ()
+    __init__ = source_constructor(native.DeferredAllocator)
+
+
+@wraps_native(native.ImmediateAllocator)
+class ImmediateAllocator(AllocatorBase):
+    __slots__ = ()
+    __init__ = source_constructor(native.ImmediateAllocator)
+
+
+@wraps_native(native.SVMAllocator)
+class SVMAllocator(Source):
+    __slots__ = ()
+    _mb_type = record_type("SVMAllocator", records.HELPER)
+
+    __init__ = source_constructor(native.SVMAllocator)
+
+    def __call__(self, size: object) -> SVMAllocation:
+        upkeep.make_room()
+        with admission(as_size(size), self._mb_account):
+            memory = Call("SVMAllocator.__call__").invoke(driver.allocate_svm, (self, size), {})
+            allocation = new(SVMAllocation)
+            allocation._mb_hold_own(memory, self._mb_account)
+            lifecycle.adopt(allocation)
+        return allocation

@@ -1,0 +1,122 @@
+"""Platforms, devices, contexts and samplers."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+
+import pyopencl as cl
+
+from ...registry import records
+from ...registry.journal import Table
+from ...registry.records import NO_ACCOUNT, Account
+from .. import driver, errors
+from ..crossing import constructor, guard
+from ..driver import native, typed
+from ..wrapper import Wrapper, WrapperType, create, record_type, refuse, wraps_native
+from .bindings import Bindable
+
+
+@wraps_native(native.Platform, info=(driver.platform_info, cl.platform_info), releasable=True)
+class Platform(Wrapper, metaclass=WrapperType):
+    __slots__ = ()
+    _mb_type = record_type("Platform", records.PLATFORM)
+
+    def _mb_attach(self, platform: native.Platform, created: bool) -> None:
+        super()._mb_attach(platform, created)
+        name = driver.platform_info(platform, cl.platform_info.NAME)
+        self._mb_record.name = repr(typed(name, str).strip())
+
+    def _mb_check_releasable(self, operation: str) -> None:
+        raise errors.uncounted(self._mb_record, operation, "a platform")
+
+
+def _name_of(device: native.Device) -> str:
+    return repr(typed(driver.device_info(device, cl.device_info.NAME), str).strip())
+
+
+@wraps_native(native.Device, info=(driver.device_info, cl.device_info), releasable=True)
+class Device(Wrapper, metaclass=WrapperType):
+    __slots__ = ("_mb_is_root",)
+    _mb_type = record_type("Device", records.DEVICE)
+
+    create_sub_devices = guard(
+        driver.create_sub_devices,
+        "Device.create_sub_devices",
+        result=lambda devices: [create(Device, device) for device in devices],
+    )
+
+    @property
+    def int_ptr(self) -> int | None:  # arrays ask for it in every operation
+        if self._mb_native is None:
+            refuse(self, "Device.int_ptr")
+        return self._mb_record.key
+
+    def _mb_attach(self, device: native.Device, created: bool) -> None:
+        self._mb_is_root = True
+        with suppress(cl.Error):  # there are no sub-devices before OpenCL 1.2
+            self._mb_is_root = driver.device_info(device, cl.device_info.PARENT_DEVICE) is None
+        super()._mb_attach(device, created)
+        self._mb_record.name = _name_of(device)
+
+    def _mb_check_releasable(self, operation: str) -> None:
+        if self._mb_is_root:
+            raise errors.uncounted(self._mb_record, operation, "a root device")
+
+    def __setattr__(self, name: str, value: object) -> None:
+        super().__setattr__(name, value)
+        if not name.startswith("_mb_"):
+            # Queues hold their device, which `device.queue = queue` would turn into a cycle.
+            for queue in records.wrappers([records.QUEUE]):
+                queue._mb_device = None
+
+
+_CONTEXT_LISTS = {"devices": 0, "properties": 1}
+_accounts: Table[Account] = Table()
+
+
+@wraps_native(
+    native.Context,
+    info=(driver.context_info, cl.context_info),
+    lists={"__init__": _CONTEXT_LISTS},
+    releasable=True,
+)
+class Context(Wrapper, metaclass=WrapperType):
+    __slots__ = ("_mb_account",)
+    _mb_type = record_type("Context", records.CONTEXT)
+    _mb_native: native.Context | None
+
+    __init__ = constructor(native.Context, _CONTEXT_LISTS)
+
+    def _mb_attach(self, context: native.Context, created: bool) -> None:
+        if created:  # it may have the address of an old one
+            _accounts.data.pop(driver.context_address(context), None)
+        account = self._mb_account = account_of(context)
+        devices = typed(driver.context_info(context, cl.context_info.DEVICES), list)
+        super()._mb_attach(context, created)
+        record = self._mb_record
+        record.name = "on " + ", ".join(sorted(set(map(_name_of, devices))))
+        # A queue often outlives the first wrapper of its context, which knew where it was made.
+        origin, account.origin = account.origin, record
+        if origin is not None:
+            record.site, record.label = origin.site, origin.label
+
+
+def account_of(context: object) -> Account:
+    """Return the account of a native context. For anything else pyopencl is about to complain."""
+    if not isinstance(context, native.Context):
+        return NO_ACCOUNT
+    address = driver.context_address(context)
+    return _accounts.find(address) or _accounts.claim(address, Account())
+
+
+@wraps_native(native.Sampler, info=(driver.sampler_info, cl.sampler_info), releasable=True)
+class Sampler(Bindable, metaclass=WrapperType):
+    __slots__ = ()
+    _mb_type = record_type("Sampler", records.SAMPLER)
+    _mb_is_retainable = True
+
+    __init__ = constructor(native.Sampler)
+
+    @staticmethod
+    def _mb_count(sampler: native.Sampler) -> int:
+        return typed(driver.sampler_info(sampler, cl.sampler_info.REFERENCE_COUNT), int)

@@ -1,0 +1,212 @@
+"""Events. The program's own waits are how membrane learns, at no cost, that work has finished."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from operator import methodcaller
+
+import pyopencl as cl
+
+from ...registry import gates, lifecycle, records, upkeep
+from ...registry.records import EVENT, Record, View
+from ...registry.timelines import Stamp
+from .. import driver
+from ..crossing import Call, constructor, info_getter
+from ..driver import native
+from ..wrapper import Wrapper, WrapperType, native_of, new, record_type, refuse, wraps_native
+from . import hosts
+
+_get_status = info_getter(
+    driver.event_info, cl.event_info.COMMAND_EXECUTION_STATUS, "Event.command_execution_status"
+)
+
+
+@wraps_native(native.Event, info=(driver.event_info, cl.event_info), releasable=True)
+class Event(Wrapper, metaclass=WrapperType):
+    __slots__ = ("_mb_stamp",)
+    _mb_type = record_type("Event", EVENT)
+    _mb_native: native.Event | None
+    _mb_stamp: Stamp | None  # None unless it is that of a command which membrane saw
+
+    @classmethod
+    def _mb_of_command(cls, event: native.Event, stamp: Stamp, blocks: bool) -> Event:
+        self = new(cls)
+        self._mb_native = event
+        self._mb_stamp = stamp
+        lifecycle.adopt_event(self, cls._mb_type, stamp[1])
+        return self
+
+    def _mb_attach(self, event: native.Event, created: bool) -> None:
+        self._mb_stamp = None
+        super()._mb_attach(event, created)
+        if created:
+            lifecycle.publish(self, self._mb_record.address)
+
+    def _mb_expose(self) -> None:
+        event = self._mb_native
+        if self._mb_record.key is None and event is not None:
+            lifecycle.publish(self, driver.event_address(event))
+
+    def _mb_lend(self, event: object) -> None:
+        self._mb_expose()
+        super()._mb_lend(event)
+
+    def _mb_described(self) -> Record | None:
+        record = super()._mb_described()
+        if record is not None:
+            self._mb_expose()
+        return record
+
+    def _mb_detach(self) -> object:
+        event = self._mb_native
+        if self._mb_record.key is None and event is not None:
+            self._mb_record.key = driver.event_address(event)
+        return super()._mb_detach()
+
+    def _mb_is_gated(self) -> bool:
+        stamp, event = self._mb_stamp, self._mb_native
+        if stamp is not None:
+            return stamp[0].gated_at != 0 and stamp[0].is_gated()
+        if event is None or driver.status(event) == 0:
+            return False
+        # A user event, or one from elsewhere. The gate gets a native object of its own.
+        address = driver.event_address(event)
+        gates.add(address, partial(driver.status, driver.event_at(address)))
+        return True
+
+    def _mb_completed(self) -> None:
+        upkeep.event_completed(self._mb_record, self._mb_stamp)
+
+    def __hash__(self) -> int:
+        self._mb_expose()
+        return self._mb_record.address
+
+    def wait(self) -> None:
+        driver.wait(self._mb_native or refuse(self, "Event.wait"))
+        self._mb_unpin()
+        self._mb_completed()
+
+    def _mb_unpin(self) -> None:
+        """Note that the native event has let go of its host array."""
+
+    @property
+    def command_execution_status(self) -> int:
+        status: int = _get_status(self)
+        if status == 0:
+            self._mb_completed()
+        return status
+
+
+class _Patience(threading.local):
+    """How this thread waits for a gated copy whose event it drops."""
+
+    wait: Callable[[native.Event], object] = staticmethod(driver.wait)
+
+
+_patience = _Patience()
+
+
+@contextmanager
+def never_waiting() -> Iterator[None]:
+    """For where membrane does the dropping: the gate may be this thread's to open."""
+    before, _patience.wait = _patience.wait, id
+    try:
+        yield
+    finally:
+        _patience.wait = before
+
+
+def stop_waiting() -> None:
+    """The same for good, in every thread."""
+    _Patience.wait = _patience.wait = staticmethod(id)
+
+
+class _Waiter:
+    """Waits for a gated copy when it is dropped, as pyopencl does, but lets other threads run.
+
+    Its finalizer is a chain of compiled callables. Python code there would swallow the exception
+    of a signal handler.
+    """
+
+    __slots__ = ("__del__",)
+
+    def __init__(self, event: native.Event) -> None:
+        self.__del__: Callable[[], object] = partial(methodcaller("wait", event), _patience)
+
+
+@wraps_native(native.NannyEvent)
+class NannyEvent(Event):
+    """The event of a copy, which pins its host array until it is waited for or dropped."""
+
+    __slots__ = ("_mb_waiter",)
+    _mb_type = record_type("NannyEvent", EVENT, View)
+    _mb_record: View
+    _mb_waiter: _Waiter | None
+
+    @classmethod
+    def _mb_of_command(cls, event: native.NannyEvent, stamp: Stamp, blocks: bool) -> Event:  # type: ignore[override]
+        self = new(cls)
+        is_gated = stamp[2] is not None and stamp[2].gated_at and not blocks
+        self._mb_waiter = _Waiter(event) if is_gated else None
+        self._mb_native = event
+        self._mb_stamp = stamp
+        pinned = hosts.allocation_of(driver.get_ward(event))
+        self._mb_record = lifecycle.new_view(cls._mb_type, self, None, 0, pinned)
+        self._mb_record.serial = stamp[1]
+        lifecycle.adopt(self)
+        return self
+
+    def _mb_attach(self, event: native.Event, created: bool) -> None:
+        self._mb_stamp = self._mb_waiter = None  # the user holds this native object
+        address = driver.event_address(event)
+        self._mb_record = lifecycle.new_view(self._mb_type, self, address, 0, None)
+        self._mb_native = event
+
+    def _mb_unpin(self) -> None:
+        self._mb_waiter = None
+        if self._mb_record.allocation is not None:
+            lifecycle.unpin(self._mb_record)
+
+    def _mb_detach(self) -> object:
+        remains = super()._mb_detach(), self._mb_waiter
+        self._mb_waiter = None
+        return remains
+
+
+def copies() -> list[NannyEvent]:
+    """Return the live events of copies."""
+    found = [record() for record in EVENT.members.copy() if isinstance(record, View)]
+    return [event for event in found if event is not None and event._mb_native is not None]
+
+
+def is_running(event: Event) -> bool:
+    native_event = event._mb_native
+    return native_event is not None and driver.status(native_event) > 0
+
+
+@wraps_native(native.UserEvent)
+class UserEvent(Event):
+    __slots__ = ()
+    _mb_type = record_type("UserEvent", records.EVENT)
+
+    __init__ = constructor(native.UserEvent)
+
+    def set_status(self, status: int, /) -> None:
+        event = native_of(self, "UserEvent.set_status")
+        driver.set_status(event, status)
+        gates.check(self._mb_record.address)
+        if status < 0:
+            for copy in copies():  # waiting for a cancelled one would raise, in a finalizer
+                if copy._mb_waiter is not None and not is_running(copy):
+                    copy._mb_waiter.__del__ = tuple
+
+
+def wait_for_events(events: object, /) -> None:
+    call = Call("wait_for_events")
+    call.run(native.wait_for_events, (call.take_each(events),), {})
+    for event in reversed(call.operands):
+        if isinstance(event, Event):
+            event._mb_completed()

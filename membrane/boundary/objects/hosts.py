@@ -1,0 +1,97 @@
+"""Host arrays: which allocation one lies in, and NumPy views of OpenCL memory."""
+
+from __future__ import annotations
+
+import threading
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...registry import allocations
+from ...registry.allocations import Allocation
+from ...registry.journal import Ref
+from ..wrapper import Wrapper
+
+
+class DeviceArrayBase:
+    """The base of an array that shows a wrapper's memory, and keeps that valid."""
+
+    def __init__(self, wrapper: Wrapper, anchor: object) -> None:
+        self.wrapper, self.anchor = wrapper, anchor
+
+
+def root_of(memory: object) -> object:
+    """Return what owns the memory behind an array or a memoryview: perhaps a wrapper."""
+    while True:
+        base: object = None
+        if isinstance(memory, np.ndarray):
+            base = memory.base
+        elif type(memory) is memoryview:
+            base = memory.obj
+        elif type(memory) is DeviceArrayBase:
+            base = memory.wrapper
+        if base is None:
+            return memory
+        memory = base
+
+
+def allocation_of(memory: Any) -> Allocation | None:
+    """Return what holding a host array keeps: a slice keeps its whole array."""
+    if type(memory) is np.ndarray and memory.base is None:
+        return allocations.of_host(id(memory), memory.nbytes)
+    root: Any = root_of(memory)
+    if isinstance(root, Wrapper):  # a map, or SVM
+        return root._mb_record.allocation
+    if isinstance(root, np.ndarray):
+        return allocations.of_host(id(root), root.nbytes)
+    try:
+        size = memoryview(root).nbytes
+    except TypeError:  # it offers only an array interface
+        size = memory.nbytes
+    return allocations.of_host(id(root), size)
+
+
+def offset_of(memory: object) -> int:
+    """Return where a host array starts in its allocation, or 0 if that is unknown."""
+    root, outermost = root_of(memory), memory
+    while isinstance(outermost, np.ndarray) and isinstance(outermost.base, np.ndarray):
+        outermost = outermost.base
+    start = root._mb_offset() if isinstance(root, Wrapper) else 0
+    if isinstance(memory, np.ndarray) and isinstance(outermost, np.ndarray):
+        start += memory.ctypes.data - outermost.ctypes.data
+    return start
+
+
+class _Keeper(Ref):
+    __slots__ = ("keep",)
+    keep: object
+
+
+_keepers: set[_Keeper] = set()
+
+# NumPy finds the description in an attribute of the base, which two threads must not set at once.
+_describing = threading.RLock()
+
+
+def rebased(array: NDArray[Any], base: object, keep: object = None) -> NDArray[Any]:
+    """Return an array like `array` whose base is `base`, and that holds `keep` while it lives."""
+    interface = dict(array.__array_interface__)
+    if array.dtype.kind == "V":
+        interface["descr"] = array.dtype  # the list form loses alignment and padding
+    attributes = vars(base)
+    with _describing:
+        earlier = attributes.get("__array_interface__")
+        try:
+            attributes["__array_interface__"] = interface
+            view = np.asarray(base)
+        finally:
+            if earlier is None:
+                attributes.pop("__array_interface__", None)
+            else:
+                attributes["__array_interface__"] = earlier
+    if keep is not None:
+        keeper = _Keeper(view, _keepers.discard)
+        keeper.keep = keep
+        _keepers.add(keeper)
+    return view

@@ -1,0 +1,117 @@
+"""Images and their descriptors."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import pyopencl as cl
+
+from ...registry import lifecycle, records
+from ...registry.records import View
+from .. import driver
+from ..crossing import Call, argument, as_size
+from ..driver import native, typed
+from ..wrapper import Wrapper, record_type, refuse, wraps_native
+from .bindings import Anchor, Binding, binding_of
+from .memory import Memory, MemoryObject, gl_constructor, size_of
+
+_TYPE = cl.mem_object_type
+
+
+def set_descriptor_buffer(self: native.ImageDescriptor, buffer: object) -> None:
+    call = Call("ImageDescriptor.buffer")
+    call.invoke(driver.descriptor_buffer.__set__, (self, buffer), {})
+    if isinstance(self, ImageDescriptor):
+        self._mb_buffer = binding_of(call.operands[0]) if call.operands else None
+
+
+def _set_shape(self: ImageDescriptor, shape: Sequence[int]) -> None:
+    driver.descriptor_shape.__set__(self, shape)
+    self._mb_shape = tuple(shape)
+
+
+class ImageDescriptor(native.ImageDescriptor):
+    # Remembers what the native class takes but does not give back.
+    __doc__, __module__ = native.ImageDescriptor.__doc__, native.ImageDescriptor.__module__
+    _mb_buffer: Binding | None = None
+    _mb_shape: tuple[int, ...] = ()
+
+    shape = property(driver.descriptor_shape.fget, _set_shape)
+
+
+def _pixels(shape: object) -> int:
+    """Return the number of pixels in a shape or a descriptor, or 0 if that is unknown."""
+    if isinstance(shape, ImageDescriptor):
+        width, height, depth = (*shape._mb_shape, 1, 1, 1)[:3]
+        shape = {
+            _TYPE.IMAGE1D_ARRAY: (width, shape.array_size),
+            _TYPE.IMAGE2D_ARRAY: (width, height, shape.array_size),
+            _TYPE.IMAGE2D: (width, height),
+            _TYPE.IMAGE3D: (width, height, depth),
+        }.get(shape.image_type, (width,))
+    return math.prod(map(as_size, shape)) if isinstance(shape, Sequence) else 0
+
+
+def _make(*args: object, **kwargs: object) -> native.Image:
+    image = native.Image.__new__(native.Image)
+    driver.image_custom_init(image, *args, **kwargs)
+    return image
+
+
+def _anchor_of(binding: Binding) -> Anchor:
+    role, wrapper = "the descriptor's buffer", binding.record()
+    if wrapper is None:
+        return Anchor(binding.record, *binding.survivor("Image", role))
+    if wrapper._mb_native is None:
+        refuse(wrapper, "Image", role)
+    return typed(wrapper, Memory)._mb_anchor("Image")
+
+
+@wraps_native(native.Image, info=(driver.image_info, cl.image_info))
+class Image(MemoryObject):
+    __slots__ = ()
+    _mb_type = record_type("Image", records.IMAGE, View)
+
+    __init__: Any = driver.image_init
+
+    @staticmethod
+    def _custom_init(h: Image, *args: object, **kwargs: object) -> None:
+        call = Call("Image")
+        shape = argument(args, kwargs, 3, "desc") or kwargs.get("shape")
+        binding = getattr(shape, "_mb_buffer", None)
+        parent = None if binding is None else _anchor_of(binding)
+        if not isinstance(h, Wrapper):  # a subclass from before the import
+            call.run(driver.image_custom_init, [h, *call.cross(args, kwargs)], kwargs)
+        elif parent is not None:
+            image = call.invoke(_make, args, kwargs)
+            h._mb_hold_part(image, size_of(image), parent)
+            lifecycle.adopt(h)
+        else:
+            size, layout = 0, argument(args, kwargs, 2, "format")
+            is_own = not as_size(argument(args, kwargs, 1, "flags")) & cl.mem_flags.USE_HOST_PTR
+            if is_own and isinstance(layout, cl.ImageFormat):
+                with suppress(cl.Error):  # a format whose size pyopencl does not know
+                    size = _pixels(shape) * layout.itemsize
+            h._mb_create(call, _make, args, kwargs, size)
+
+    def _mb_query_parent(self, image: native.Image) -> object:
+        return driver.image_info(image, cl.image_info.BUFFER)
+
+
+@wraps_native(native.GLRenderBuffer)
+class GLRenderBuffer(MemoryObject):
+    __slots__ = ()
+    _mb_type = record_type("GLRenderBuffer", records.IMAGE, View)
+
+    __init__ = gl_constructor(native.GLRenderBuffer)
+
+
+@wraps_native(native.GLTexture)
+class GLTexture(Image):
+    __slots__ = ()
+    _mb_type = record_type("GLTexture", records.IMAGE, View)
+
+    __init__ = gl_constructor(native.GLTexture)

@@ -1,0 +1,176 @@
+"""Kernels."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import cache, wraps
+
+import pyopencl as cl
+
+from ...registry import lifecycle, records, sites
+from .. import driver
+from ..crossing import Call, guard, wrap_result
+from ..driver import native, typed
+from ..wrapper import Wrapper, WrapperType, create, native_of, record_type, to_wrapper, wraps_native
+from .arguments import SCALARS, Arguments, Invoker, KernelBase, KernelState
+from .bindings import binding_of
+from .contexts import Device
+from .programs import Program, program_of
+
+_INFO = cl.kernel_info
+_MOST_INVOKERS = 4096
+
+Invokers = tuple[Invoker, Invoker]  # for a launch, and for set_args
+
+_untyped: dict[tuple[str, int], Invokers] = {}  # by the kernel's name and number of arguments
+
+
+@cache
+def _invoker_source() -> Callable[..., Invokers]:
+    """Make pyopencl remember the invokers that it would load from disk for every new kernel.
+
+    Not done at the import, since this module of pyopencl's opens its cache.
+    """
+    from pyopencl import invoker
+
+    generate: Callable[..., Invokers] = invoker.generate_enqueue_and_set_args
+
+    @wraps(generate)
+    def remembering(
+        name: str, passed: int, count: int, types: object, *args: object, **kwargs: object
+    ) -> Invokers:
+        found = _untyped.get((name, count)) if types is None else None
+        if found is None:
+            found = generate(name, passed, count, types, *args, **kwargs)
+            if len(_untyped) >= _MOST_INVOKERS:  # generated names
+                _untyped.clear()
+            if types is None:
+                _untyped[name, count] = found
+        return found
+
+    vars(invoker)["generate_enqueue_and_set_args"] = remembering
+    return remembering
+
+
+def _get_info(kernel: native.Kernel, param: int) -> object:
+    value = driver.kernel_info(kernel, param)
+    return program_of(wrap_result(value)) if isinstance(value, native._Program) else value
+
+
+@wraps_native(native.Kernel, info=(_get_info, _INFO), releasable=True)
+class Kernel(KernelBase, metaclass=WrapperType):
+    __slots__ = ()
+    _mb_type = record_type("Kernel", records.KERNEL)
+
+    get_info = guard(_get_info, "Kernel.get_info")
+
+    def __init__(self, program: object, name: str, /) -> None:
+        call = Call("Kernel")
+        if isinstance(program, Program):
+            source, program = vars(program).get("_source"), call.take(program._get_prg())
+            if source is not None:  # the native constructor looks for it there
+                vars(program)["_source"] = source
+        self._mb_attach(call.invoke(native.Kernel, (program, name), {}), True)
+        lifecycle.adopt(self)
+
+    def _mb_attach(self, kernel: native.Kernel, created: bool) -> None:
+        super()._mb_attach(kernel, created)
+        name = self._mb_record.name = typed(driver.kernel_info(kernel, _INFO.FUNCTION_NAME), str)
+        self._mb_record.cached = sites.filling_cache()
+        state = vars(kernel).get("_mb_kernel")
+        if state is None:
+            state = KernelState(name)
+            if driver.is_compiled(driver.call_kernel):  # or a library's own launch has to run
+                count = driver.kernel_info(kernel, _INFO.NUM_ARGS)
+                invokers = _invoker_source()(name, count, count, None, None, None, ())
+                state.launch, state.set_args = invokers
+        self._mb_state = vars(kernel).setdefault("_mb_kernel", state)
+
+    @classmethod
+    def _mb_wrap(cls, kernel: native.Kernel) -> Wrapper:  # type: ignore[override]
+        if "_mb_kernel" not in vars(kernel):  # it may have declared types, which only it knows
+            name = typed(driver.kernel_info(kernel, _INFO.FUNCTION_NAME), str)
+            vars(kernel).setdefault("_mb_kernel", KernelState(name))
+        return super()._mb_wrap(kernel)
+
+    def __call__(self, *args: object, **kwargs: object) -> object:
+        state = self._mb_state
+        if state.launch is not None:
+            return state.launch(Arguments(self), *args, **kwargs)
+        # The native object runs its invoker, which comes back through the patched methods.
+        kernel = native_of(self, "Kernel.__call__")
+        args = tuple(to_wrapper(arg, "Kernel.__call__") for arg in args)  # to last through the call
+        with state.lock:
+            return driver.call_kernel(kernel, *args, **kwargs)
+
+    def set_args(self, *args: object, **kwargs: object) -> None:
+        collect = self._mb_state.set_args
+        if collect is None:
+            Call("Kernel.set_args").run(
+                driver.set_args, (native_of(self, "Kernel.set_args"), *args), kwargs
+            )
+        else:
+            arguments = Arguments(self)
+            collect(arguments, *args, **kwargs)
+            arguments.bind("Kernel.set_args")
+
+    def _mb_set(self, setter: Callable[..., None], index: int, value: object) -> None:
+        call, state = Call("Kernel.set_arg"), self._mb_state
+        kernel = call.take(self)
+        if type(value) not in SCALARS:
+            value = to_wrapper(value, call.operation)
+        if isinstance(value, Wrapper):
+            setter(kernel, index, call.take(value, state.role, index))
+            state.bound = state.bound | {index: binding_of(value)}
+        else:
+            setter(kernel, index, value)
+            if index in state.bound:
+                state.bound = {at: each for at, each in state.bound.items() if at != index}
+
+    def set_arg(self, arg_index: int, arg: object) -> None:
+        self._mb_set(driver.set_bytes if type(arg) in SCALARS else driver.set_any, arg_index, arg)
+
+    def _set_arg_null(self, index: int, /) -> None:
+        self._mb_set(driver.set_any, index, None)
+
+    def _set_arg_buf(self, index: int, value: object, /) -> None:
+        self._mb_set(driver.set_bytes, index, value)
+
+    def _set_arg_svm(self, index: int, value: object, /) -> None:
+        self._mb_set(driver.set_svm, index, value)
+
+    def _mb_set_many(self, collect: Callable[..., None], flat: Sequence[object]) -> None:
+        arguments = Arguments(self)
+        collect(arguments, flat)
+        arguments.bind("Kernel.set_args")
+
+    def _set_arg_multi(self, flat: Sequence[object], /) -> None:
+        self._mb_set_many(Arguments._set_arg_multi, flat)
+
+    def _set_arg_buf_multi(self, flat: Sequence[object], /) -> None:
+        self._mb_set_many(Arguments._set_arg_buf_multi, flat)
+
+    def _set_arg_buf_pack_multi(self, flat: Sequence[object], /) -> None:
+        self._mb_set_many(Arguments._set_arg_buf_pack_multi, flat)
+
+    def _set_enqueue_and_set_args(self, launch: Invoker, set_args: Invoker, /) -> None:
+        driver.set_invokers(native_of(self, "Kernel.set_arg_types"), launch, set_args)
+        if driver.is_compiled(driver.call_kernel):
+            self._mb_state.launch, self._mb_state.set_args = launch, set_args
+
+    def get_work_group_info(self, param: int, device: object) -> object:
+        # Arrays ask for this in every operation.
+        sizes = self._mb_state.sizes
+        if type(device) is Device and self._mb_native and device._mb_native:
+            value = sizes.get((param, device._mb_record.key))
+            if value is not None:
+                return value
+        call = Call("Kernel.get_work_group_info")
+        value = call.invoke(driver.work_group_info, (self, param, device), {})
+        sizes[param, call.operands[-1]._mb_record.key] = value
+        return value
+
+    def clone(self) -> Kernel:
+        twin = create(Kernel, driver.clone_kernel(native_of(self, "Kernel.clone")))
+        twin._mb_state.bound = self._mb_state.bound
+        return twin

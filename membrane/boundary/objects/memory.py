@@ -1,0 +1,200 @@
+"""What all memory shares, and what buffers, images and pipes do."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any, ClassVar
+
+import pyopencl as cl
+
+from ...registry import allocations, lifecycle, records, upkeep
+from ...registry.allocations import Allocation
+from ...registry.listeners import admission
+from ...registry.records import NO_ACCOUNT, Account, View
+from .. import driver
+from ..crossing import Call, argument, as_size
+from ..driver import native, typed
+from ..wrapper import WrapperType, classes, look_up, mark_of, record_type, wraps_native
+from . import hosts
+from .bindings import Anchor, Bindable, anchors
+from .contexts import account_of
+
+_INFO = cl.mem_info
+
+
+class Memory(Bindable):
+    """A wrapper that names a part of an allocation."""
+
+    __slots__ = ("_mb_keep",)
+    _mb_type: ClassVar[type[View]]
+    _mb_record: View
+
+    def _mb_hold(
+        self, memory: object, address: int, size: int, allocation: Allocation | None, keep: object
+    ) -> None:
+        self._mb_binding = None
+        self._mb_keep = keep
+        self._mb_record = lifecycle.new_view(self._mb_type, self, address, size, allocation)
+        self._mb_native = memory
+
+    def _mb_hold_part(self, memory: object, size: int, parent: Anchor, offset: int = 0) -> None:
+        """The same for a part of another object, which stays valid as long as `memory` lives."""
+        vars(memory)["_mb_parent"] = parent
+        address = self._mb_address(memory)
+        self._mb_hold(memory, address, size, parent.record.allocation, parent.keep)
+        self._mb_record.offset = getattr(parent.record, "offset", 0) + offset
+
+    def _mb_borrow(self, memory: object) -> None:
+        super()._mb_borrow(memory)
+        mark = mark_of(memory)
+        assert mark is not None
+        self._mb_record.allocation = mark.allocation
+
+    def _mb_detach(self) -> object:
+        memory = self._mb_native
+        if mark_of(memory) is not None and self._mb_is_borrowed():
+            self._mb_record.sequel = partial(_release_when_unused, [memory], self._mb_record)
+        remains = Bindable._mb_detach(self), self._mb_keep
+        self._mb_keep = None
+        return remains
+
+
+def _release_when_unused(unreleased: list[object], record: View) -> bool:
+    """Release a native object that the user still holds, once nothing uses its memory."""
+    if record.allocation is not None and record.allocation.counted:
+        return False
+    for memory in map(list.pop, [unreleased] * len(unreleased)):
+        for cls, release in driver.releases.items():
+            # An array from svm_empty points at its allocation, and cannot be told.
+            if isinstance(memory, cls) and not hasattr(memory, "__array_interface__"):
+                with suppress(cl.Error):
+                    release(memory)
+    return True
+
+
+@wraps_native(native.MemoryObjectHolder, info=(driver.memory_info, _INFO))
+class MemoryObjectHolder(Memory, metaclass=WrapperType):
+    __slots__ = ()
+
+    def get_host_array(self, *args: Any, **kwargs: Any) -> object:
+        anchor = self._mb_anchor("MemoryObjectHolder.get_host_array")
+        array = driver.get_host_array(typed(anchor.native, native.Buffer), *args, **kwargs)
+        return hosts.rebased(array, self, anchor)
+
+
+def size_of(memory: native.MemoryObjectHolder) -> int:
+    return typed(driver.memory_info(memory, _INFO.SIZE), int)
+
+
+@wraps_native(native.MemoryObject, releasable=True)
+class MemoryObject(MemoryObjectHolder):
+    __slots__ = ()
+    _mb_type = record_type("MemoryObject", records.PIPE, View)  # how pipes come back
+    _mb_is_retainable = True
+
+    @staticmethod
+    def _mb_count(memory: native.MemoryObject) -> int:
+        return typed(driver.memory_info(memory, _INFO.REFERENCE_COUNT), int)
+
+    @classmethod
+    def _mb_find(cls, address: int) -> MemoryObject | None:
+        for kind in (records.BUFFER, records.IMAGE, records.PIPE):
+            found: MemoryObject | None = kind.table.find(address)
+            if found is not None:
+                return found
+        return None
+
+    def _mb_attach(self, memory: native.MemoryObject, created: bool) -> None:
+        """For an object that was found: work out whose memory it is."""
+        address, size = driver.memory_address(memory), size_of(memory)
+        lease = records.POOLED_BUFFER.table.find(address)
+        if lease is not None:
+            self._mb_hold(memory, address, size, lease._mb_record.allocation, lease._mb_keep)
+            lease._mb_end_aliases_too()
+        elif (anchor := anchors.find(address)) is not None:
+            self._mb_hold(memory, address, size, anchor.record.allocation, anchor.keep)
+            self._mb_record.offset = getattr(anchor.record, "offset", 0)
+        elif (parent := self._mb_find_parent(memory)) is not None:
+            offset = typed(driver.memory_info(memory, _INFO.OFFSET), int)
+            self._mb_hold_part(memory, size, parent._mb_anchor("from_int_ptr"), offset)
+        else:
+            account = NO_ACCOUNT
+            with suppress(cl.Error):  # a driver may not give back a context that was dropped
+                account = account_of(driver.memory_info(memory, _INFO.CONTEXT))
+            self._mb_hold_own(memory, account)
+
+    def _mb_find_parent(self, memory: native.MemoryObject) -> Memory | None:
+        with suppress(cl.Error):  # on Intel, for a buffer on SVM or one whose parent was dropped
+            parent = self._mb_query_parent(memory)
+            if parent is not None:
+                return typed(look_up(classes[type(parent)], parent), Memory)
+        return None
+
+    def _mb_query_parent(self, memory: Any) -> object:
+        return driver.memory_info(memory, _INFO.ASSOCIATED_MEMOBJECT)
+
+    def _mb_hold_own(self, memory: native.MemoryObject, account: Account) -> None:
+        """Attach an object that is no part of another."""
+        address, size = driver.memory_address(memory), size_of(memory)
+        if not _uses_host(memory):
+            allocation = Allocation(size, account.books[self._mb_type.kind])
+            self._mb_hold(memory, address, size, allocation, None)
+        elif (host := driver.hostbuf(memory)) is None:  # C code made it, and owns the array
+            self._mb_hold(memory, address, size, allocations.of_host(address, size), None)
+        else:
+            # The view keeps the array from being resized or closed, as the native object does.
+            keep = memoryview(host)  # type: ignore[arg-type]
+            self._mb_hold(memory, address, size, hosts.allocation_of(host), keep)
+            self._mb_record.offset = hosts.offset_of(host)
+
+    def _mb_anchor(self, operation: str) -> Anchor:
+        anchor = super()._mb_anchor(operation)
+        lease = records.POOLED_BUFFER.table.find(self._mb_record.address)
+        if lease is not None:  # what depends on an alias must keep the block out of its pool
+            return Anchor(anchor.record, anchor.native, (anchor.keep, lease._mb_anchor(operation)))
+        return anchor
+
+    def _mb_create(
+        self,
+        call: Call,
+        make: Callable[..., native.MemoryObject],
+        args: tuple[object, ...],
+        kwargs: dict[str, object],
+        expected_size: int,
+    ) -> None:
+        """Create and adopt the native object, within the limits. The context comes first."""
+        crossed = call.cross(args, kwargs)
+        account = account_of(argument(crossed, kwargs, 0, "context"))
+        upkeep.make_room()
+        with admission(expected_size, account) as admitted:
+            memory = call.run(make, crossed, kwargs)
+            # Only the driver knows the size of a GL object, and how it pads an image.
+            if size_of(memory) > expected_size and not _uses_host(memory):
+                admitted.close()
+                admitted.enter_context(admission(size_of(memory), account))
+            self._mb_hold_own(memory, account)
+            lifecycle.adopt(self)
+
+
+def _uses_host(memory: native.MemoryObject) -> bool:
+    return bool(typed(driver.memory_info(memory, _INFO.FLAGS), int) & cl.mem_flags.USE_HOST_PTR)
+
+
+def gl_constructor(cls: type[native.MemoryObject]) -> Callable[..., None]:
+    def __init__(self: MemoryObject, *args: object, **kwargs: object) -> None:
+        self._mb_create(Call(cls.__name__), cls, args, kwargs, 0)
+
+    return __init__
+
+
+@wraps_native(native.Pipe, info=(driver.pipe_info, cl.pipe_info))
+class Pipe(MemoryObject):
+    __slots__ = ()
+    _mb_type = record_type("Pipe", records.PIPE, View)
+
+    def __init__(self, *args: object, **kwargs: object) -> None:
+        size = as_size(argument(args, kwargs, 2, "packet_size"))
+        size *= as_size(argument(args, kwargs, 3, "max_packets"))
+        self._mb_create(Call("Pipe"), native.Pipe, args, kwargs, size)

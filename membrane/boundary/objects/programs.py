@@ -1,0 +1,236 @@
+"""Programs.
+
+``cl.Program`` is a Python class that libraries subclass, so it is patched in place and is its own
+wrapper. The handle inside it, made only at the build, has a wrapper too, which is not listed.
+"""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from typing import Any, Protocol
+
+import pyopencl as cl
+
+from ...registry import lifecycle, records, sites
+from ...registry.records import PROGRAM, Record
+from .. import driver, errors
+from ..crossing import add_to_message, constructor, guard
+from ..driver import native, typed
+from ..wrapper import (
+    Wrapper,
+    WrapperType,
+    classes,
+    create,
+    native_of,
+    record_type,
+    to_wrapper,
+    wraps_native,
+)
+
+Program = cl.Program
+_Record: type[Record] = record_type("Program", PROGRAM)
+_plain_getattr = Program.__getattr__
+_CONSTRUCTOR_LISTS = {"devices": 1}
+_UNKNOWN_CPU = (
+    "\nmembrane: this driver's compiler is too old for this CPU, as the PoCL wheel's is for recent "
+    "ones. Install a current PoCL (from conda-forge, or your system's packages) or Intel's CPU "
+    "runtime. In a clone of membrane, `python tools/driver.py` finds or installs one that works."
+)
+
+
+def created(program: object) -> ProgramHandle:
+    handle: ProgramHandle = create(ProgramHandle, program)
+    return handle
+
+
+@wraps_native(
+    native._Program,
+    lists={
+        "__init__": _CONSTRUCTOR_LISTS,
+        "_build": {"devices": 2},
+        "compile": {"devices": 2, "headers": 3},
+    },
+    releasable=True,
+)
+class ProgramHandle(Wrapper, metaclass=WrapperType):
+    __slots__ = ()
+    _mb_type = record_type("Program", records.PROGRAM_HANDLE)
+
+    __init__ = constructor(native._Program, _CONSTRUCTOR_LISTS)
+
+    link = staticmethod(
+        guard(driver.link_program, "link_program", {"programs": 1, "devices": 3}, created)
+    )
+    create_with_built_in_kernels = staticmethod(
+        guard(driver.built_in_program, "Program", {"devices": 1}, created)
+    )
+    all_kernels = guard(
+        driver.all_kernels,
+        "Program.all_kernels",
+        result=lambda kernels: [create(classes[type(kernel)], kernel) for kernel in kernels],
+    )
+
+    def build(self: Any, *args: Any, **kwargs: Any) -> object:
+        try:
+            return driver.build_program(self, *args, **kwargs)
+        except cl.RuntimeError as error:
+            if "unknown target CPU" in str(error):
+                add_to_message(error, _UNKNOWN_CPU)
+            raise
+
+    def _mb_driver_count(self) -> int:
+        count = driver.program_info(native_of(self, "Program"), cl.program_info.REFERENCE_COUNT)
+        return typed(count, int)
+
+
+class _Patched(Protocol):
+    """A Program, with what the patches below add to it."""
+
+    _mb_record: Record
+    # There may be no handle yet, so this only says whether it is released: then it is None.
+    _mb_native: bool | None
+    _prg: ProgramHandle | None
+
+    def _get_prg(self) -> ProgramHandle: ...
+
+    def _mb_detach(self) -> object: ...
+
+
+def program_of(handle: ProgramHandle) -> Any:
+    """Return the one Program around a handle."""
+    found = PROGRAM.table.find(handle._mb_record.address)
+    if found is not None:
+        return found
+    program: Any = object.__new__(Program)
+    _attach(program, handle._mb_record.address)
+    Program.__init__(program, typed(handle, native._Program))
+    return lifecycle.offer(program)
+
+
+def _attach(program: _Patched, address: int | None) -> None:
+    program._mb_native = True
+    program._mb_record = lifecycle.new_record(_Record, program, address)
+
+
+def _get_prg(self: _Patched) -> object:
+    if self._mb_native is None:
+        raise errors.use_after_release(self._mb_record, "Program")
+    return vars(self).get("_prg")
+
+
+def _set_prg(self: _Patched, handle: object) -> None:
+    if "_mb_record" not in vars(self):
+        _attach(self, None)
+        self._mb_record.cached = sites.filling_cache()
+        lifecycle.adopt(self, created="_prg" not in vars(self))
+    handle = vars(self)["_prg"] = to_wrapper(handle, "Program")
+    if isinstance(handle, ProgramHandle) and self._mb_record.key != handle._mb_record.key:
+        lifecycle.publish(self, handle._mb_record.address)
+
+
+def _new(cls: type, *args: object, **kwargs: object) -> object:
+    if cls is Program and len(args) == 1 and not kwargs and isinstance(args[0], ProgramHandle):
+        return program_of(to_wrapper(args[0], "Program"))
+    return object.__new__(cls)
+
+
+def _getattr(self: _Patched, attr: str) -> object:
+    attributes = vars(self)
+    if attr.startswith("_mb_"):
+        if "_prg" in attributes and "_mb_record" not in attributes:  # from before the import
+            self._prg = attributes["_prg"]
+            return getattr(self, attr)
+        raise AttributeError(attr)
+    if attributes.get("_mb_native", True) is None:
+        if attr.startswith(("__", "_repr_", "_ipython_")):
+            raise AttributeError(attr)
+        # pyopencl would turn this into "not found".
+        raise errors.use_after_release(self._mb_record, f"Program.{attr}")
+    return _plain_getattr(typed(self, Program), attr)
+
+
+def _detach(self: _Patched) -> object:
+    self._mb_native = None
+    attributes = vars(self)
+    return attributes.pop("_prg", None), attributes.pop("_context", None)
+
+
+def _release(self: _Patched) -> None:
+    """Give up this program's reference in the driver now. Any later use raises."""
+    if not lifecycle.release(self):
+        raise errors.double_release(self._mb_record)
+
+
+class _Release:
+    """``program.release`` is the method, unless the program has a kernel of that name."""
+
+    def __get__(self, program: Any, owner: object = None) -> object:
+        if program is None:
+            return _release
+        handle = vars(program).get("_prg")
+        if handle is not None and program._mb_native is not None:
+            with suppress(cl.Error):  # not built
+                if "release" in handle.get_info(cl.program_info.KERNEL_NAMES).split(";"):
+                    return program.__getattr__("release")
+        return _release.__get__(program)
+
+
+def _enter(self: _Patched) -> object:
+    _get_prg(self)
+    return self
+
+
+def _exit(self: _Patched, *exc_info: object) -> None:
+    lifecycle.release(self)
+
+
+def _eq(self: _Patched, other: Any) -> bool:
+    if self is other:
+        return True
+    if not issubclass(type(other), Program) or None in (self._mb_native, other._mb_native):
+        return False
+    return bool(self._get_prg() == other._get_prg())
+
+
+def _hash(self: _Patched) -> int:
+    if self._mb_native is not None:
+        self._get_prg()
+    return int(self._mb_record.key or self._mb_record.serial)
+
+
+def _repr(self: _Patched) -> str:
+    record = getattr(self, "_mb_record", None)
+    return object.__repr__(self) if record is None else str(record.describe())
+
+
+def _str(self: _Patched) -> str:
+    record = getattr(self, "_mb_record", None)
+    own_repr: object = type(self).__repr__
+    return repr(self) if record is None or own_repr is not _repr else record.brief()
+
+
+def _from_int_ptr(int_ptr_value: int, retain: bool = True) -> object:
+    program = program_of(vars(ProgramHandle)["from_int_ptr"](int_ptr_value, retain))
+    program._mb_record.aliased = True
+    return program
+
+
+_from_int_ptr.__doc__, _from_int_ptr.__name__ = Program.from_int_ptr.__doc__, "from_int_ptr"
+_new.__wrapped__ = Program.__init__  # type: ignore[attr-defined]
+
+PATCHES: dict[str, object] = {
+    "_prg": property(_get_prg, _set_prg),
+    "_mb_release": _release,
+    "_mb_detach": _detach,
+    "__new__": staticmethod(_new),
+    "__getattr__": _getattr,
+    "__enter__": _enter,
+    "__exit__": _exit,
+    "__eq__": _eq,
+    "__ne__": object.__ne__,  # pyopencl 2025.1 has its own, which asks for the handle
+    "__hash__": _hash,
+    "__repr__": _repr,
+    "__str__": _str,
+    "from_int_ptr": staticmethod(_from_int_ptr),
+    "release": _Release(),
+}

@@ -1,0 +1,164 @@
+"""Command queues, and what their timelines ask of the driver."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import suppress
+
+import pyopencl as cl
+
+from ...registry import background, lifecycle, records, upkeep
+from ...registry.journal import Table, clock, journal
+from ...registry.records import NO_ACCOUNT, Record
+from ...registry.timelines import Timeline
+from .. import driver
+from ..commands import ROWS
+from ..crossing import Call, info_getter
+from ..driver import native, typed
+from ..submit import Submission, submit
+from ..wrapper import Wrapper, WrapperType, native_of, record_type, wraps_native
+from .contexts import Context, Device, account_of
+
+_INFO = cl.command_queue_info
+_OUT_OF_ORDER = cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
+_QUEUED = cl.command_execution_status.QUEUED
+
+_get_context = info_getter(driver.queue_info, _INFO.CONTEXT, "CommandQueue.context")
+_get_device = info_getter(driver.queue_info, _INFO.DEVICE, "CommandQueue.device")
+
+# By address, so that a queue's next wrapper carries on.
+_timelines: Table[Timeline] = Table()
+
+
+class Port:
+    """The driver's side of a queue's timeline."""
+
+    status = staticmethod(driver.status)
+
+    def __init__(self, queue: native.CommandQueue, record: Record) -> None:
+        device = typed(driver.queue_info(queue, _INFO.DEVICE), native.Device)
+        platform = typed(driver.device_info(device, cl.device_info.PLATFORM), native.Platform)
+        version = typed(driver.device_info(device, cl.device_info.VERSION), str)
+        self._record = record
+        self._marker: Callable[[native.CommandQueue], native.Event] = (
+            native._enqueue_marker
+            if version.startswith(("OpenCL 1.0", "OpenCL 1.1"))
+            else native._enqueue_marker_with_wait_list
+        )
+        # Oclgrind is not thread-safe, and runs a queue only inside blocking calls and clFlush,
+        # which spins for ever on an unset user event.
+        self.runs_alone = driver.platform_info(platform, cl.platform_info.NAME) != "Oclgrind"
+        if not self.runs_alone:
+            background.forbid()
+
+    def _queue(self) -> native.CommandQueue | None:
+        """Return a native object of its own, since the wrapper's may warn when it is used."""
+        wrapper = self._record()
+        held = None if wrapper is None else wrapper._mb_native
+        return None if held is None else driver.queue_at(self._record.address)
+
+    def mark(self, queue: native.CommandQueue | None = None) -> native.Event | None:
+        queue = queue or self._queue()
+        with suppress(cl.Error):
+            return None if queue is None else self._marker(queue)
+        return None
+
+    def push(self, event: native.Event, is_gated: bool) -> None:
+        if self.runs_alone and driver.status(event) != _QUEUED:
+            return
+        queue = self._queue()  # if it is gone, its release has flushed it
+        if queue is not None and (self.runs_alone or not is_gated):
+            with suppress(cl.Error):
+                driver.flush(queue)
+
+
+@wraps_native(native.CommandQueue, info=(driver.queue_info, _INFO), releasable=True)
+class CommandQueue(Wrapper, metaclass=WrapperType):
+    __slots__ = (
+        "_mb_account", "_mb_context", "_mb_device", "_mb_has_ended", "_mb_parents", "_mb_timeline",
+    )  # fmt: skip
+    _mb_type = record_type("CommandQueue", records.QUEUE)
+    _mb_native: native.CommandQueue | None
+    _mb_timeline: Timeline
+    _mb_parents: tuple[object, ...]
+
+    def __init__(self, *args: object, **kwargs: object) -> None:
+        call = Call("CommandQueue")
+        self._mb_attach(call.invoke(native.CommandQueue, args, kwargs), True)
+        # Some drivers cannot give a context or sub-device back once the program's last reference
+        # is gone. pyopencl's queue keeps them too, from their first use on.
+        self._mb_parents = tuple(call.natives)
+        lifecycle.adopt(self)
+
+    def _mb_attach(self, queue: native.CommandQueue, created: bool) -> None:
+        self._mb_has_ended = "_mb_has_ended" in vars(queue)
+        self._mb_context: Record | None = None
+        self._mb_device: Device | None = None
+        self._mb_parents = ()
+        self._mb_account = NO_ACCOUNT
+        with suppress(cl.Error):
+            self._mb_account = account_of(driver.queue_info(queue, _INFO.CONTEXT))
+        super()._mb_attach(queue, created)
+        port, address = Port(queue, self._mb_record), self._mb_record.address
+        if created:
+            _timelines.data.pop(address, None)
+        timeline = self._mb_timeline = _timelines.claim(address, Timeline(port))
+        timeline.port = port
+        timeline.in_order = (
+            not typed(driver.queue_info(queue, _INFO.PROPERTIES), int) & _OUT_OF_ORDER
+        )
+
+    def _mb_detach(self) -> object:
+        remains = super()._mb_detach(), self._mb_parents
+        self._mb_device, self._mb_parents = None, ()
+        return remains
+
+    def _finalize(self) -> None:
+        queue = native_of(self, "CommandQueue.__exit__")
+        self._mb_has_ended = vars(queue)["_mb_has_ended"] = True
+        driver.finalize_queue(queue)
+
+    def finish(self) -> None:
+        queue = native_of(self, "CommandQueue.finish")
+        if journal:
+            lifecycle.catch_up()
+        tick, has_ended = next(clock), self._mb_has_ended
+        driver.finish(queue)
+        if not has_ended:  # after its `with` block pyopencl does not wait
+            upkeep.queue_finished(self._mb_timeline, tick)
+
+    @property
+    def int_ptr(self) -> int:
+        address = Call("CommandQueue.int_ptr").invoke(driver.queue_address, (self,), {})
+        self._mb_record.exposed = True
+        return address
+
+    @property
+    def context(self) -> Context:
+        record = self._mb_context
+        context: Context | None = None if record is None else record()
+        if context is None or context._mb_native is None or self._mb_native is None:
+            context = _get_context(self)
+            self._mb_context = context._mb_record
+            self._mb_parents = self._mb_parents or (context._mb_native,)
+        return context
+
+    @property
+    def device(self) -> Device:
+        device = self._mb_device
+        if device is None:
+            # Arrays ask for this in every operation, and often nobody else holds the wrapper.
+            # A root device is never freed, so holding it prolongs nothing.
+            device = _get_device(self)
+            if device._mb_is_root and not vars(device) and self._mb_native is not None:
+                self._mb_device = device
+        return device
+
+
+def marker_for(operation: str, memory: Wrapper, queue: object, wait_for: object) -> object:
+    """Enqueue a marker that counts as a use of `memory`, and return its event."""
+    row = ROWS["_enqueue_marker_with_wait_list"]
+    call = Submission(operation, queue)
+    call.take(memory)
+    args = call.cross((queue, wait_for), {}, row.lists)
+    return submit(row, call, native._enqueue_marker_with_wait_list, args, {})

@@ -1,0 +1,187 @@
+"""Shared virtual memory: allocations, and the tags that name a part of one."""
+
+from __future__ import annotations
+
+import weakref
+from types import CellType, FunctionType
+from typing import NoReturn
+
+from ...registry import lifecycle, records, upkeep
+from ...registry.allocations import UNCOUNTED, Allocation
+from ...registry.listeners import admission
+from ...registry.records import NO_ACCOUNT, Account, View
+from ...registry.timelines import Timeline
+from .. import driver, errors
+from ..crossing import Call, argument, as_size, wrap_result
+from ..driver import native
+from ..wrapper import (
+    Wrapper,
+    WrapperType,
+    create,
+    native_of,
+    new,
+    record_type,
+    to_wrapper,
+    wraps_native,
+)
+from . import hosts
+from .bindings import Anchor, Binding
+from .contexts import account_of
+from .memory import Memory
+from .queues import marker_for
+
+
+@wraps_native(native.SVMPointer)
+class SVMPointer(Memory, metaclass=WrapperType):
+    __slots__ = ()
+
+    @staticmethod
+    def _mb_address(pointer: native.SVMPointer) -> int:
+        # pyopencl leaves the pointer of an empty allocation uninitialized.
+        return driver.svm_address(pointer) if driver.svm_size(pointer) else 0
+
+    @property
+    def svm_ptr(self) -> int:
+        self._mb_expose()
+        return driver.svm_address(native_of(self, "SVMPointer.svm_ptr"))
+
+    @property
+    def buf(self) -> object:
+        base = hosts.DeviceArrayBase(self, self._mb_anchor("SVMPointer.buf"))
+        return hosts.rebased(driver.svm_array(native_of(self, "SVMPointer.buf")), base)
+
+
+@wraps_native(native.SVMAllocation, releasable=True)
+class SVMAllocation(SVMPointer):
+    __slots__ = ("_mb_viewed",)
+    _mb_type = record_type("SVMAllocation", records.SVM, View)
+
+    def __init__(self, *args: object, **kwargs: object) -> None:
+        call = Call("SVMAllocation")
+        crossed = call.cross(args, kwargs)
+        account = account_of(argument(crossed, kwargs, 0, "context"))
+        upkeep.make_room()
+        with admission(as_size(argument(crossed, kwargs, 1, "size")), account):
+            self._mb_hold_own(call.run(native.SVMAllocation, crossed, kwargs), account)
+            lifecycle.adopt(self)
+
+    def _mb_hold_own(self, memory: native.SVMAllocation, account: Account) -> None:
+        size = driver.svm_size(memory)
+        allocation = Allocation(size, account.books[records.SVM])
+        self._mb_hold(memory, self._mb_address(memory), size, allocation, memory)
+
+    def _mb_attach(self, memory: native.SVMAllocation, created: bool) -> None:
+        self._mb_hold_own(memory, NO_ACCOUNT)
+
+    def _mb_detach(self) -> object:
+        # Arrays from svm_empty hold the wrapper, and nothing else.
+        if "__array_interface__" in vars(self) and self._mb_native is not None:
+            self._mb_viewed = Anchor(self._mb_record, self._mb_native, self._mb_keep)
+        return super()._mb_detach()
+
+    def enqueue_release(self, queue: object = None, wait_for: object = None) -> object:
+        # A marker stands in for clEnqueueSVMFree, which knows nothing of other queues or of views.
+        if self._mb_native is None:
+            raise errors.double_release(self._mb_record)
+        operation = "SVMAllocation.enqueue_release"
+        memory = native_of(self, operation)
+        queue = queue or wrap_result(driver.svm_queue(memory))
+        if queue is None:  # pyopencl has its own complaint
+            return driver.svm_enqueue_release(memory)
+        event = marker_for(operation, self, queue, wait_for)
+        self._mb_release()
+        return event
+
+
+class _HostMemory(Memory):
+    """Stands in as the owner of a tagged array that is no part of a known allocation."""
+
+    __slots__ = ()
+    _mb_type = record_type("SVM", records.HELPER, View)
+
+    def _mb_attach(self, tag: native.SVMPointer, created: bool) -> None:
+        size, root = driver.svm_size(tag), hosts.root_of(driver.tagged_memory(tag))
+        self._mb_hold(tag, id(tag), size, Allocation(size, UNCOUNTED), tag)
+        # One that cannot be watched is trusted.
+        self._mb_record.survivor = weakref.ref(root) if type(root).__weakrefoffset__ else object
+
+
+def owner_of(array: object) -> Memory | None:
+    """Return the SVM allocation that an array is a view of, or None."""
+    root = to_wrapper(hosts.root_of(array), "SVM")
+    if isinstance(root, SVM):
+        return root._mb_owner
+    return root if isinstance(root, SVMPointer) else None
+
+
+@wraps_native(native.SVM)
+class SVM(SVMPointer):
+    # A tag has no life of its own. It takes its record and its keep from the memory's owner, so
+    # that a kernel which names it depends on the owner, and not on the tag.
+    __slots__ = ("_mb_owner", "_mb_tag")
+    _mb_type = _HostMemory._mb_type
+    _mb_owner: Memory
+
+    def __init__(self, *args: object, **kwargs: object) -> None:
+        self._mb_attach(Call("SVM").run(native.SVM, args, kwargs), True)
+
+    def _mb_attach(self, tag: native.SVMPointer, created: bool) -> None:
+        self._mb_tag = tag
+        self._mb_owner = owner_of(driver.tagged_memory(tag)) or create(_HostMemory, tag)
+
+    @classmethod
+    def _mb_wrap(cls, tag: native.SVMPointer) -> Wrapper:  # type: ignore[override]
+        wrapper = new(cls)
+        wrapper._mb_attach(tag, False)
+        return wrapper
+
+    @property
+    def _mb_native(self) -> object:  # type: ignore[override]
+        return None if self._mb_owner._mb_native is None else self._mb_tag
+
+    @property
+    def _mb_record(self) -> View:  # type: ignore[override]
+        return self._mb_owner._mb_record
+
+    @property
+    def _mb_keep(self) -> object:  # type: ignore[override]
+        return self._mb_owner._mb_keep
+
+    def _mb_offset(self) -> int:
+        if isinstance(self._mb_owner, _HostMemory):
+            return 0
+        return driver.svm_address(self._mb_tag) - self._mb_record.address
+
+    def _mb_size(self) -> int:
+        return driver.svm_size(self._mb_tag)
+
+    def _mb_anchor(self, operation: str) -> Anchor:
+        return self._mb_owner._mb_anchor(operation)
+
+    def _mb_bind(self) -> Binding:
+        return self._mb_owner._mb_bind()
+
+    def _mb_prepare(self, timeline: Timeline | None) -> None:
+        self._mb_owner._mb_prepare(timeline)
+
+    def _mb_described(self) -> None:
+        return None
+
+    def _mb_expose(self) -> None:
+        pass
+
+    def _mb_lend(self, tag: object) -> None:
+        pass
+
+    def _mb_check_releasable(self, operation: str) -> NoReturn:
+        raise TypeError(f"{operation}: an SVM tag owns nothing; release the allocation behind it")
+
+
+def rebuilt_subclass(old: type) -> type:
+    """Return pyopencl's own subclass of SVMAllocation, derived from the wrapper class instead."""
+    cell, init = CellType(), vars(old)["__init__"]
+    rebuilt = FunctionType(init.__code__, init.__globals__, None, init.__defaults__, (cell,))
+    rebuilt.__kwdefaults__ = init.__kwdefaults__
+    members = {"__init__": rebuilt, "__module__": old.__module__, "__doc__": old.__doc__}
+    cell.cell_contents = cls = WrapperType(old.__name__, (SVMAllocation,), members)
+    return cls

@@ -1,0 +1,1 @@
+"""What changes pyopencl itself: installation, mirroring, and the ends of a process."""

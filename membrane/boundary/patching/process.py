@@ -1,0 +1,65 @@
+"""The two ends of a process at which nothing may be freed: a fork, and the exit."""
+
+from __future__ import annotations
+
+import gc
+import sys
+from types import ModuleType
+
+import numpy as np
+
+from ...registry import background, gates, lifecycle, records, timelines
+from .. import errors
+from ..driver import native
+from ..objects import events
+
+# Listing platforms starts nothing in a driver. Listing devices starts PoCL's threads.
+_STARTING = tuple(kind for kind in records.WRAPPED if kind is not records.PLATFORM)
+_STARTING_NATIVES = (native.Device, native.Context, native.CommandQueue)
+_had_native_objects: bool | None = None
+
+# The collector does not look into arrays, so this cycle lasts even through interpreter shutdown.
+_forever: list[object] = []
+_cell = np.empty(1, object)
+_cell[0] = _forever
+_forever.append(_cell)
+
+keep_forever = _forever.append
+
+
+def before_fork() -> None:
+    """Find out, once, whether OpenCL was used before membrane was imported."""
+    global _had_native_objects
+    if _had_native_objects is None and not _has_wrapped():
+        objects = gc.get_objects()
+        _had_native_objects = any(issubclass(type(obj), _STARTING_NATIVES) for obj in objects)
+
+
+def _has_wrapped() -> bool:
+    return any(kind.peak for kind in _STARTING)
+
+
+def in_forked_child() -> None:
+    """Revoke every wrapper, so that the checks for release catch its use, but free nothing."""
+    if _has_wrapped() or _had_native_objects:
+        errors.in_forked_child.append(True)
+        background.forbid()
+        events.stop_waiting()
+        keep_forever((lifecycle.revoke_for_fork(records.WRAPPED), gates.closed.copy()))
+        gates.closed.clear()
+
+
+def at_exit() -> None:
+    if not errors.in_forked_child:
+        background.forbid(patience=1.0)
+        gates.check_all()
+    # Freeing memory under running work would crash the exit.
+    keep_forever((timelines.busy, lifecycle.chores))
+    if gates.closed:  # nobody will open them now, so a copy that waits for one would hang the exit
+        events.stop_waiting()
+    # Shutdown empties the modules in sys.modules while the program's finalizers may still call
+    # membrane. Give it copies to empty.
+    for name, module in list(sys.modules.items()):
+        if name.partition(".")[0] == "membrane":
+            sys.modules[name] = copy = ModuleType(name)
+            vars(copy).update(vars(module))

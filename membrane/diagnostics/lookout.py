@@ -1,0 +1,113 @@
+"""Look at the heap while the program runs, without changing what it does.
+
+A walk of the heap holds the program's objects, and dropping the event of a copy waits for it only
+if that is the last reference. So the walk runs in the program's own thread, inside a call that
+makes an OpenCL object. Other threads are held up at their next such call or command, and there is
+no walk while one of them may have a copy running.
+"""
+
+from __future__ import annotations
+
+import threading
+import time
+
+from ..boundary.objects import events
+from ..registry import listeners, records
+from ..registry.listeners import Command, CommandListener, ObjectListener
+from ..registry.records import Record
+from ..registry.upkeep import heap_walk
+from .history import History, Tally
+from .snapshots import entries_of
+from .suspects import SEVERAL, Inquiry, walk_heap
+from .values import Suspect
+
+THREAD_NAME = "membrane --every"
+
+_SHARE = 0.05  # of the run, that may go on looking
+_HEAD_START = 0.25  # seconds
+_LONGEST_HOLD_UP = 60.0  # seconds
+_RETRY = 0.01  # seconds
+_MOST_TRIES = 3  # to find the cycle of one site
+
+Verdict = tuple[list[Suspect], list[Suspect]]  # the leaks, and the rare cycles
+
+
+def look(history: History, newborn: object = None) -> Verdict:
+    """Walk the heap once. Note the cycles that it shows, and return the verdict so far."""
+    # The program may drop a copy's event while it is held here.
+    with heap_walk, events.never_waiting():
+        return _look(history, newborn)
+
+
+def _look(history: History, newborn: object) -> Verdict:
+    live = [wrapper for wrapper in records.wrappers() if wrapper is not newborn]
+    heap = walk_heap(live)  # first, since the search for cycles would go through the entries too
+    entries = entries_of(wrapper._mb_record for wrapper in live)
+    inquiry = Inquiry(history, heap, zip(live, entries, strict=True))
+    inquiry.note_cycles()
+    return inquiry.suspects()
+
+
+class Lookout(ObjectListener, CommandListener):
+    """Looks when a pile doubles, when a site's cycle is wanted, and when it is asked to."""
+
+    def __init__(self, history: History, every_pile: bool) -> None:
+        """Without `every_pile` it looks only for cycles, which a collection would take away."""
+        self.verdict: Verdict = [], []
+        self.is_asked = False
+        self._history, self._every_pile = history, every_pile
+        self._walker: int | None = None
+        self._spent = self._not_before = 0.0
+
+    def submitting(self, command: Command) -> None:
+        self._give_way()
+
+    def _give_way(self) -> None:
+        if self._walker != threading.get_ident() and heap_walk.acquire(timeout=_LONGEST_HOLD_UP):
+            heap_walk.release()
+
+    def born(self, wrapper: object, record: Record, created: bool) -> None:
+        if self._walker is not None:
+            self._give_way()
+            return
+        tally = self._history.tallies.get((record.kind, record.site))
+        if tally is not None and (self.is_asked or self._wants_a_look(tally)):
+            start = time.monotonic()
+            if start >= self._not_before and self._try_to_look(wrapper, tally):
+                self._spent += time.monotonic() - start
+                rest = (self._spent - _HEAD_START) / _SHARE - self._history.seconds()
+                self._not_before = time.monotonic() + rest
+
+    def _wants_a_look(self, tally: Tally) -> bool:
+        if tally.count > max(SEVERAL, 2 * tally.looked_at):
+            return self._every_pile or bool(tally.bytes and not tally.cycle)
+        return (
+            bool(tally.collected and not tally.cycle)
+            and tally.count > 1
+            and tally.tries < _MOST_TRIES
+        )
+
+    def _try_to_look(self, newborn: object, tally: Tally) -> bool:
+        if not heap_walk.acquire(blocking=False):
+            return False
+        try:
+            self._walker = threading.get_ident()
+            listeners.of_commands.append(self)
+            if _may_hold_a_running_copy(newborn):
+                self._not_before = time.monotonic() + _RETRY
+                return False
+            self.is_asked, tally.looked_at = False, max(tally.count, tally.looked_at)
+            tally.tries += bool(tally.collected)
+            self.verdict = look(self._history, newborn)
+            return True
+        finally:
+            if self in listeners.of_commands:
+                listeners.of_commands.remove(self)
+            self._walker = None
+            heap_walk.release()
+
+
+def _may_hold_a_running_copy(newborn: object) -> bool:
+    if sum(thread.name != THREAD_NAME for thread in threading.enumerate()) == 1:
+        return False
+    return any(events.is_running(copy) for copy in events.copies() if copy is not newborn)

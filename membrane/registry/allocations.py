@@ -1,0 +1,133 @@
+"""Allocations, and the running totals of their bytes.
+
+An allocation is only bookkeeping: wrappers and fences hold what keeps its memory valid. The totals
+are changed by `lifecycle.catch_up` alone, which counts them afresh if it was ever interrupted.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from .timelines import Stamp, Timeline, is_over
+
+
+class Gauge:
+    """A number of bytes, and the highest it has been."""
+
+    __slots__ = ("now", "peak")
+
+    def __init__(self) -> None:
+        self.now = self.peak = 0
+
+
+device = Gauge()  # in use
+pending = Gauge()  # let go by the program, still needed by queued work
+held_back = Gauge()  # the part of `pending` that membrane holds, and not the driver
+host = Gauge()  # host arrays pinned by events and USE_HOST_PTR
+managed = Gauge()  # in pools, leased or not
+leased = Gauge()
+peak_unused = 0
+
+
+def unused() -> int:
+    """Return the bytes that pools hold unused."""
+    return max(managed.now - leased.now, 0)
+
+
+def allocated() -> int:
+    """Return the bytes that the driver has handed out, in all contexts."""
+    return device.now + unused() + pending.now
+
+
+class Books(NamedTuple):
+    """The gauges that count an allocation while it has a view, and after, until its work ends."""
+
+    in_use: tuple[Gauge, ...]
+    pending: tuple[Gauge, ...] = ()
+
+
+UNCOUNTED = Books(())
+HOST = Books((host,), (pending, held_back))
+
+
+class Allocation:
+    """One piece of memory, however many objects share it."""
+
+    __slots__ = ("books", "counted", "last", "others", "size", "views")
+
+    earlier: tuple[Stamp, ...] = ()  # the unfinished work of a pooled block's last owner
+
+    def __init__(self, size: int, books: Books) -> None:
+        self.size = size
+        self.books = books
+        self.views = 0
+        self.counted: tuple[Gauge, ...] = ()
+        self.last: Stamp | None = None
+        self.others: dict[Timeline, Stamp] | None = None  # last uses on other timelines
+
+    def use(self, stamp: Stamp) -> None:
+        last = self.last
+        if last is not None and last[0] is not stamp[0] and not is_over(last):
+            others = self.others
+            if others is None:
+                others = self.others = {}
+            others[last[0]] = last
+            if len(others).bit_count() == 1:  # at each doubling, or short-lived ones would pile up
+                for timeline, old in others.copy().items():
+                    if is_over(old):
+                        others.pop(timeline, None)
+        self.last = stamp
+
+    def unfinished(self) -> list[Stamp]:
+        """Return its last use on each timeline that has not passed it."""
+        last, others = self.last, self.others
+        found = [] if last is None or is_over(last) else [last]
+        if others:
+            found += [stamp for stamp in others.copy().values() if not is_over(stamp)]
+        return found
+
+    def post(self) -> None:
+        """Move its bytes to the gauges that its state calls for."""
+        wanted: tuple[Gauge, ...] = ()
+        if self.views:
+            wanted = self.books.in_use
+        elif self.last is not None and self.books.pending and (stamps := self.unfinished()):
+            wanted = self.books.pending
+            stamps[0][0].await_passing(stamps[0], self)
+        if wanted is not self.counted:
+            size = self.size
+            # Added first: a budget that reads in between must not see too little.
+            for gauge in wanted:
+                gauge.now += size
+                if gauge.now > gauge.peak:
+                    gauge.peak = gauge.now
+            for gauge in self.counted:
+                gauge.now -= size
+            self.counted = wanted
+
+
+class HostAllocation(Allocation):
+    """A host array, which counts once and whole however often it is pinned."""
+
+    __slots__ = ("key",)
+
+    key: tuple[int, int]
+
+    def post(self) -> None:
+        Allocation.post(self)
+        if self.counted:
+            _pinned.setdefault(self.key, self)
+        elif _pinned.get(self.key) is self:
+            del _pinned[self.key]
+
+
+_pinned: dict[tuple[int, int], HostAllocation] = {}
+
+
+def of_host(identity: int, size: int) -> HostAllocation:
+    key = identity, size
+    allocation = _pinned.get(key)
+    if allocation is None:
+        allocation = HostAllocation(size, HOST)
+        allocation.key = key
+    return allocation

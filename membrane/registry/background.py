@@ -1,0 +1,59 @@
+"""The thread that does membrane's upkeep while the program makes no call."""
+
+from __future__ import annotations
+
+import _thread
+import time
+from collections.abc import Callable
+
+_PAUSE = 0.02
+_IDLE_ROUNDS = 25  # it lingers, so that a loop of short commands does not start a thread for each
+
+# Each returns whether it has more to do. They are registered by modules above this one.
+jobs: list[Callable[[], bool]] = []
+
+_running = _thread.allocate_lock()
+_awake = False
+_forbidden = False
+
+
+def wake() -> None:
+    """See to it that the jobs run soon."""
+    global _awake
+    if _awake or _forbidden:
+        return
+    try:
+        _awake = True
+        # Not threading.Thread: its start() takes locks, and this may run in a finalizer.
+        _thread.start_new_thread(_run, ())
+    except BaseException as error:
+        _awake = False
+        # Without a thread the program's own calls still do the upkeep.
+        if not (type(error) is RuntimeError and "thread" in str(error)):
+            raise
+
+
+def forbid(patience: float = 0.0) -> None:
+    """Stop the thread for good, and wait up to `patience` seconds for it to end."""
+    global _forbidden
+    _forbidden = True
+    if _running.acquire(timeout=patience):
+        _running.release()
+
+
+def _has_work() -> bool:
+    return not _forbidden and any([job() for job in jobs])  # noqa: C419 (every job must run)
+
+
+def _run() -> None:
+    global _awake
+    with _running:
+        idle = 0
+        try:
+            while idle < _IDLE_ROUNDS and not _forbidden:
+                time.sleep(_PAUSE)
+                idle = 0 if _has_work() else idle + 1
+        finally:
+            _awake = False
+        if _has_work():  # it came just before the flag fell
+            wake()

@@ -1,0 +1,102 @@
+"""When the registry looks at the driver: after waits, before figures, and in the background."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable
+
+from . import allocations, background, gates, lifecycle, listeners, pools
+from .journal import journal
+from .lifecycle import catch_up
+from .records import Record
+from .timelines import Stamp, Timeline, busy
+
+_BRIEFLY, _LONG = 0.05, 5.0  # seconds
+_FEW = 16  # with more busy timelines than this, polling them all after each wait is quadratic
+_MOST_HELD_BACK = 256 << 20
+
+# Held by a walk of the heap. Until that ends, nothing that the program drops can be freed.
+heap_walk = threading.RLock()
+
+
+def event_completed(event: Record, stamp: Stamp | None) -> None:
+    """Note that the program has seen a command finish, and with it those before it."""
+    timeline = None
+    if stamp is not None:
+        timeline, tick, _ = stamp
+        if tick > timeline.done and timeline.in_order:
+            timeline.done = tick
+    if busy:
+        poll(timeline)
+    if listeners.of_commands:
+        for listener in listeners.of_commands[:]:
+            listener.waited(event)
+
+
+def queue_finished(timeline: Timeline, tick: int) -> None:
+    if tick > timeline.done:
+        timeline.done = tick
+    if busy or lifecycle.chores:
+        catch_up(_BRIEFLY, busy.copy())
+        lifecycle.do_chores(lifecycle.chores.copy())
+    for listener in listeners.of_commands[:]:
+        listener.finished(timeline, tick)
+
+
+def poll(first: Timeline | None = None) -> None:
+    """Let go of what finished commands were holding."""
+    if len(busy) <= _FEW:
+        catch_up(_BRIEFLY, busy.copy())
+    elif first is not None:
+        catch_up(_BRIEFLY, (first,))
+
+
+def settle() -> None:
+    """Bring every figure up to date, as far as that goes without waiting for the driver."""
+    for pool in pools.all_pools():
+        pool.recount()
+    _tend(_LONG)
+
+
+def _tend(patience: float) -> None:
+    gates.check_all()
+    catch_up(patience)  # may find more that waits for a timeline
+    if busy:
+        catch_up(patience, busy.copy(), hasten=True)
+        catch_up(patience, busy.copy())
+    if lifecycle.chores:
+        lifecycle.do_chores(lifecycle.chores.copy())
+    if journal:  # what has just been let go of
+        catch_up(patience)
+
+
+def drain(is_enough: Callable[[], bool], seconds: float) -> None:
+    """Wait for queued work until `is_enough`, or there is none, or the time is up."""
+    deadline = time.monotonic() + seconds
+    settle()
+    while busy and not is_enough() and time.monotonic() < deadline:
+        if lifecycle.is_catching_up():
+            return
+        time.sleep(0.0005)
+        settle()
+
+
+def make_room() -> None:
+    """Before more memory is made that membrane may have to hold back, keep that within bounds."""
+
+    def is_within_bounds() -> bool:
+        return allocations.held_back.now <= _MOST_HELD_BACK or bool(gates.closed)
+
+    if busy or journal:
+        poll()
+        if not is_within_bounds():
+            drain(is_within_bounds, _LONG)
+
+
+def _in_background() -> bool:
+    _tend(0)
+    return bool(busy or gates.closed or lifecycle.chores)
+
+
+background.jobs.append(_in_background)
