@@ -7,17 +7,19 @@ import sys
 from pathlib import Path
 
 ROUNDS = int(os.environ.get("ROUNDS", 5))
-CALLS = {
-    "launch_untyped": 0.25,
-    "launch_typed": 1.0,
-    "array_add": 1.1,
-    "blocking_copy": 1.15,
-    "buffer_size": 2.0,
-    "create_and_release": 5.0,
-    "array_add_pooled": None,
-    "launch_in_two_steps": None,
-}
-PROGRAMS = {"stencil": 1.1, "conjugate_gradient": 1.1, "radix_sort": 1.1}
+CALLS = [
+    "launch_untyped",
+    "launch_by_name",
+    "launch_in_two_steps",
+    "launch_typed",
+    "typed_in_two_steps",
+    "array_add",
+    "array_add_pooled",
+    "blocking_copy",
+    "buffer_size",
+    "create_and_release",
+]
+PROGRAMS = ["stencil", "conjugate_gradient", "radix_sort"]
 
 
 def alternate(first, second, turns=20):
@@ -34,9 +36,8 @@ def alternate(first, second, turns=20):
 
     with subprocess.Popen([*script, *first], **pipes) as a:
         with subprocess.Popen([*script, *second], **pipes) as b:
-            return [(batch(a), batch(b)) for _ in range(turns + 1)][
-                1:
-            ]  # the first waits for set-up
+            times = [(batch(a), batch(b)) for _ in range(turns + 1)]
+    return times[1:]  # the first waits for set-up
 
 
 def rounds(first, second, combine, count=ROUNDS):
@@ -51,23 +52,16 @@ def spread(values, scale=1.0):
     return f"{middle:.2f} ({low:.2f} to {high:.2f})"
 
 
-def compare(name, clock, target):
+def compare(name, clock):
     sides = [(mode, name, clock) for mode in ("plain", "membrane")]
     batches = [alternate(*sides) for _ in range(ROUNDS)]
     ratios = [statistics.median(ours / plain for plain, ours in pairs) for pairs in batches]
     columns = zip(*(pair for pairs in batches for pair in pairs), strict=True)
     plain, ours = (1e6 * statistics.median(column) for column in columns)
-    ratio = statistics.median(ratios)
-    verdict = "" if target is None else f"{target} {'met' if ratio <= target else 'MISSED'}"
-    print(f"{name:22}{plain:12.2f}{ours:12.2f}   {spread(ratios):22}{verdict}", flush=True)
-    return ratio
+    print(f"{name:22}{plain:12.2f}{ours:12.2f}   {spread(ratios)}", flush=True)
 
 
 if __name__ == "__main__":
-    chosen = sys.argv[1:] or [*CALLS, *PROGRAMS]
-    print(f"{'':22}{'plain µs':>12}{'membrane µs':>12}   {'ratio (range)':22}target")
-    for name in filter(CALLS.__contains__, chosen):
-        compare(name, "cpu", CALLS[name])
-    ratios = [compare(name, "wall", PROGRAMS[name]) for name in chosen if name in PROGRAMS]
-    if len(ratios) == len(PROGRAMS):
-        print(f"programs, geometric mean: {statistics.geometric_mean(ratios):.2f} (target 1.0)")
+    print(f"{'':22}{'plain µs':>12}{'membrane µs':>12}   ratio (range)")
+    for name in sys.argv[1:] or [*CALLS, *PROGRAMS]:
+        compare(name, "wall" if name in PROGRAMS else "cpu")

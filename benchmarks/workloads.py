@@ -3,6 +3,8 @@
 Each workload sets up, then returns a function to time and how many operations one call makes.
 """
 
+import warnings
+
 import numpy as np
 import pyopencl as cl
 import pyopencl.array as cla
@@ -23,20 +25,23 @@ queue = cl.CommandQueue(ctx)
 program = cl.Program(ctx, SOURCE).build()
 
 
-def repeat(statement, times=500, **names):
+def repeat(statement, times=500, loop=None, **names):
     """Compile a loop around `statement`, so that no call is timed beside it."""
     scope = {}
-    loop = f"def run({', '.join(f'{n}={n}' for n in names)}):\n for _ in range({times}): "
-    exec(loop + statement, {**globals(), **names}, scope)
+    parameters = ", ".join(f"{name}={name}" for name in names)
+    source = f"def run({parameters}):\n for {loop or f'_ in range({times})'}: {statement}"
+    exec(source, {**globals(), **names}, scope)
     return scope["run"], times
 
 
 def _launch(statement, typed):
+    """Every argument changes on every call."""
     kernel = cl.Kernel(program, "scale")
     if typed:
         kernel.set_scalar_arg_dtypes([None, np.float32, np.int32])
-    buf = cl.Buffer(ctx, RW, 4096)
-    return repeat(statement, kernel=kernel, buf=buf, a=np.float32(2), n=np.int32(1))
+    buffers = [cl.Buffer(ctx, RW, 4096) for _ in range(2)]
+    arguments = [(buffers[at % 2], np.float32(at), np.int32(at)) for at in range(500)]
+    return repeat(statement, loop="buf, a, n in arguments", kernel=kernel, arguments=arguments)
 
 
 def launch_untyped():
@@ -47,9 +52,20 @@ def launch_typed():
     return _launch("kernel(queue, (1,), None, buf, a, n)", typed=True)
 
 
+def launch_by_name():
+    warnings.filterwarnings("ignore", "Kernel '.*' has been retrieved")
+    return _launch("program.scale(queue, (1,), None, buf, a, n)", typed=False)
+
+
+TWO_STEPS = "kernel.set_args(buf, a, n); cl.enqueue_nd_range_kernel(queue, kernel, (1,), None)"
+
+
 def launch_in_two_steps():
-    enqueue = "cl.enqueue_nd_range_kernel(queue, kernel, (1,), None)"
-    return _launch(f"kernel.set_args(buf, a, n); {enqueue}", typed=True)
+    return _launch(TWO_STEPS, typed=False)
+
+
+def typed_in_two_steps():
+    return _launch(TWO_STEPS, typed=True)
 
 
 def array_add():

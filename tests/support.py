@@ -213,8 +213,17 @@ os.environ.setdefault("PYTHONWARNINGS", QUIET)
 PRELUDE = "import membrane\nfrom support import *\nrig = Rig()\nctx, queue = rig.ctx, rig.queue\n"
 
 
-def script(source, prelude=PRELUDE, env=None):
-    """Run a program in a process of its own. It must end well and silently; return its output."""
-    done = python("-c", prelude + textwrap.dedent(source), env=env)
-    assert (done.returncode, done.stderr) == (0, ""), done.stderr
+def script(source, prelude=PRELUDE, env=None, run_in=None, flags=()):
+    """Run a program in a process of its own. It must end well and silently; return its output.
+
+    With the folder `run_in` it is run there by `membrane run`, whose report is not silence.
+    """
+    source = prelude + textwrap.dedent(source)
+    if run_in is None:
+        done = python("-c", source, env=env)
+        assert (done.returncode, done.stderr) == (0, ""), done.stderr
+    else:
+        (run_in / "p.py").write_text(source)
+        done = python("-m", "membrane", "run", *flags, "p.py", env=env, cwd=run_in)
+        assert done.returncode == 0 and done.stderr.startswith("membrane: "), done.stderr
     return done.stdout

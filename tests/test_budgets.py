@@ -215,3 +215,31 @@ def test_bad_limits_name_the_cause_and_change_nothing(arguments, cause):
     with pytest.raises((ValueError, TypeError), match=cause):
         membrane.budget(**arguments)
     assert not listeners.limits
+
+
+def test_a_fraction_of_a_byte_is_refused_but_a_computed_share_is_not():
+    for size in (0.5, 1.5):
+        with pytest.raises(ValueError, match=f"a number means bytes.*'{size} GiB'"):
+            membrane.budget(size)
+    assert parse_size(0.7 * 12345678) == 8641974
+
+
+def test_blocks_that_end_out_of_order_leave_no_limit_behind(ctx):
+    first = membrane.budget(hard=MIB, context=ctx).__enter__()
+    with membrane.budget(hard=3 * MIB, context=ctx):
+        first.__exit__()
+        with pytest.raises(BudgetExceededError, match="limit of 3 MiB"):
+            cl.Buffer(ctx, RW, 4 * MIB)
+    assert cl.Buffer(ctx, RW, 4 * MIB).size and not listeners.limits
+
+
+@pytest.mark.parametrize("shape", [(256,), (16, 16)])
+def test_an_image_array_counts_all_its_images(ctx, shape):
+    descriptor, types = cl.ImageDescriptor(), cl.mem_object_type
+    descriptor.image_type = types.IMAGE1D_ARRAY if len(shape) == 1 else types.IMAGE2D_ARRAY
+    descriptor.shape = shape
+    descriptor.array_size = 512
+    with membrane.budget(hard=MIB, context=ctx):
+        with pytest.raises(BudgetExceededError, match="request for 2 MiB"):
+            cl.Image(ctx, RW, LAYOUT, desc=descriptor)
+        assert ctx._mb_account.bytes.peak == 0

@@ -96,6 +96,7 @@ def test_a_wrapper_and_its_native_object_are_equal_both_ways(rig):
 def test_wrap_keeps_the_shape_of_containers_and_labels_arrays(rig):
     pair = namedtuple("Pair", "a b")(rig.buffer(), rig.buffer())
     assert membrane.wrap(pair) == pair and type(membrane.wrap(pair)) is type(pair)
+    assert membrane.unwrap(pair).b == pair.b
     assert membrane.wrap(membrane.unwrap(list(pair))) == list(pair)
     array, empty = cla.zeros(rig.queue, 4, np.int32), cla.empty(rig.queue, 0, np.int32)
     assert membrane.wrap(array, label="field") is array and "'field'" in repr(array.base_data)

@@ -1,7 +1,11 @@
 """Forks, and the end of the process."""
 
+import sys
+
 import pytest
 from support import script
+
+from membrane.boundary import driver
 
 FORK = """
 import warnings
@@ -120,3 +124,39 @@ def test_exit_with_work_in_flight_neither_crashes_nor_hangs(svm_rig, gated):
         if gates:
             copy = cl.enqueue_copy(queue, np.zeros(4), rig.buffer(), is_blocking=False)
     """)
+
+
+@pytest.mark.parametrize("listed", ["before", "after"])
+def test_a_parent_that_only_listed_platforms_may_fork(listed):
+    steps = ["import membrane\n", "platforms = cl.get_platforms()\n"]
+    prelude = "from support import *\n" + "".join(steps[:: 1 if listed == "after" else -1]) + FORK
+    child = "in_child(lambda: print(bool(platforms[0].name), (r := Rig()).first(r.buffer(5))))"
+    assert script(child, prelude) == "True 5\n"
+
+
+def test_a_child_finds_frozen_events():
+    output = script(
+        """
+        import gc
+        def child():
+            try:
+                event.wait()
+            except membrane.ForkedProcessError:
+                print("refused", flush=True)
+            os._exit(0)
+        with rig.gate() as gate:
+            event = rig.stamp(queue, (1,), None, rig.buffer(), wait_for=[gate])
+            gc.freeze()
+            assert event in membrane.live()
+            in_child(child)
+        queue.finish()
+        """,
+        USED,
+    )
+    assert output == "refused\n"
+
+
+def test_running_without_the_gil_is_warned_of(monkeypatch):
+    monkeypatch.setattr(sys, "_is_gil_enabled", lambda: False, raising=False)
+    with pytest.warns(RuntimeWarning, match="needs the GIL"):
+        driver.check_gil()

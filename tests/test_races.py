@@ -1,9 +1,5 @@
 """Something else happens at every line of membrane's own code, one line at a time."""
 
-import gc
-import itertools
-import os
-import sys
 import threading
 import weakref
 from contextlib import suppress
@@ -11,50 +7,15 @@ from contextlib import suppress
 import numpy as np
 import pyopencl as cl
 import pytest
+from injection import collecting, sweep
 from support import USE_HOST, C, script
 
 import membrane
 from membrane import DoubleReleaseError, UseAfterReleaseError
 
-OURS = os.path.dirname(membrane.__file__), "<membrane"
-
-
-def at_line(number, injection, action):
-    """Run `action` with `injection` before its line `number`. Tell whether it got that far."""
-    lines = itertools.count()
-    reached = []
-
-    def trace(frame, event, arg):
-        if not frame.f_code.co_filename.startswith(OURS):
-            return None
-        if event == "line" and next(lines) == number:
-            reached.append(number)
-            injection()
-        return trace
-
-    def traced():
-        # In a generator, since an exception injected into an `except` clause can leave the
-        # thread's "exception being handled" set for good.
-        yield action()
-
-    previous = sys.gettrace()
-    sys.settrace(trace)
-    try:
-        list(traced())
-    finally:
-        sys.settrace(previous)
-        trace = None  # it refers to itself
-    return bool(reached)
-
 
 def every_line(scenario):
-    """`scenario` gets a function like `at_line`, and is run until that is past the last line."""
-    for number in itertools.count():
-        reached = []
-        scenario(lambda *args, n=number, log=reached: log.append(at_line(n, *args)))
-        if reached == [False]:
-            assert number > 3
-            return
+    sweep(scenario, "line")
 
 
 def in_thread(action):
@@ -67,10 +28,6 @@ def in_thread(action):
     return injection
 
 
-def interrupt():
-    raise KeyboardInterrupt
-
-
 def releasing(obj, outcomes):
     def action():
         try:
@@ -80,23 +37,6 @@ def releasing(obj, outcomes):
             outcomes.append("refused")
 
     return action
-
-
-class Garbage:
-    def __del__(self):
-        self.action()
-
-
-def collecting(action):
-    """A collection, in which a finalizer does `action`."""
-
-    def injection():
-        garbage = Garbage()
-        garbage.cycle, garbage.action = garbage, action
-        del garbage
-        gc.collect(0)
-
-    return injection
 
 
 RIVALS = pytest.mark.parametrize("rival", [in_thread, collecting])
@@ -264,96 +204,6 @@ def test_waiting_for_one_threads_command_proves_nothing_of_anothers(threads_rig,
         rig.queue.finish()
 
     every_line(scenario)
-
-
-class TestKeyboardInterrupt:
-    @pytest.fixture(autouse=True)
-    def interrupts_in_finalizers_pass(self, monkeypatch):
-        """Python reports those and goes on. Anything else that it reports fails the test."""
-        reported = set()
-        monkeypatch.setattr(sys, "unraisablehook", lambda hook: reported.add(hook.exc_type))
-        yield
-        assert reported <= {KeyboardInterrupt}
-
-    @staticmethod
-    def interrupted(run, action):
-        with suppress(KeyboardInterrupt):
-            run(interrupt, action)
-            threading.Event().wait(0)  # one that was raised again arrives here
-
-    @pytest.mark.parametrize("kind", ["buffer", "host buffer", "queue", "kernel", "user event"])
-    def test_a_release_happens_whole_or_not_at_all(self, make, no_gc):
-        def scenario(run):
-            obj = make()
-            handle = C(obj).retain()
-            self.interrupted(run, obj.release)
-            if not membrane.is_released(obj):
-                assert type(obj).from_int_ptr(handle.address) is obj
-                obj.release()
-            with pytest.raises(UseAfterReleaseError):
-                _ = obj.reference_count
-            assert all(each is not obj for each in membrane.live())
-            assert handle.count() == 1
-            handle.release()
-
-        every_line(scenario)
-
-    @pytest.mark.parametrize("kind", ["buffer", "queue", "user event"])
-    def test_a_look_up_leaves_no_twin(self, make, no_gc):
-        obj = make()
-        cls, handle = type(obj), C(obj).retain()
-        del obj
-
-        def scenario(run):
-            kept = []
-            self.interrupted(run, lambda: kept.append(cls.from_int_ptr(handle.address)))
-            found = cls.from_int_ptr(handle.address)
-            assert found is cls.from_int_ptr(handle.address) and handle.count() == 2
-
-        every_line(scenario)
-        handle.release()
-
-    @pytest.mark.parametrize("kind", KINDS)
-    def test_a_creation_and_drop_leave_nothing_listed(self, make, kind, no_gc):
-        if kind == "kernel" and cl.VERSION < (2026,):
-            pytest.skip("pyopencl 2025.1 aborts on an exception inside its Kernel constructor")
-        make()
-        before = membrane.live()
-        every_line(lambda run: self.interrupted(run, make))
-        assert membrane.live() == before
-
-    @pytest.mark.parametrize("step", ["launch", "release"])
-    def test_memory_is_never_freed_under_queued_work(self, rig, step, no_gc):
-        def scenario(run):
-            host = np.zeros(8, np.int32)
-            memory, gone = cl.Buffer(rig.ctx, USE_HOST, hostbuf=host), weakref.ref(host)
-            del host
-            with rig.gate() as gate:
-                handle = C(memory).retain()
-                if step == "launch":
-                    self.interrupted(run, lambda: COMMANDS["launch"](rig, rig.queue, memory, gate))
-                else:
-                    COMMANDS["launch"](rig, rig.queue, memory, gate)
-                    self.interrupted(run, memory.release)
-                releasing(memory, [])()
-                assert gone() is not None or handle.count() == 1  # no command has it
-            rig.queue.finish()
-            handle.release()
-
-        every_line(scenario)
-
-    def test_the_next_launch_gets_its_own_arguments(self, rig):
-        kernel, first, second = cl.Kernel(rig.program, "put"), rig.buffer(), rig.buffer()
-        kernel.set_scalar_arg_dtypes([None, np.int32])
-
-        def scenario(run):
-            kernel(rig.queue, (1,), None, first, 1)
-            self.interrupted(run, lambda: kernel(rig.queue, (1,), None, second, 2))
-            cl.enqueue_copy(rig.queue, first, np.zeros(1, np.int32))
-            kernel(rig.queue, (1,), None, first, 1)
-            assert rig.first(first) == 1
-
-        every_line(scenario)
 
 
 def test_eight_threads_for_a_hundred_thousand_operations(threads_rig):

@@ -1,4 +1,5 @@
 import pickle
+import runpy
 import weakref
 
 import numpy as np
@@ -203,3 +204,21 @@ def test_a_subclass_with_an_array_interface_of_its_own_keeps_it(rig):
     interface = buffer.__array_interface__ = buffer.hostbuf.__array_interface__
     assert buffer.get_host_array(2, np.int32).shape == (2,)
     assert buffer.__array_interface__ is interface and membrane.live(Hosted) == [buffer]
+
+
+def test_a_retained_map_stays_mapped_until_its_last_release(rig):
+    buffer = rig.buffer()
+    array, _ = cl.enqueue_map_buffer(rig.queue, buffer, cl.map_flags.WRITE, 0, 4, np.int32)
+    membrane.retain(array.base).release().wait()
+    assert not membrane.is_released(array.base) and buffer.map_count == 1
+    array[0] = 7
+    array.base.release().wait()
+    assert membrane.is_released(array.base) and rig.first(buffer) == 7
+
+
+def test_an_error_shows_control_characters_of_a_file_as_escapes(rig, debug, tmp_path):
+    path = tmp_path / "a\x1b[31m.py"
+    path.write_text("buffer = rig.buffer()  # \x1b[2J\nbuffer.release()\nbuffer.size")
+    with pytest.raises(UseAfterReleaseError, match=r"a\\x1b\[31m\.py:1") as caught:
+        runpy.run_path(str(path), {"rig": rig})
+    assert "\x1b" not in str(caught.value)

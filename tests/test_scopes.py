@@ -1,12 +1,16 @@
 import asyncio
 import threading
 import weakref
+from collections.abc import Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from types import SimpleNamespace
 
 import numpy as np
 import pyopencl as cl
 import pyopencl.array as cla
 import pytest
-from support import C
+from support import C, script
 
 import membrane
 from membrane import is_released
@@ -165,3 +169,138 @@ def test_deferred_bytes_stay_counted_and_a_scopes_releases_are_deferred_too(rig,
             buffer = rig.buffer()
         assert is_released(buffer) and growth() == (4096, 0, 0, 0)
     assert growth() == (0, 0, 0, 0)
+
+
+@dataclass
+class Result:
+    value: object
+
+
+@dataclass(slots=True)
+class Slotted:
+    value: object
+
+
+class Hostile(Mapping):
+    """A container whose own code must not run."""
+
+    def __init__(self, value):
+        self.value = value
+
+    __iter__ = __len__ = __getitem__ = None
+
+
+def deep(value):
+    for _ in range(50_000):
+        value = [value]
+    return value
+
+
+def in_an_object_array(value):
+    array = np.empty(1, object)
+    array[0] = value
+    return array
+
+
+RESULTS = [
+    Result, Slotted, Hostile, deep, in_an_object_array,
+    lambda value: SimpleNamespace(inner=Result([value])),
+    lambda value: {"a": value}.values(),
+    lambda value: {"a": value}.items(),
+    lambda value: lambda: value,
+]  # fmt: skip
+
+
+@pytest.mark.parametrize("shape", RESULTS)
+def test_whatever_a_returned_value_holds_is_kept(rig, shape):
+    made = []
+
+    @membrane.scope()
+    def compute():
+        made.extend([rig.buffer(), rig.buffer()])
+        return shape(made[0])
+
+    compute()
+    assert list(map(is_released, made)) == [False, True]
+
+
+@pytest.mark.parametrize("one_shot", [iter, lambda items: (item for item in items), reversed])
+def test_a_one_shot_result_is_neither_used_up_nor_released(rig, one_shot):
+    result = membrane.scope()(lambda: one_shot([rig.buffer(5)]))()
+    assert list(map(rig.first, result)) == [5]
+
+
+def test_a_scope_around_an_event_loop_does_not_take_its_tasks_objects(rig):
+    async def task():
+        return rig.buffer()
+
+    with membrane.scope():
+        buffer, own = asyncio.run(task()), rig.buffer()
+    assert is_released(own) and not is_released(buffer)
+
+
+def test_a_generators_scope_takes_only_what_the_generator_makes(rig):
+    def batches():
+        with membrane.scope():
+            yield rig.buffer()
+            yield rig.buffer()
+
+    generator = batches()
+    first, between = next(generator), rig.buffer()
+    with membrane.scope():
+        second, consumers = next(generator), rig.buffer()
+    assert is_released(consumers) and not is_released(second)
+    generator.close()
+    assert is_released(first) and is_released(second) and not is_released(between)
+
+
+def test_so_does_an_asynchronous_generators(rig):
+    async def batches():
+        with membrane.scope():
+            yield rig.buffer()
+
+    async def main():
+        return [(theirs, rig.buffer()) async for theirs in batches()]
+
+    assert list(map(is_released, asyncio.run(main())[0])) == [True, False]
+
+
+@pytest.fixture
+def scoped():
+    made = []
+    with membrane.scope():
+        yield made
+    assert made and all(map(is_released, made))
+
+
+def test_a_context_manager_or_a_fixture_lends_its_scope_to_the_body(rig, scoped):
+    @contextmanager
+    def transaction():
+        with membrane.scope():
+            yield
+
+    with transaction():
+        buffer = rig.buffer()
+    assert is_released(buffer)
+    scoped.append(rig.buffer())
+
+
+def test_releasing_what_a_library_cached_names_the_library_and_the_remedy(tmp_path):
+    folder = tmp_path / "site-packages"
+    folder.mkdir()
+    (folder / "filters.py").write_text(
+        "import functools\ntable = functools.cache(lambda rig: rig.program and "
+        "__import__('pyopencl').Buffer(rig.ctx, 1, 64))\n"
+    )
+    output = script(f"""
+        sys.path.append({str(folder)!r})
+        import filters
+        with membrane.scope():
+            filters.table(rig)
+        try:
+            rig.first(filters.table(rig))
+        except membrane.UseAfterReleaseError as error:
+            print(error)
+    """)
+    assert "filters, which made it, has kept it in a cache" in output
+    assert "once before the scope" in output

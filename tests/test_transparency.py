@@ -1,5 +1,6 @@
 """A correct program sees the same things with membrane as without."""
 
+import pyopencl as cl
 import pytest
 from support import python, script
 
@@ -234,3 +235,20 @@ def test_installing_twice_changes_nothing():
 def test_report_libraries_are_imported_only_for_a_report(module):
     check = f"import sys, membrane; membrane.snapshot(); sys.exit({module!r} in sys.modules)"
     assert python("-c", check).returncode == 0
+
+
+def test_a_saved_launch_follows_a_later_declaration_of_types():
+    same_either_way("""
+        launch, buffer = rig.put.__call__, rig.buffer()
+        rig.put.set_scalar_arg_dtypes([None, np.int32])
+        launch(queue, (1,), None, buffer, 5)
+        print(rig.first(buffer))
+    """)
+
+
+def test_a_build_for_an_unknown_cpu_gets_a_hint(rig):
+    for message, has_hint in (("unknown target CPU 'generic'", True), ("anything else", False)):
+        with pytest.raises(cl.RuntimeError) as caught:
+            cl.Program(rig.ctx, f'#error "{message}"\nkernel void f() {{}}').build()
+        assert ("Install a current PoCL" in str(caught.value)) == has_hint
+        assert caught.value.code == cl.status_code.BUILD_PROGRAM_FAILURE

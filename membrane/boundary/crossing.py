@@ -83,10 +83,7 @@ class Call:
         return native
 
     def take_each(self, items: object, paired: bool = False) -> object:
-        is_sequence = hasattr(type(items), "__getitem__") and class_of(items) is None
-        if isinstance(items, str | bytes | Wrapper) or not (
-            isinstance(items, Iterable) or is_sequence
-        ):
+        if type(items) is not list and not _is_iterable(items):
             return self.take(items)  # pyopencl has its own complaint
         each: Iterable[object] = items  # type: ignore[assignment]
         if paired:
@@ -97,7 +94,10 @@ class Call:
         self, args: Sequence[object], kwargs: dict[str, Any], lists: Lists = NO_LISTS
     ) -> list[Any]:
         """Return the native form of `args`, and change `kwargs` to match."""
-        crossed = [arg if type(arg) in PLAIN else self.take(arg) for arg in args]
+        crossed = list(args)
+        for position, arg in enumerate(args):
+            if type(arg) not in PLAIN:
+                crossed[position] = self.take(arg)
         for name, value in kwargs.items():
             kwargs[name] = self.take(value)
         for name, position in lists.items():
@@ -116,7 +116,7 @@ class Call:
                 return as_caller(function, args, kwargs)
             return function(*args, **kwargs)
         except cl.Error as error:
-            explain(error, self.operands)
+            explain(error, lambda: self.operands)
             raise
 
     def invoke(
@@ -129,13 +129,19 @@ class Call:
         return self.run(function, self.cross(args, kwargs, lists), kwargs)
 
 
-def explain(error: BaseException, operands: Iterable[Wrapper] = ()) -> None:
+def _is_iterable(items: object) -> bool:
+    if isinstance(items, str | bytes | Wrapper) or class_of(items) is not None:
+        return False
+    return hasattr(type(items), "__iter__") or hasattr(type(items), "__getitem__")
+
+
+def explain(error: BaseException, operands: Callable[[], Iterable[Wrapper]] = tuple) -> None:
     """Add what membrane knows to one of the driver's own errors."""
     what = error.args[0] if error.args else None
     if not isinstance(what, driver.native._ErrorRecord):
         return
     if what.code() == cl.status_code.INVALID_CONTEXT:
-        extra = "these objects belong to these contexts:" + relations.by_context(operands)
+        extra = "these objects belong to these contexts:" + relations.by_context(operands())
     elif what.is_out_of_memory():
         extra = "memory that membrane knows of:" + usage.summary()
     else:

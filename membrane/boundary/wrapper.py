@@ -57,6 +57,7 @@ class Wrapper:
     _mb_native: object
     _mb_record: Record
     _mb_keep: object = None  # what unfinished work needs, if the driver does not see to that
+    _mb_binding: Any = None  # what kernels remember it by, once it has been an argument
     _mb_timeline: Timeline | None = None  # of a queue
     _mb_has_ended = False  # a queue whose `with` block is over: using it makes pyopencl warn
 
@@ -133,20 +134,23 @@ class Wrapper:
     def _mb_size(self) -> int:
         return self._mb_record.size
 
-    def _mb_is_gated(self) -> bool:
-        """Tell whether a command that waits for this event may be waiting for a gate."""
-        return False
-
-    def _mb_is_borrowed(self) -> bool:
-        return getattr(self._mb_native, "__dict__", None) is self.__dict__
+    def _mb_precede(self, timeline: Timeline) -> None:
+        """Note that a command on `timeline` is to wait for this event."""
 
     def _mb_detach(self) -> object:
         native = self._mb_native
-        mark = mark_of(native)
-        if mark is not None and self._mb_is_borrowed():  # and not just lent
-            mark.released = self._mb_record
+        if self._mb_record.survivor is not None:
+            self._mb_mark_released(native)
         self._mb_native = None
         return native
+
+    def _mb_mark_released(self, native: object) -> bool:
+        """Release the user's own native object too, if it was borrowed and not just lent."""
+        mark = mark_of(native)
+        if mark is None or native.__dict__ is not self.__dict__:
+            return False
+        mark.released = self._mb_record
+        return True
 
     def _mb_release(self) -> None:
         if not lifecycle.release(self):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import threading
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -15,6 +14,7 @@ from ..boundary import errors
 from ..boundary.wrapper import native_of, to_wrapper
 from ..registry import allocations, lifecycle, listeners, usage
 from ..registry.formatting import format_size
+from ..registry.locks import holding, new_lock
 from ..registry.records import Account
 from .reclaim import reclaim
 from .sizes import parse_size
@@ -34,8 +34,8 @@ class Budget:
     def __init__(self, soft: int | None, hard: int | None, account: Account | None) -> None:
         self._soft, self._hard, self._account = soft, hard, account
         self._reserved: dict[object, int] = {}  # allocations under way, oldest first
-        self._reclaiming = threading.Lock()
-        self._reclaimer: int | None = None
+        self._reclaiming = new_lock()
+        self._is_reclaiming = False
         self._rest_until = 0.0
         self._admitted = 0
         self._entered = False
@@ -84,26 +84,25 @@ class Budget:
             return may_rest and time.monotonic() < self._rest_until
 
         # Queue even if it fits, or other threads would use up the room as it is being made.
-        needless = (fits() or is_resting()) and not self._reclaiming.locked()
-        if needless or self._reclaimer == threading.get_ident():
+        if self._reclaiming._is_owned() or ((fits() or is_resting()) and not self._is_reclaiming):
             return
-        if not self._reclaiming.acquire(timeout=_LONGEST_QUEUEING):
-            return
-        try:
-            self._reclaimer = threading.get_ident()
-            start = time.monotonic()
-            for _ in range(_ATTEMPTS):
-                admitted = self._admitted
-                # Asked again, so that threads which crossed together collect once.
-                if fits() or is_resting() or reclaim(fits, self._account):
-                    return
-                if admitted == self._admitted:
-                    break  # nothing came in meanwhile, so the live set really is too large
-            now = time.monotonic()
-            self._rest_until = now + _REST * (now - start)
-        finally:
-            self._reclaimer = None
-            self._reclaiming.release()
+        with holding(self._reclaiming, _LONGEST_QUEUEING) as has_turn:
+            if not has_turn:
+                return
+            try:
+                self._is_reclaiming = True
+                start = time.monotonic()
+                for _ in range(_ATTEMPTS):
+                    admitted = self._admitted
+                    # Asked again, so that threads which crossed together collect once.
+                    if fits() or is_resting() or reclaim(fits, self._account):
+                        return
+                    if admitted == self._admitted:
+                        break  # nothing came in meanwhile, so the live set really is too large
+                now = time.monotonic()
+                self._rest_until = now + _REST * (now - start)
+            finally:
+                self._is_reclaiming = False
 
     def _reserve(self, ticket: object, size: int, limit: int) -> bool:
         """Take a place behind the allocations under way, and tell whether there is room."""
@@ -137,8 +136,10 @@ class Budget:
             yield
             lifecycle.catch_up(_LONGEST_QUEUEING)  # count it before its reservation ends
             self._admitted += 1
-        finally:
             self._reserved.pop(ticket, None)
+        except BaseException:  # not `finally`, which a signal could cut short
+            self._reserved.pop(ticket, None)
+            raise
 
     def _exceeded(self, size: int, hard: int) -> errors.BudgetExceededError:
         whose = "the" if self._account is None else "its context's"

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import gc
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import partial
 
 from ..boundary.objects.events import never_waiting
 from ..registry import allocations, gates, upkeep
+from ..registry.locks import heap_walk, holding
 from ..registry.pools import all_pools
 from ..registry.records import Account
-from ..registry.upkeep import heap_walk
 
 _LONGEST_WAIT = 5.0  # seconds
 _SHORT_WAIT = 0.2  # for what may be waiting for this thread, as on a user event
@@ -36,7 +35,7 @@ def reclaim(is_enough: Callable[[], bool], account: Account | None) -> bool:
 
     # What the full collection frees may in turn sit in a pool, or wait for queued work.
     young, full = partial(_collect, 1), partial(_collect, 2)
-    with _no_heap_walk(), never_waiting():
+    with holding(heap_walk, _LONGEST_WAIT), never_waiting():
         deadline = time.monotonic() + (_SHORT_WAIT if gates.closed else _LONGEST_WAIT)
         for step in (upkeep.settle, young, empty_pools, wait, full, empty_pools, wait):
             step()
@@ -44,16 +43,6 @@ def reclaim(is_enough: Callable[[], bool], account: Account | None) -> bool:
             if is_enough():
                 return True
     return False
-
-
-@contextmanager
-def _no_heap_walk() -> Iterator[None]:
-    has_lock = heap_walk.acquire(timeout=_LONGEST_WAIT)
-    try:
-        yield
-    finally:
-        if has_lock:
-            heap_walk.release()
 
 
 def _collect(generation: int) -> None:

@@ -34,7 +34,13 @@ _NATIVES = {id(cls) for cls in classes}
 _ROOT = object()
 
 
-def _by_id(objects: list[object]) -> dict[int, object]:
+def hold_everything() -> dict[int, object]:
+    """Return all that the collector knows, by id, so that a collection meanwhile frees nothing.
+
+    One would take cycles from under a walk, or run a finalizer inside ``sys._current_frames``,
+    which can deadlock. Disabling the collector instead could undo the program's own setting.
+    """
+    objects = gc.get_objects()
     return dict(zip(map(id, objects), objects, strict=True))
 
 
@@ -56,7 +62,11 @@ class Heap:
     """
 
     def __init__(
-        self, targets: Collection[Any], excused: Iterable[Any] = (), caller: FrameType | None = None
+        self,
+        targets: Collection[Any],
+        excused: Iterable[Any] = (),
+        caller: FrameType | None = None,
+        everything: dict[int, object] | None = None,
     ) -> None:
         self._missing = {id(target): target for target in targets}
         # Native objects are a quarter of a large heap, and matter only if one is asked about.
@@ -69,9 +79,7 @@ class Heap:
         self._garbage: dict[int, Any] = {}  # a holder for each object on or below a cycle
         self._seen: list[Any] = []  # so that no id is reused
         self._speller = Speller()
-        # Held, so that a collection frees nothing meanwhile. That would take cycles from under the
-        # walk, or run a finalizer inside `sys._current_frames`, which can deadlock.
-        self._everything = _by_id(gc.get_objects())
+        self._everything = everything or hold_everything()
         try:
             self._search(excused, caller)
         finally:

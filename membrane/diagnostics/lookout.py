@@ -14,8 +14,9 @@ import time
 from ..boundary.objects import events
 from ..registry import listeners, records
 from ..registry.listeners import Command, CommandListener, ObjectListener
+from ..registry.locks import heap_walk, holding
 from ..registry.records import Record
-from ..registry.upkeep import heap_walk
+from .heap import hold_everything
 from .history import History, Tally
 from .snapshots import entries_of
 from .suspects import SEVERAL, Inquiry, walk_heap
@@ -35,13 +36,14 @@ Verdict = tuple[list[Suspect], list[Suspect]]  # the leaks, and the rare cycles
 def look(history: History, newborn: object = None) -> Verdict:
     """Walk the heap once. Note the cycles that it shows, and return the verdict so far."""
     # The program may drop a copy's event while it is held here.
-    with heap_walk, events.never_waiting():
+    with holding(heap_walk, _LONGEST_HOLD_UP), events.never_waiting():
         return _look(history, newborn)
 
 
 def _look(history: History, newborn: object) -> Verdict:
+    everything = hold_everything()  # before the wrappers, or they would outlast their cycles
     live = [wrapper for wrapper in records.wrappers() if wrapper is not newborn]
-    heap = walk_heap(live)  # first, since the search for cycles would go through the entries too
+    heap = walk_heap(live, everything)
     entries = entries_of(wrapper._mb_record for wrapper in live)
     inquiry = Inquiry(history, heap, zip(live, entries, strict=True))
     inquiry.note_cycles()
@@ -56,18 +58,18 @@ class Lookout(ObjectListener, CommandListener):
         self.verdict: Verdict = [], []
         self.is_asked = False
         self._history, self._every_pile = history, every_pile
-        self._walker: int | None = None
+        self._is_looking = False
         self._spent = self._not_before = 0.0
 
     def submitting(self, command: Command) -> None:
         self._give_way()
 
     def _give_way(self) -> None:
-        if self._walker != threading.get_ident() and heap_walk.acquire(timeout=_LONGEST_HOLD_UP):
-            heap_walk.release()
+        with holding(heap_walk, _LONGEST_HOLD_UP):
+            pass
 
     def born(self, wrapper: object, record: Record, created: bool) -> None:
-        if self._walker is not None:
+        if self._is_looking:
             self._give_way()
             return
         tally = self._history.tallies.get((record.kind, record.site))
@@ -88,23 +90,24 @@ class Lookout(ObjectListener, CommandListener):
         )
 
     def _try_to_look(self, newborn: object, tally: Tally) -> bool:
-        if not heap_walk.acquire(blocking=False):
-            return False
-        try:
-            self._walker = threading.get_ident()
-            listeners.of_commands.append(self)
-            if _may_hold_a_running_copy(newborn):
-                self._not_before = time.monotonic() + _RETRY
-                return False
-            self.is_asked, tally.looked_at = False, max(tally.count, tally.looked_at)
-            tally.tries += bool(tally.collected)
-            self.verdict = look(self._history, newborn)
-            return True
-        finally:
-            if self in listeners.of_commands:
-                listeners.of_commands.remove(self)
-            self._walker = None
-            heap_walk.release()
+        with holding(heap_walk, 0) as has_turn:
+            try:
+                if not has_turn:
+                    return False
+                self._is_looking = True
+                listeners.of_commands.append(self)
+                if _may_hold_a_running_copy(newborn):
+                    self._not_before = time.monotonic() + _RETRY
+                    return False
+                self.is_asked, tally.looked_at = False, max(tally.count, tally.looked_at)
+                tally.tries += bool(tally.collected)
+                self.verdict = look(self._history, newborn)
+                return True
+            finally:
+                if has_turn:
+                    self._is_looking = False
+                    if self in listeners.of_commands:
+                        listeners.of_commands.remove(self)
 
 
 def _may_hold_a_running_copy(newborn: object) -> bool:

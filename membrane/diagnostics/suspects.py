@@ -59,10 +59,11 @@ def _may_leak(record: Record) -> bool:
     return not record.cached and record.kind not in (records.PLATFORM, records.DEVICE)
 
 
-def walk_heap(live: list[Any]) -> Heap:
+def walk_heap(live: list[Any], everything: dict[int, object]) -> Heap:
     """Find the holders of all that an Inquiry asks about."""
     of_pools = [wrapper for pool in all_pools() if (wrapper := pool.record()) is not None]
-    return Heap([wrapper for wrapper in live if _may_leak(wrapper._mb_record)] + of_pools)
+    suspected = [wrapper for wrapper in live if _may_leak(wrapper._mb_record)]
+    return Heap(suspected + of_pools, everything=everything)
 
 
 class Inquiry:

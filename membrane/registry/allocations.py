@@ -6,8 +6,6 @@ are changed by `lifecycle.catch_up` alone, which counts them afresh if it was ev
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 from .timelines import Stamp, Timeline, is_over
 
 
@@ -39,11 +37,13 @@ def allocated() -> int:
     return device.now + unused() + pending.now
 
 
-class Books(NamedTuple):
+class Books:
     """The gauges that count an allocation while it has a view, and after, until its work ends."""
 
-    in_use: tuple[Gauge, ...]
-    pending: tuple[Gauge, ...] = ()
+    __slots__ = ("in_use", "pending")
+
+    def __init__(self, in_use: tuple[Gauge, ...], pending: tuple[Gauge, ...] = ()) -> None:
+        self.in_use, self.pending = in_use, pending
 
 
 UNCOUNTED = Books(())
@@ -91,9 +91,12 @@ class Allocation:
         wanted: tuple[Gauge, ...] = ()
         if self.views:
             wanted = self.books.in_use
-        elif self.last is not None and self.books.pending and (stamps := self.unfinished()):
-            wanted = self.books.pending
-            stamps[0][0].await_passing(stamps[0], self)
+        elif (stamp := self.last) is not None and self.books.pending:
+            if self.others and is_over(stamp):
+                stamp = next(iter(self.unfinished()), stamp)
+            if not is_over(stamp):
+                wanted = self.books.pending
+                stamp[0].await_passing(stamp, self)
         if wanted is not self.counted:
             size = self.size
             # Added first: a budget that reads in between must not see too little.

@@ -22,7 +22,6 @@ call or a view that still holds it stays safe.
 
 from __future__ import annotations
 
-import threading
 from collections import deque
 from collections.abc import Callable, Iterable
 from itertools import islice
@@ -33,6 +32,7 @@ from . import background, listeners, records
 from .allocations import Allocation
 from .debug import tracing
 from .journal import Entry, clock, journal, note_death
+from .locks import new_lock
 from .records import EVENT, HOLDER, Chore, Record, View, Wrapped
 from .sites import capture
 from .timelines import Timeline, busy
@@ -68,7 +68,9 @@ def new_record(cls: type[R], wrapper: object, address: int | None) -> R:
 def new_view(
     cls: type[View], wrapper: object, address: int | None, size: int, allocation: Allocation | None
 ) -> View:
-    view = new_record(cls, wrapper, address)
+    view = cls(wrapper, note_death)
+    serial = view.serial = next(clock)
+    view.key = -serial if address == 0 else address
     view.size = size
     view.allocation = allocation
     view.counted = view.site = None
@@ -184,15 +186,9 @@ def move(wrapper: Wrapped, view: View, address: int, allocation: Allocation) -> 
         wrapper._mb_detach()
 
 
-def _owners(record: Record) -> list[bool]:
-    """Return the list of owners, made on first use. Only its first item is true."""
-    owners: list[bool] = record.__dict__.setdefault("owners", [True])
-    return owners
-
-
 def retain(wrapper: Wrapped) -> bool:
     """Add an owner. Return False if there was none."""
-    owners = _owners(wrapper._mb_record)
+    owners = wrapper._mb_record.__dict__.setdefault("owners", [True])
     owners.extend(map(not_, islice(owners, 1)))  # one step, which adds nothing to an empty list
     return bool(owners)
 
@@ -200,7 +196,7 @@ def retain(wrapper: Wrapped) -> bool:
 def release(wrapper: Wrapped, cause: str = "") -> bool:
     """Take away one owner. Return False if there was none."""
     record = wrapper._mb_record
-    owners = _owners(record)
+    owners: list[bool] = record.__dict__.setdefault("owners", [True])
     try:
         try:
             was_last = owners.pop()
@@ -222,13 +218,14 @@ def release_all(wrapper: Wrapped, cause: str = "") -> None:
 
 def _revoke(wrapper: Wrapped, record: Record, cause: str) -> None:
     is_attached = wrapper._mb_native is not None
-    if is_attached and cause:
-        record.cause = cause
-    if is_attached and tracing:
-        record.released_at = capture(3)
+    if is_attached:
+        if cause:
+            record.cause = cause
+        if tracing:
+            record.released_at = capture(3)
     _unregister(wrapper, record)
     remains = wrapper._mb_detach()
-    if is_attached and _listeners:
+    if _listeners and is_attached:
         for listener in _listeners[:]:
             listener.released(record, remains)
     journal.append(record)
@@ -241,7 +238,7 @@ def _unregister(wrapper: Wrapped, record: Record) -> None:
     # Nobody replaces the entry of a wrapper that is alive and has its native object.
     data, key = record.kind.table.data, record.key or 0
     entry = data.get(key)
-    if entry is not None and entry() is wrapper:
+    if entry is record or (entry is not None and entry() is wrapper):
         data.pop(key, None)
 
 
@@ -263,13 +260,13 @@ def revoke_for_fork(kinds: Iterable[records.Kind]) -> list[object]:
 
 
 _BRIEFLY = 0.05  # seconds
-_lock: Any = threading.RLock()  # its stubs lack _is_owned
+_lock = new_lock()
 _was_interrupted = False
 
 
 def is_catching_up() -> bool:
     """Tell whether this thread has interrupted its own `catch_up`, so that the counts lag."""
-    return bool(_lock._is_owned())
+    return _lock._is_owned()
 
 
 def catch_up(patience: float = 0, polled: Iterable[Timeline] = (), hasten: bool = False) -> None:
@@ -284,7 +281,7 @@ def catch_up(patience: float = 0, polled: Iterable[Timeline] = (), hasten: bool 
     litter: list[object] = []  # native objects, to be dropped outside the lock
     sequels: list[Chore] = []
     try:
-        if not _lock.acquire(True, patience):
+        if not (_lock.acquire(False) or (patience and _lock.acquire(True, patience))):
             return
         if _was_interrupted:
             _recount()
@@ -299,7 +296,7 @@ def catch_up(patience: float = 0, polled: Iterable[Timeline] = (), hasten: bool 
                 timeline.hasten()
         while _changes:
             change = _changes[0]
-            if isinstance(change, Allocation):
+            if not isinstance(change, View):
                 change.post()
             elif change in change.kind.members:
                 _count(change, change.allocation)

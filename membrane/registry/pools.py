@@ -35,12 +35,14 @@ class Lease(Allocation):
         was_counted = self.counted
         Allocation.post(self)
         if was_counted and not self.counted:  # only this makes the unused bytes grow
-            allocations.peak_unused = max(allocations.peak_unused, allocations.unused())
+            unused = allocations.managed.now - allocations.leased.now
+            if unused > allocations.peak_unused:
+                allocations.peak_unused = unused
 
     def bequest(self) -> tuple[Stamp, ...]:
         """Return the work that the block's next owner must not overtake."""
         stamps = self.unfinished()
-        if not self.is_ordered:
+        if not (self.is_ordered and self.last):
             inherited = [stamp for stamp in self.earlier if not is_over(stamp)]
             stamps = list({stamp[0]: stamp for stamp in (*inherited, *stamps)}.values())
         return tuple(stamps)
@@ -55,12 +57,14 @@ class Lease(Allocation):
 
     def events_to_await(self, timeline: Timeline) -> list[NativeEvent]:
         """Return those of the earlier work that a command on `timeline` could overtake."""
-        return [
-            event
-            for other, _, fence in self.earlier
-            if other is not timeline and fence is not None and (event := fence.event) is not None
-            if not gates.may_fail(fence.gated_at)
-        ]
+        events, self.is_ordered = [], True
+        for other, _, fence in self.earlier:
+            if other is not timeline and fence is not None and (event := fence.event) is not None:
+                if gates.may_fail(fence.gated_at):
+                    self.is_ordered = False
+                else:
+                    events.append(event)
+        return events
 
     def put_aside(self, native: object) -> None:
         """Keep the block out of its pool until the earlier work is over."""
@@ -108,8 +112,8 @@ class Pool(ABC):
         return max(self.managed - self.leased.now, 0)
 
     def recount(self) -> None:
-        size = self.managed_bytes()
-        if size != self.managed:
+        size, counted = self.managed_bytes(), self._view.allocation
+        if counted is None or size != counted.size:
             lifecycle.repoint(self._view, Allocation(size, self._books))
 
     def has_idle(self, size: int) -> bool:

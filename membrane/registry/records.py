@@ -42,7 +42,7 @@ class Record(Ref):
 
     serial: int
     key: int | None = None  # the address; None until it is read; negative for a null handle
-    owners: Sequence[bool] = (True,)  # one item for each; empty once it is released
+    owners: Sequence[bool] = (True,)  # an item each, and only the first is true; a list once used
     allocation: Allocation | None = None
     size = 0
     label: str | None = None

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 import time
 from collections.abc import Callable
 
@@ -15,9 +14,6 @@ from .timelines import Stamp, Timeline, busy
 _BRIEFLY, _LONG = 0.05, 5.0  # seconds
 _FEW = 16  # with more busy timelines than this, polling them all after each wait is quadratic
 _MOST_HELD_BACK = 256 << 20
-
-# Held by a walk of the heap. Until that ends, nothing that the program drops can be freed.
-heap_walk = threading.RLock()
 
 
 def event_completed(event: Record, stamp: Stamp | None) -> None:

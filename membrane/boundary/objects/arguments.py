@@ -2,33 +2,40 @@
 
 pyopencl generates an invoker for each signature, which sorts the arguments into three flat tuples,
 hands them to its kernel, and then calls ``enqueue_nd_range_kernel``. membrane runs that invoker
-with `Arguments` in the kernel's place, so nothing is set until the launch has the kernel's lock.
+with a `Launch` in the kernel's place, so nothing is set until the launch has the kernel's lock.
 """
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import pyopencl as cl
 
+from ...registry import lifecycle
+from ...registry.allocations import Allocation
+from ...registry.journal import journal
 from ...registry.listeners import Access
-from .. import driver
-from ..commands import ROWS, Row, access
+from ...registry.locks import new_lock
+from ...registry.records import View
+from ...registry.timelines import Timeline
+from ..commands import access
 from ..crossing import Call
-from ..driver import native, typed
-from ..submit import Submission, submit
-from ..wrapper import Wrapper, to_wrapper
+from ..driver import native, set_many, set_many_bytes, set_many_packed
+from ..submit import submit
+from ..wrapper import Wrapper, refuse, to_wrapper
 from .bindings import Binding, binding_of
+from .events import unwrap_waits
+from .memory import Memory
+from .queues import CommandQueue
 
 # pyopencl's own set_arg reaches these last, after throwing a C++ exception for each other type.
 SCALARS = frozenset({*np.sctypeDict.values(), np.ndarray, bytes}) - {np.object_}
 
-_LAUNCH = ROWS["enqueue_nd_range_kernel"]
-_LONGEST_TURN = 1.0  # seconds; the thread whose turn it is may be waiting for us, in a finalizer
+LONGEST_TURN = 1.0  # seconds; the thread whose turn it is may be waiting for us, in a finalizer
+_enqueue = native.enqueue_nd_range_kernel
 
 Invoker = Callable[..., object]
 
@@ -44,8 +51,8 @@ class KernelState:
         self.launch: Invoker | None = None  # pyopencl's invokers, if they are known
         self.set_args: Invoker | None = None
         # Threads share pyopencl's cached kernels, and a launch must not get another's buffers.
-        self.lock: Any = threading.RLock()
-        self.running: Arguments | None = None
+        self.lock = new_lock()
+        self.running: Launch | None = None
         self.sizes: dict[tuple[object, int | None], object] = {}
 
     def role(self, index: object) -> str:
@@ -58,19 +65,34 @@ class KernelBase(Wrapper):
     _mb_state: KernelState
 
 
-class Arguments:
+class Launch:
     """Stands in for a kernel in pyopencl's invoker, and collects what that would set."""
 
-    __slots__ = ("bound", "handles", "kernel", "mixed", "packed", "scalars")
+    __slots__ = (
+        "allocations",
+        "bound",
+        "handles",
+        "keeps",
+        "kernel",
+        "may_warn",
+        "mixed",
+        "others",
+        "packed",
+        "results",
+        "scalars",
+        "timeline",
+    )  # fmt: skip
+
+    timeline: Timeline
+    results: list[Any]
+    may_warn: bool
+    others: Sequence[object]  # its queue and the events that it waits for
 
     def __init__(self, kernel: KernelBase) -> None:
         self.kernel = kernel
         self.mixed: Sequence[Any] = ()
         self.scalars: tuple[object, ...] = ()
         self.packed: Sequence[object] = ()
-
-    def __getattr__(self, name: str) -> object:  # for a profiler that patches the enqueue
-        return getattr(self.kernel, name)
 
     def _set_arg_multi(self, flat: Sequence[object]) -> None:
         self.mixed = flat
@@ -81,37 +103,82 @@ class Arguments:
     def _set_arg_buf_pack_multi(self, flat: Sequence[object]) -> None:
         self.packed = flat
 
-    def check(self, call: Call) -> None:
-        """Check and unwrap the objects, and tell the scalars from them."""
-        mixed, bound = self.mixed, {}
-        handles: list[object] = []
-        for at in range(0, len(mixed), 2):
-            index, value = mixed[at], mixed[at + 1]
+    @property
+    def function_name(self) -> str:  # for a profiler that has patched the enqueue
+        return self.kernel._mb_state.name
+
+    def check(self, operation: str, timeline: Timeline | None) -> None:
+        """Check, unwrap and hold the objects among the arguments, and set the scalars apart."""
+        handles: tuple[object, ...] = ()
+        bound: dict[int, Binding] = {}
+        allocations: list[Allocation] = []
+        keeps: list[object] = []
+        flat = iter(self.mixed)
+        for index in flat:
+            value = next(flat)
             if type(value) in SCALARS:
                 self.scalars += (index, value)
                 continue
             if not isinstance(value, Wrapper):
-                value = to_wrapper(value, call.operation)
+                value = to_wrapper(value, operation)
                 if not isinstance(value, Wrapper):
                     handles += (index, value)
                     continue
-            handles += (index, call.take(value, self.kernel._mb_state.role, index))
-            bound[index] = binding_of(value)
-        self.handles, self.bound = tuple(handles), bound
+            try:
+                keep = value._mb_keep  # first, as in `Call.take`
+                if keep is not None:
+                    value._mb_prepare(timeline)
+                    keeps.append(keep)
+                handle = value._mb_native
+            except AttributeError:
+                if hasattr(value, "_mb_native"):
+                    raise
+                handle = None
+            if handle is None:
+                refuse(value, operation, self.kernel._mb_state.role(index))
+            handles += (index, handle)
+            binding = bound[index] = value._mb_binding or binding_of(value)
+            allocation = binding.record.allocation
+            if allocation is not None:
+                allocations.append(allocation)
+        self.handles, self.bound = handles, bound
+        self.allocations = allocations
+        self.keeps = keeps
+
+    def check_bound(self, operation: str, timeline: Timeline | None) -> None:
+        """The same for the arguments that were set earlier."""
+        state = self.kernel._mb_state
+        bound, orphans = state.bound, []
+        mixed: list[object] = []
+        for index, binding in bound.items():
+            wrapper = binding.record()
+            if wrapper is None:
+                orphans.append((binding, *binding.survivor(operation, state.role(index))))
+            else:
+                mixed += (index, wrapper)
+        self.mixed = mixed
+        self.check(operation, timeline)
+        self.bound, self.handles = bound, (self.handles, orphans)  # only to be held
+        for binding, _, keep in orphans:
+            if keep is not None:
+                self.keeps.append(keep)
+            if binding.record.allocation is not None:
+                self.allocations.append(binding.record.allocation)
 
     def set_on(self, kernel: native.Kernel) -> None:
         if self.handles:
-            driver.set_many(kernel, self.handles)
+            set_many(kernel, self.handles)
         if self.scalars:
-            driver.set_many_bytes(kernel, self.scalars)
+            set_many_bytes(kernel, self.scalars)
         if self.packed:
-            driver.set_many_packed(kernel, self.packed)
+            set_many_packed(kernel, self.packed)
 
     def bind(self, operation: str) -> None:
         """Set some arguments for a later launch."""
-        call, state = Call(operation), self.kernel._mb_state
-        kernel = call.take(self.kernel)
-        self.check(call)
+        kernel, state = self.kernel._mb_native, self.kernel._mb_state
+        if kernel is None:
+            refuse(self.kernel, operation)
+        self.check(operation, None)
         # Remembered first: if the driver then refuses one, a check too many does no harm.
         bound = state.bound = state.bound | self.bound
         self.set_on(kernel)
@@ -119,43 +186,29 @@ class Arguments:
             others = (*self.handles[::2], *self.scalars[::2], *self.packed[::3])
             state.bound = {i: b for i, b in bound.items() if i in self.bound or i not in others}
 
+    def also_wait_for(self, args: list[Any], events: list[object]) -> None:
+        if events and isinstance(args[5], list | None):
+            args[5] = [*(args[5] or ()), *events]
 
-class Launch(Submission):
-    __slots__ = ("holders", "state")
-    state: KernelState
-
-    def name(self) -> str:
-        return self.state.name
-
-    def accesses(self, row: Row, args: Sequence[object], kwargs: object) -> Iterator[Access]:
-        for operand in self.operands:
-            if operand._mb_record.kind.is_memory or operand._mb_keep is not None:
-                yield access(operand, None, reads=True, writes=True)
-        for record in self.orphans:
-            if record.allocation is not None:
-                start = getattr(record, "offset", 0)
-                yield Access(
-                    record.allocation, [range(start, start + record.size)], True, True, False
-                )
-
-    def take_bound(self) -> None:
-        """Check and hold the arguments that were set earlier."""
-        self.holders: tuple[object, ...] = ()
-        for index, binding in self.state.bound.items():
-            wrapper = binding.record()
-            if wrapper is not None:
-                self.take(wrapper, self.state.role, index)
-            else:
-                holder, keep = binding.survivor(self.operation, self.state.role(index))
-                self.orphans += (binding.record,)
-                self.holders += (holder,)
-                if keep is not None:
-                    self.keeps.append(keep)
+    def describe(self) -> tuple[str, list[Wrapper], list[Access]]:
+        """What a kernel does with its arguments is unknown, so each may be read and written."""
+        given = dict(zip(self.mixed[::2], self.mixed[1::2], strict=True))
+        wrappers, accesses = [self.kernel, *self.others], []
+        for index, binding in sorted(self.bound.items()):
+            record = binding.record
+            wrappers.append(record())
+            if isinstance(given.get(index), Memory):  # an SVM tag may name just a part
+                accesses.append(access(given[index], None, reads=True, writes=True))
+            elif isinstance(record, View):
+                span = range(record.offset, record.offset + record.size)
+                accesses.append(Access(record.allocation, [span], True, True, is_exact=False))
+        operands = [each for each in wrappers if isinstance(each, Wrapper)]
+        return self.kernel._mb_state.name, operands, accesses
 
 
 def enqueue_nd_range_kernel(
-    queue: object,
-    kernel: object,
+    queue: Any,
+    kernel: Any,
     global_work_size: object,
     local_work_size: object,
     global_work_offset: object = None,
@@ -163,61 +216,74 @@ def enqueue_nd_range_kernel(
     g_times_l: object = False,
     allow_empty_ndrange: object = False,
 ) -> object:
-    arguments = None
-    if type(kernel) is Arguments:
-        arguments, kernel = kernel, kernel.kernel
-    elif not isinstance(kernel, KernelBase):
-        kernel = to_wrapper(kernel, "enqueue_nd_range_kernel")
-    call = Launch("enqueue_nd_range_kernel" if arguments is None else "Kernel.__call__", queue)
-    args: list[Any] = [
-        call.take(queue),
-        call.take(kernel),
+    sets_arguments = type(kernel) is Launch
+    if sets_arguments:
+        launch, kernel, operation = kernel, kernel.kernel, "Kernel.__call__"
+    else:
+        operation = "enqueue_nd_range_kernel"
+        if not isinstance(kernel, KernelBase):
+            kernel = to_wrapper(kernel, operation)
+        launch = Launch(kernel)
+    if type(queue) is not CommandQueue:
+        queue = to_wrapper(queue, operation)
+    if type(queue) is not CommandQueue or not sets_arguments:
+        if not (isinstance(queue, CommandQueue) and isinstance(kernel, KernelBase)):
+            sizes = global_work_size, local_work_size  # pyopencl has its own complaint
+            return Call(operation).invoke(_enqueue, (queue, kernel, *sizes), {})
+    native_queue, native_kernel = queue._mb_native, kernel._mb_native
+    if native_queue is None or native_kernel is None:
+        refuse(queue if native_queue is None else kernel, operation)
+    timeline = launch.timeline = queue._mb_timeline
+    launch.may_warn = queue._mb_has_ended
+    launch.results = []
+    others = launch.others = [queue]
+    args = [
+        native_queue,
+        native_kernel,
         global_work_size,
         local_work_size,
         global_work_offset,
-        None if wait_for is None else call.take_each(wait_for),
+        None if wait_for is None else unwrap_waits(wait_for, timeline, operation, others),
         g_times_l,
         allow_empty_ndrange,
     ]
-    if not isinstance(kernel, KernelBase):  # pyopencl has its own complaint
-        return call.run(native.enqueue_nd_range_kernel, args, {})
-    state = call.state = kernel._mb_state
-    if arguments is not None:
-        arguments.check(call)
-    is_nested, outer, earlier = state.lock._is_owned(), None, state.bound
+    if journal:
+        lifecycle.catch_up()
+    if sets_arguments:
+        launch.check(operation, timeline)
+    state = kernel._mb_state
+    lock, earlier, outer = state.lock, state.bound, None
+    is_nested = lock._is_owned()
     try:
-        if not is_nested:
-            state.lock.acquire(True, _LONGEST_TURN)
+        has_lock = is_nested or lock.acquire(False) or lock.acquire(True, LONGEST_TURN)
         outer = state.running
-        if arguments is None:
-            call.take_bound()
+        if sets_arguments:
+            state.running = launch
+            state.bound = launch.bound
+            launch.set_on(native_kernel)
         else:
-            state.running = arguments
-            state.bound = arguments.bound
-            arguments.set_on(args[1])
-        event = submit(_LAUNCH, call, native.enqueue_nd_range_kernel, args, {})
-        _leave(state, args[1], arguments, outer, is_nested)
+            launch.check_bound(operation, timeline)
+        event = submit(launch, _enqueue, args)
+        state.running = outer
+        if outer is not None:
+            _restore(outer, state, native_kernel)
+        if has_lock and not is_nested:
+            lock.release()
     except BaseException:
-        _leave(state, args[1], arguments, outer, is_nested)
-        if arguments is not None and not call.results:  # the driver may have only some of them
-            state.bound = earlier | arguments.bound
+        if state.running is launch:
+            state.running = outer
+            if not launch.results:  # the driver may have only some of its arguments
+                state.bound = earlier | launch.bound
+        if outer is not None:
+            _restore(outer, state, native_kernel)
+        if not is_nested and lock._is_owned():
+            lock.release()
         raise
     return event
 
 
-def _leave(
-    state: KernelState,
-    kernel: object,
-    mine: Arguments | None,
-    outer: Arguments | None,
-    is_nested: bool,
-) -> None:
-    """End a launch's turn, and give a launch that it interrupted its arguments back."""
-    if state.running is mine:
-        state.running = outer
-    if outer is not None:
-        state.bound = outer.bound
-        with suppress(cl.Error):  # that launch's own to raise
-            outer.set_on(typed(kernel, native.Kernel))
-    if not is_nested and state.lock._is_owned():
-        state.lock.release()
+def _restore(outer: Launch, state: KernelState, kernel: native.Kernel) -> None:
+    """Give a launch that another has interrupted its arguments back."""
+    state.bound = outer.bound
+    with suppress(cl.Error):  # that launch's own to raise
+        outer.set_on(kernel)

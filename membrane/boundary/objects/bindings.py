@@ -100,12 +100,6 @@ class Bindable(Wrapper):
             binding.anchor = self._mb_anchor(f"{record.title}.int_ptr")
             record.sequel = partial(_let_go_unless_shared, weakref.ref(binding), self._mb_count)
 
-    def _mb_detach(self) -> object:
-        remains = Wrapper._mb_detach(self)
-        if self._mb_binding is not None:
-            self._mb_binding.anchor = None
-        return remains
-
 
 def binding_of(wrapper: Wrapper) -> Binding:
     return wrapper._mb_bind() if isinstance(wrapper, Bindable) else Binding(wrapper._mb_record)

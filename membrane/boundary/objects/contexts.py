@@ -117,6 +117,11 @@ class Sampler(Bindable, metaclass=WrapperType):
 
     __init__ = constructor(native.Sampler)
 
+    def _mb_detach(self) -> object:
+        if self._mb_binding is not None:
+            self._mb_binding.anchor = None
+        return super()._mb_detach()
+
     @staticmethod
     def _mb_count(sampler: native.Sampler) -> int:
         return typed(driver.sampler_info(sampler, cl.sampler_info.REFERENCE_COUNT), int)

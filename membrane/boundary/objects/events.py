@@ -7,12 +7,14 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from operator import methodcaller
+from typing import Any
 
 import pyopencl as cl
 
 from ...registry import gates, lifecycle, records, upkeep
+from ...registry.journal import clock
 from ...registry.records import EVENT, Record, View
-from ...registry.timelines import Stamp
+from ...registry.timelines import Stamp, Timeline
 from .. import driver
 from ..crossing import Call, constructor, info_getter
 from ..driver import native
@@ -66,16 +68,16 @@ class Event(Wrapper, metaclass=WrapperType):
             self._mb_record.key = driver.event_address(event)
         return super()._mb_detach()
 
-    def _mb_is_gated(self) -> bool:
+    def _mb_precede(self, timeline: Timeline) -> None:
         stamp, event = self._mb_stamp, self._mb_native
         if stamp is not None:
-            return stamp[0].gated_at != 0 and stamp[0].is_gated()
-        if event is None or driver.status(event) == 0:
-            return False
-        # A user event, or one from elsewhere. The gate gets a native object of its own.
-        address = driver.event_address(event)
-        gates.add(address, partial(driver.status, driver.event_at(address)))
-        return True
+            if stamp[0].is_gated():
+                timeline.gated_at = next(clock)
+        elif event is not None and driver.status(event) != 0:
+            # A user event, or one from elsewhere. The gate gets a native object of its own.
+            address = driver.event_address(event)
+            gates.add(address, partial(driver.status, driver.event_at(address)))
+            timeline.gated_at = next(clock)
 
     def _mb_completed(self) -> None:
         upkeep.event_completed(self._mb_record, self._mb_stamp)
@@ -202,6 +204,30 @@ class UserEvent(Event):
             for copy in copies():  # waiting for a cancelled one would raise, in a finalizer
                 if copy._mb_waiter is not None and not is_running(copy):
                     copy._mb_waiter.__del__ = tuple
+
+
+def unwrap_waits(
+    wait_for: object, timeline: Timeline, operation: str, seen: list[object]
+) -> object:
+    """Return the native form of a launch's wait list, and add its events to `seen`."""
+    events: Any = wait_for[:] if type(wait_for) is list else None
+    if events is not None and _OF_COMMANDS.issuperset(map(type, events)):  # as an Array's are
+        natives = []
+        for event in events:
+            natives.append(event._mb_native or refuse(event, operation))
+            if gates.closed or event._mb_stamp is None:
+                event._mb_precede(timeline)
+        seen += events
+        return natives
+    call = Call(operation)
+    crossed = call.take_each(wait_for)
+    for operand in call.operands:
+        operand._mb_precede(timeline)
+    seen += call.operands
+    return crossed
+
+
+_OF_COMMANDS = frozenset({Event, NannyEvent})
 
 
 def wait_for_events(events: object, /) -> None:

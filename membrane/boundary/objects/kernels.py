@@ -8,11 +8,12 @@ from functools import cache, wraps
 import pyopencl as cl
 
 from ...registry import lifecycle, records, sites
+from ...registry.locks import holding
 from .. import driver
 from ..crossing import Call, guard, wrap_result
 from ..driver import native, typed
 from ..wrapper import Wrapper, WrapperType, create, native_of, record_type, to_wrapper, wraps_native
-from .arguments import SCALARS, Arguments, Invoker, KernelBase, KernelState
+from .arguments import LONGEST_TURN, SCALARS, Invoker, KernelBase, KernelState, Launch
 from .bindings import binding_of
 from .contexts import Device
 from .programs import Program, program_of
@@ -96,11 +97,11 @@ class Kernel(KernelBase, metaclass=WrapperType):
     def __call__(self, *args: object, **kwargs: object) -> object:
         state = self._mb_state
         if state.launch is not None:
-            return state.launch(Arguments(self), *args, **kwargs)
+            return state.launch(Launch(self), *args, **kwargs)
         # The native object runs its invoker, which comes back through the patched methods.
         kernel = native_of(self, "Kernel.__call__")
         args = tuple(to_wrapper(arg, "Kernel.__call__") for arg in args)  # to last through the call
-        with state.lock:
+        with holding(state.lock, LONGEST_TURN):
             return driver.call_kernel(kernel, *args, **kwargs)
 
     def set_args(self, *args: object, **kwargs: object) -> None:
@@ -110,9 +111,9 @@ class Kernel(KernelBase, metaclass=WrapperType):
                 driver.set_args, (native_of(self, "Kernel.set_args"), *args), kwargs
             )
         else:
-            arguments = Arguments(self)
-            collect(arguments, *args, **kwargs)
-            arguments.bind("Kernel.set_args")
+            launch = Launch(self)
+            collect(launch, *args, **kwargs)
+            launch.bind("Kernel.set_args")
 
     def _mb_set(self, setter: Callable[..., None], index: int, value: object) -> None:
         call, state = Call("Kernel.set_arg"), self._mb_state
@@ -140,18 +141,18 @@ class Kernel(KernelBase, metaclass=WrapperType):
         self._mb_set(driver.set_svm, index, value)
 
     def _mb_set_many(self, collect: Callable[..., None], flat: Sequence[object]) -> None:
-        arguments = Arguments(self)
-        collect(arguments, flat)
-        arguments.bind("Kernel.set_args")
+        launch = Launch(self)
+        collect(launch, flat)
+        launch.bind("Kernel.set_args")
 
     def _set_arg_multi(self, flat: Sequence[object], /) -> None:
-        self._mb_set_many(Arguments._set_arg_multi, flat)
+        self._mb_set_many(Launch._set_arg_multi, flat)
 
     def _set_arg_buf_multi(self, flat: Sequence[object], /) -> None:
-        self._mb_set_many(Arguments._set_arg_buf_multi, flat)
+        self._mb_set_many(Launch._set_arg_buf_multi, flat)
 
     def _set_arg_buf_pack_multi(self, flat: Sequence[object], /) -> None:
-        self._mb_set_many(Arguments._set_arg_buf_pack_multi, flat)
+        self._mb_set_many(Launch._set_arg_buf_pack_multi, flat)
 
     def _set_enqueue_and_set_args(self, launch: Invoker, set_args: Invoker, /) -> None:
         driver.set_invokers(native_of(self, "Kernel.set_arg_types"), launch, set_args)

@@ -15,7 +15,8 @@ from .. import driver, errors
 from ..commands import ROWS
 from ..crossing import argument, as_size
 from ..driver import native, typed
-from ..submit import Submission, fence, submit
+from ..enqueuing import Enqueuing
+from ..submit import fence
 from ..wrapper import Wrapper, WrapperType, look_up, new, record_type, to_wrapper, wraps_native
 from . import hosts
 from .bindings import Anchor
@@ -48,12 +49,11 @@ class MemoryMap(Memory, metaclass=WrapperType):
             )
             lifecycle.release(self)
             return event
-        call = Submission("MemoryMap.release", queue)
-        args = call.cross((self, queue, wait_for), {}, _UNMAP.lists)
+        call = Enqueuing("MemoryMap.release", _UNMAP, (self, queue, wait_for), {})
         try:
             if vars(record).setdefault("unmapping", id(call)) != id(call):
                 raise errors.double_release(record)
-            event = submit(_UNMAP, call, driver.unmap, args, {})
+            event = call.enqueue(driver.unmap)
             lifecycle.release_all(self)
         except BaseException:
             if call.results:
@@ -61,7 +61,7 @@ class MemoryMap(Memory, metaclass=WrapperType):
             elif vars(record).get("unmapping") == id(call):
                 del vars(record)["unmapping"]
             raise
-        return event if call.timeline is not None else to_wrapper(event, "MemoryMap.release")
+        return to_wrapper(event, "MemoryMap.release")  # native, if its queue is unknown
 
     def _mb_release(self) -> None:
         self.release()
@@ -93,14 +93,13 @@ def mapping(name: str, function: Callable[..., object]) -> Callable[..., object]
         memory = to_wrapper(argument(args, kwargs, 1, row.names[1]), name)
         flags = as_size(argument(args, kwargs, 2, "flags"))
         offset = as_size(argument(args, kwargs, 3, "offset"))  # 0 for an image, which has an origin
-        call = Submission(name, queue)
-        crossed = call.cross(args, kwargs, row.lists)
+        call = Enqueuing(name, row, args, kwargs)
         parent = memory._mb_anchor(name) if isinstance(memory, Memory) else None
-        event = submit(row, call, function, crossed, kwargs)
+        event = call.enqueue(function)
         assert parent is not None  # or pyopencl would have refused
         array, _, *pitches = call.results[0]
         mapped = new(MemoryMap)
-        mapped._mb_queue = native_queue = argument(crossed, kwargs, 0, "queue")
+        mapped._mb_queue = native_queue = argument(call.args, kwargs, 0, "queue")
         writes = flags & ~cl.map_flags.READ
         mapped._mb_unmap_flags = writes and cl.map_flags.WRITE_INVALIDATE_REGION
         mapped._mb_hold_part(array.base, array.nbytes, parent, offset)

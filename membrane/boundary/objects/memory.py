@@ -53,12 +53,14 @@ class Memory(Bindable):
         self._mb_record.allocation = mark.allocation
 
     def _mb_detach(self) -> object:
-        memory = self._mb_native
-        if mark_of(memory) is not None and self._mb_is_borrowed():
+        memory, keep, binding = self._mb_native, self._mb_keep, self._mb_binding
+        if self._mb_record.survivor is not None and self._mb_mark_released(memory):
             self._mb_record.sequel = partial(_release_when_unused, [memory], self._mb_record)
-        remains = Bindable._mb_detach(self), self._mb_keep
+        self._mb_native = None
         self._mb_keep = None
-        return remains
+        if binding is not None:
+            binding.anchor = None
+        return memory, keep
 
 
 def _release_when_unused(unreleased: list[object], record: View) -> bool:

@@ -15,7 +15,7 @@ from .. import driver
 from ..commands import ROWS
 from ..crossing import Call, info_getter
 from ..driver import native, typed
-from ..submit import Submission, submit
+from ..enqueuing import Enqueuing
 from ..wrapper import Wrapper, WrapperType, native_of, record_type, wraps_native
 from .contexts import Context, Device, account_of
 
@@ -157,8 +157,6 @@ class CommandQueue(Wrapper, metaclass=WrapperType):
 
 def marker_for(operation: str, memory: Wrapper, queue: object, wait_for: object) -> object:
     """Enqueue a marker that counts as a use of `memory`, and return its event."""
-    row = ROWS["_enqueue_marker_with_wait_list"]
-    call = Submission(operation, queue)
+    call = Enqueuing(operation, ROWS["_enqueue_marker_with_wait_list"], (queue, wait_for), {})
     call.take(memory)
-    args = call.cross((queue, wait_for), {}, row.lists)
-    return submit(row, call, native._enqueue_marker_with_wait_list, args, {})
+    return call.enqueue(native._enqueue_marker_with_wait_list)

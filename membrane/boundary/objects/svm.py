@@ -147,6 +147,10 @@ class SVM(SVMPointer):
     def _mb_keep(self) -> object:  # type: ignore[override]
         return self._mb_owner._mb_keep
 
+    @property
+    def _mb_binding(self) -> Binding | None:  # type: ignore[override]
+        return self._mb_owner._mb_binding
+
     def _mb_offset(self) -> int:
         if isinstance(self._mb_owner, _HostMemory):
             return 0

@@ -11,11 +11,11 @@ from numpy import ndarray
 from ..commands import ROWS
 from ..crossing import guard
 from ..driver import is_compiled, native
+from ..enqueuing import command
 from ..objects import arguments, events, maps, programs
 from ..objects.buffers import Buffer
 from ..objects.pools import PooledBuffer
 from ..objects.queues import CommandQueue
-from ..submit import command
 
 Function = Callable[..., object]
 

@@ -79,7 +79,7 @@ def _own(cls: type, name: str) -> object:
 def _counterpart(cls: type[Wrapper], operation: str, member: Any, lists: Lists) -> object:
     name = operation.rpartition(".")[2]
     if name == "release" or (name in _RELEASING and member is None):
-        return _releasing(operation)[name]
+        return _releasing(cls, operation)[name]
     if name == "__eq__":
         return _copy(_equals)
     if name == "__hash__":
@@ -142,10 +142,13 @@ def _int_ptr(operation: str) -> property:
     return property(int_ptr)
 
 
-def _releasing(operation: str) -> dict[str, Callable[..., object]]:
+def _releasing(cls: type[Wrapper], operation: str) -> dict[str, Callable[..., object]]:
+    may_refuse = cls._mb_check_releasable is not Wrapper._mb_check_releasable
+
     def release(self: Wrapper) -> None:
         """Give up this object's reference in the driver now. Any later use raises."""
-        self._mb_check_releasable(operation)
+        if may_refuse:
+            self._mb_check_releasable(operation)
         if not lifecycle.release(self):
             raise errors.double_release(self._mb_record)
 

@@ -1,0 +1,88 @@
+"""Make something happen at each line or instruction of membrane's own code, one at a time."""
+
+import gc
+import itertools
+import os
+import sys
+
+import membrane
+
+OURS = os.path.dirname(membrane.__file__)
+
+
+def inject_at(step, number, injection, action):
+    """Run `action` with `injection` before its step `number`. Tell whether it got that far."""
+    steps = itertools.count()
+    reached = []
+
+    def trace(frame, event, arg):
+        if reached or not frame.f_code.co_filename.startswith(OURS):
+            return None
+        frame.f_trace_opcodes = step == "opcode"
+        if event == step and next(steps) == number:
+            reached.append(number)
+            injection()
+        return trace
+
+    def traced():
+        # In a generator, since an exception injected into an `except` clause can leave the
+        # thread's "exception being handled" set for good.
+        yield action()
+
+    previous = sys.gettrace()
+    sys._getframe().f_trace_opcodes = step == "opcode"  # Python 3.12 needs to be told in advance
+    sys.settrace(trace)
+    try:
+        list(traced())
+    finally:
+        sys.settrace(previous)
+        trace = None  # it refers to itself
+    return bool(reached)
+
+
+def sweep(scenario, step="opcode", stride=1):
+    """Call `scenario` with a function `run(injection, action)`, until no step is left."""
+    for number in itertools.count(0, stride):
+        fired = []
+
+        def run(injection, action, number=number, fired=fired):
+            inject_at(step, number, lambda: (fired.append(True), injection()), action)
+
+        scenario(run)
+        if not fired:
+            assert number > 3
+            return
+
+
+class Garbage:
+    def __del__(self):
+        self.action()
+
+
+def collecting(action):
+    """A collection, in which a finalizer does `action`."""
+
+    def injection():
+        garbage = Garbage()
+        garbage.cycle, garbage.action = garbage, action
+        del garbage
+        gc.collect(0)
+
+    return injection
+
+
+def steps_of(action):
+    """Count the lines of membrane's that `action` runs: a measure of cost that needs no clock."""
+    count = itertools.count()
+
+    def trace(frame, event, arg):
+        next(count)
+        return trace if frame.f_code.co_filename.startswith(OURS) else None
+
+    previous = sys.gettrace()
+    sys.settrace(trace)
+    try:
+        action()
+    finally:
+        sys.settrace(previous)
+    return next(count)
