@@ -17,13 +17,14 @@ from support import COMPLETE, OUT_OF_ORDER, RW, USE_HOST, Rig
 SOURCE = """
 kernel void stir(global uint *to, global const uint *from, uint salt) {
     uint v = from[get_global_id(0)];
-    for (int i = 0; i < 200; i++) v = v * 1664525u + salt;
+    for (int i = 0; i < ROUNDS; i++) v = v * 1664525u + salt;
     to[get_global_id(0)] += v;
 }
 """
-N = 4096
 rig = Rig()
-program = cl.Program(rig.ctx, SOURCE).build()
+# Long enough for work to be left pending. A simulator leaves it pending anyway, and is slow.
+N, ROUNDS = (4096, 200) if rig.offers("threads") else (64, 1)
+program = cl.Program(rig.ctx, SOURCE).build([f"-DROUNDS={ROUNDS}"])
 
 
 @dataclass

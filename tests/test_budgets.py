@@ -62,7 +62,7 @@ def test_it_waits_for_queued_work_that_holds_dropped_buffers(rig, ctx):
     with membrane.budget(hard="16 MiB", context=ctx):
         for _ in range(20):
             cl.enqueue_fill_buffer(queue, cl.Buffer(ctx, RW, 8 * MIB), pattern, 0, MIB)
-            assert ctx._mb_account.bytes.now <= 16 * MIB
+            assert ctx._mb_account.now <= 16 * MIB
     queue.finish()
 
 
@@ -143,7 +143,7 @@ def test_past_the_hard_limit_nothing_is_allocated_and_the_program_goes_on(
     with membrane.budget(hard="4 MiB", context=ctx):
         with pytest.raises(cl.MemoryError) as caught:
             ALLOCATIONS[allocation](ctx)
-        assert ctx._mb_account.bytes.now == kept.size and cl.Buffer(ctx, RW, MIB).size
+        assert ctx._mb_account.now == kept.size and cl.Buffer(ctx, RW, MIB).size
         assert cl.Buffer(rig.ctx, RW, 8 * MIB).size  # another context
     error = pickle.loads(pickle.dumps(caught.value))
     assert type(error) is BudgetExceededError and error.what.is_out_of_memory()
@@ -242,4 +242,4 @@ def test_an_image_array_counts_all_its_images(ctx, shape):
     with membrane.budget(hard=MIB, context=ctx):
         with pytest.raises(BudgetExceededError, match="request for 2 MiB"):
             cl.Image(ctx, RW, LAYOUT, desc=descriptor)
-        assert ctx._mb_account.bytes.peak == 0
+        assert ctx._mb_account.peak == 0

@@ -252,3 +252,15 @@ def test_a_build_for_an_unknown_cpu_gets_a_hint(rig):
             cl.Program(rig.ctx, f'#error "{message}"\nkernel void f() {{}}').build()
         assert ("Install a current PoCL" in str(caught.value)) == has_hint
         assert caught.value.code == cl.status_code.BUILD_PROGRAM_FAILURE
+
+
+def test_a_profiler_that_patches_the_enqueue_sees_every_launch():
+    same_either_way("""
+        enqueue = cl._cl.enqueue_nd_range_kernel
+        def traced(queue, kernel, *args):
+            print(kernel.function_name, kernel.num_args, kernel.context == ctx)
+            return enqueue(queue, kernel, *args)
+        cl._cl.enqueue_nd_range_kernel = traced
+        rig.put(queue, (1,), None, buffer := rig.buffer(), np.int32(4))
+        print(rig.first(buffer))
+    """)

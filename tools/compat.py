@@ -51,8 +51,8 @@ def fetch():
 def results(with_membrane, files):
     report = FOLDER / "results.xml"
     report.unlink(missing_ok=True)
-    # test_arrays_with_svm_allocators crashes PoCL 3.0 by itself.
-    options = ["-q", "--disable-warnings", "-k", "not test_arrays_with_svm_allocators"]
+    # In a worker, so that a test which crashes the driver is one more result to compare.
+    options = ["-q", "--disable-warnings", "--tb=no", "-n", "1", "--max-worker-restart=100"]
     subprocess.run(
         [sys.executable, "-m", "pytest", *options, f"--junitxml={report}", *files],
         cwd=FOLDER,

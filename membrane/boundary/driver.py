@@ -173,6 +173,7 @@ clone_kernel: Callable[[_cl.Kernel], _cl.Kernel] = _unstubbed(native.Kernel, "cl
 set_any: Callable[[_cl.Kernel, int, object], None] = _unstubbed(native.Kernel, "set_arg")
 set_bytes: Callable[[_cl.Kernel, int, object], None] = _unstubbed(native.Kernel, "_set_arg_buf")
 set_svm: Callable[[_cl.Kernel, int, object], None] = _unstubbed(native.Kernel, "_set_arg_svm")
+set_null: Callable[[_cl.Kernel, int], None] = _unstubbed(native.Kernel, "_set_arg_null")
 # Each sets several, given in one flat tuple.
 set_many: Setter = _unstubbed(native.Kernel, "_set_arg_multi")
 set_many_bytes: Setter = _unstubbed(native.Kernel, "_set_arg_buf_multi")

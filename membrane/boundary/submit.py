@@ -47,7 +47,7 @@ def submit(
     The driver is called once. A signal handler's exception usually arrives just as that call
     returns, so its result is stored by compiled code, and the memory is stamped come what may.
     """
-    timeline, results = call.timeline, call.results
+    timeline = call.timeline
     if call.keeps:
         for lease in call.allocations:
             if lease.earlier and isinstance(lease, Lease):  # it must not overtake the last owner
@@ -55,26 +55,10 @@ def submit(
     tick = next(clock)
     command = _announce(call, tick, blocks) if _listeners else None
     try:
-        if call.may_warn:
-            as_caller(results.extend, (starmap(function, (args,)),), {})
-        else:
-            results.extend(starmap(function, (args,)))
-        native = results[0]
-        if type(native) is tuple:  # a map gives its array first
-            native = native[1]
-        if call.keeps or timeline.gated_at or not timeline.in_order:
-            stamp = _stamp_with_care(call, tick, blocks)
-        else:
-            stamp = timeline, tick, None
-            for allocation in call.allocations:
-                last = allocation.last
-                if last is None or last[0] is timeline:
-                    allocation.last = stamp
-                else:
-                    allocation.use(stamp)
+        native, stamp = _enqueue(call, function, args, tick, blocks)
     except BaseException as error:
-        if results:
-            _stamp_with_care(call, tick, blocks)
+        if call.results:
+            _stamp(call, tick, blocks)
         else:
             explain(error, lambda: call.describe()[1])
         raise
@@ -91,20 +75,30 @@ def submit(
     return event
 
 
-def _stamp_with_care(call: Submission, tick: int, blocks: bool) -> Stamp:
-    """Note a command as the last use of its memory, with a fence if it needs one. Repeatable."""
+def _enqueue(
+    call: Submission, function: Callable[..., object], args: list[Any], tick: int, blocks: bool
+) -> tuple[Any, Stamp]:
+    if call.may_warn:
+        as_caller(call.results.extend, (starmap(function, (args,)),), {})
+    else:
+        call.results.extend(starmap(function, (args,)))
+    return _stamp(call, tick, blocks)
+
+
+def _stamp(call: Submission, tick: int, blocks: bool) -> tuple[Any, Stamp]:
+    """Note a command as the last use of its memory, and return its native event. Safe to repeat."""
     timeline, keeps, event = call.timeline, call.keeps, call.results[0]
-    if type(event) is tuple:
+    if type(event) is tuple:  # a map gives its array first
         event = event[1]
     gated_at = timeline.gated_at if timeline.gated_at and timeline.is_gated() else 0
     if gated_at and not blocks and type(event) is _NannyEvent:
         keeps = [*keeps, event]  # its destructor would wait for the gate with the GIL held
-    if event is not None and (keeps or (call.allocations and not timeline.in_order)):
-        return fence(timeline, tick, event, keeps, call.allocations, gated_at)
+    if (keeps or (not timeline.in_order and call.allocations)) and event is not None:
+        return event, fence(timeline, tick, event, keeps, call.allocations, gated_at)
     stamp = timeline, tick, None
     for allocation in call.allocations:
         allocation.use(stamp)
-    return stamp
+    return event, stamp
 
 
 def fence(

@@ -74,7 +74,7 @@ class Budget:
 
     def _used(self) -> int:
         lifecycle.catch_up(_LONGEST_QUEUEING)
-        return allocations.allocated() if self._account is None else self._account.bytes.now
+        return allocations.allocated() if self._account is None else self._account.now
 
     def _make_room(self, size: int, limit: int, may_rest: bool) -> None:
         def fits() -> bool:

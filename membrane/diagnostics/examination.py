@@ -21,8 +21,8 @@ _LAYERS = 7
 
 def examine(history: History, program: str) -> Snapshot:
     """For when the program is over, or this is its own thread."""
-    totals, verdict = stats(), look(history)
-    return _snapshot(history, program, totals, entries_of(records.live_records()), verdict)
+    totals, live, verdict = stats(), records.live_records(), look(history)
+    return _snapshot(history, program, totals, entries_of(live), verdict)
 
 
 def examine_from_outside(history: History, program: str, lookout: Lookout) -> Snapshot:

@@ -12,7 +12,7 @@ import threading
 import time
 
 from ..boundary.objects import events
-from ..registry import listeners, records
+from ..registry import listeners, records, upkeep
 from ..registry.listeners import Command, CommandListener, ObjectListener
 from ..registry.locks import heap_walk, holding
 from ..registry.records import Record
@@ -25,7 +25,8 @@ from .values import Suspect
 THREAD_NAME = "membrane --every"
 
 _SHARE = 0.05  # of the run, that may go on looking
-_HEAD_START = 0.25  # seconds
+_HEAD_START = 0.5  # seconds more, for piles and cycles
+_WARM_UP = 0.05  # seconds less for a look that is only asked for, so none comes at the start
 _LONGEST_HOLD_UP = 60.0  # seconds
 _RETRY = 0.01  # seconds
 _MOST_TRIES = 3  # to find the cycle of one site
@@ -42,6 +43,7 @@ def look(history: History, newborn: object = None) -> Verdict:
 
 def _look(history: History, newborn: object) -> Verdict:
     everything = hold_everything()  # before the wrappers, or they would outlast their cycles
+    upkeep.settle()
     live = [wrapper for wrapper in records.wrappers() if wrapper is not newborn]
     heap = walk_heap(live, everything)
     entries = entries_of(wrapper._mb_record for wrapper in live)
@@ -73,12 +75,15 @@ class Lookout(ObjectListener, CommandListener):
             self._give_way()
             return
         tally = self._history.tallies.get((record.kind, record.site))
-        if tally is not None and (self.is_asked or self._wants_a_look(tally)):
+        if tally is None:
+            return
+        is_urgent = self._wants_a_look(tally)
+        if is_urgent or self.is_asked:
             start = time.monotonic()
-            if start >= self._not_before and self._try_to_look(wrapper, tally):
+            allowed = _SHARE * self._history.seconds() + (_HEAD_START if is_urgent else -_WARM_UP)
+            if self._spent < allowed and start >= self._not_before:
+                self._try_to_look(wrapper, tally)
                 self._spent += time.monotonic() - start
-                rest = (self._spent - _HEAD_START) / _SHARE - self._history.seconds()
-                self._not_before = time.monotonic() + rest
 
     def _wants_a_look(self, tally: Tally) -> bool:
         if tally.count > max(SEVERAL, 2 * tally.looked_at):
@@ -89,20 +94,19 @@ class Lookout(ObjectListener, CommandListener):
             and tally.tries < _MOST_TRIES
         )
 
-    def _try_to_look(self, newborn: object, tally: Tally) -> bool:
+    def _try_to_look(self, newborn: object, tally: Tally) -> None:
         with holding(heap_walk, 0) as has_turn:
             try:
                 if not has_turn:
-                    return False
+                    return
                 self._is_looking = True
                 listeners.of_commands.append(self)
                 if _may_hold_a_running_copy(newborn):
                     self._not_before = time.monotonic() + _RETRY
-                    return False
+                    return
                 self.is_asked, tally.looked_at = False, max(tally.count, tally.looked_at)
                 tally.tries += bool(tally.collected)
                 self.verdict = look(self._history, newborn)
-                return True
             finally:
                 if has_turn:
                     self._is_looking = False

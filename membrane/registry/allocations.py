@@ -83,7 +83,8 @@ class Allocation:
         last, others = self.last, self.others
         found = [] if last is None or is_over(last) else [last]
         if others:
-            found += [stamp for stamp in others.copy().values() if not is_over(stamp)]
+            stale = last and last[0]
+            found += [s for s in others.copy().values() if s[0] is not stale and not is_over(s)]
         return found
 
     def post(self) -> None:

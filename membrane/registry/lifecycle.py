@@ -32,7 +32,7 @@ from . import background, listeners, records
 from .allocations import Allocation
 from .debug import tracing
 from .journal import Entry, clock, journal, note_death
-from .locks import new_lock
+from .locks import completely, new_lock
 from .records import EVENT, HOLDER, Chore, Record, View, Wrapped
 from .sites import capture
 from .timelines import Timeline, busy
@@ -46,15 +46,6 @@ chores: set[Chore] = set()
 _changes: deque[View | Allocation] = deque()  # those whose counts are out of date
 _events, _forget_event = EVENT.members, EVENT.members.discard
 _listeners = listeners.of_objects
-
-
-def completely(step: Callable[[], object]) -> None:
-    """Run a step that is safe to repeat, to its end, even if a signal handler raises in it."""
-    try:
-        step()
-    except BaseException:
-        step()
-        raise
 
 
 def new_record(cls: type[R], wrapper: object, address: int | None) -> R:
@@ -99,21 +90,25 @@ def adopt_event(event: Any, cls: type[Record], serial: int) -> None:
 def offer(wrapper: W) -> W:
     """Register a wrapper, unless another got there first. Return the one that is registered."""
     record = wrapper._mb_record
-    record.found, kind = True, record.kind
+    record.found = True
     try:
-        kind.members.add(record)  # first, so that no thread finds it in the table but unlisted
-        entry = None if kind.is_lazy else record
-        winner: W = kind.table.claim(record.key or 0, wrapper, entry)
-        if winner is wrapper:
-            _announce(wrapper, record, False)
-        else:
-            kind.members.discard(record)
+        return _claim(wrapper, record)
     except BaseException:
-        if kind.table.find(record.key or 0) is not wrapper:
-            kind.members.discard(record)
+        if record.kind.table.find(record.key or 0) is not wrapper:
+            record.kind.members.discard(record)
         elif isinstance(record, View):
             _changes.append(record)
         raise
+
+
+def _claim(wrapper: W, record: Record) -> W:
+    kind = record.kind
+    kind.members.add(record)  # first, so that no thread finds it in the table but unlisted
+    winner: W = kind.table.claim(record.key or 0, wrapper, None if kind.is_lazy else record)
+    if winner is wrapper:
+        _announce(wrapper, record, False)
+    else:
+        kind.members.discard(record)
     return winner
 
 
@@ -198,16 +193,20 @@ def release(wrapper: Wrapped, cause: str = "") -> bool:
     record = wrapper._mb_record
     owners: list[bool] = record.__dict__.setdefault("owners", [True])
     try:
-        try:
-            was_last = owners.pop()
-        except IndexError:
-            return False
-        if was_last:
-            _revoke(wrapper, record, cause)
+        return _disown(wrapper, record, owners, cause)
     except BaseException:
         if not owners:
             _revoke(wrapper, record, cause)
         raise
+
+
+def _disown(wrapper: Wrapped, record: Record, owners: list[bool], cause: str) -> bool:
+    try:
+        was_last = owners.pop()
+    except IndexError:
+        return False
+    if was_last:
+        _revoke(wrapper, record, cause)
     return True
 
 
@@ -261,7 +260,7 @@ def revoke_for_fork(kinds: Iterable[records.Kind]) -> list[object]:
 
 _BRIEFLY = 0.05  # seconds
 _lock = new_lock()
-_was_interrupted = False
+_is_stale = False  # a recount is under way, or was itself interrupted
 
 
 def is_catching_up() -> bool:
@@ -269,50 +268,64 @@ def is_catching_up() -> bool:
     return _lock._is_owned()
 
 
-def catch_up(patience: float = 0, polled: Iterable[Timeline] = (), hasten: bool = False) -> None:
-    """Poll some timelines, end the records in the journal, and bring the counts up to date.
+def catch_up(
+    patience: float = 0,
+    polled: Iterable[Timeline] = (),
+    then: Callable[[Timeline], None] | None = None,
+) -> None:
+    """End the records in the journal, poll some timelines, and bring the counts up to date.
 
     One thread does this at a time. Another waits for at most `patience` seconds, and else leaves
     its entries to the first: that one may be in a finalizer which is waiting for it.
     """
-    global _was_interrupted
     if _lock._is_owned():
         return
     litter: list[object] = []  # native objects, to be dropped outside the lock
-    sequels: list[Chore] = []
     try:
-        if not (_lock.acquire(False) or (patience and _lock.acquire(True, patience))):
-            return
-        if _was_interrupted:
-            _recount()
-            _was_interrupted = False
-        # An entry is removed only after it was applied, and applying it twice does no harm.
-        while journal:
-            _end(journal[0], sequels)
-            journal.popleft()
-        for timeline in polled:
-            timeline.poll(_changes, litter)
-            if hasten:
-                timeline.hasten()
-        while _changes:
-            change = _changes[0]
-            if not isinstance(change, View):
-                change.post()
-            elif change in change.kind.members:
-                _count(change, change.allocation)
-            _changes.popleft()
-        _lock.release()
+        sequels = _apply(patience, polled, then, litter)
     except BaseException:
-        if _lock._is_owned():
-            try:
-                _was_interrupted = True  # in case this is interrupted too
-                _recount()
-                _was_interrupted = False
-            finally:
-                _lock.release()
+        _repair()
         raise
     if sequels:
         do_chores(sequels)
+
+
+def _apply(
+    patience: float,
+    polled: Iterable[Timeline],
+    then: Callable[[Timeline], None] | None,
+    litter: list[object],
+) -> list[Chore]:
+    sequels: list[Chore] = []
+    if not (_lock.acquire(False) or (patience and _lock.acquire(True, patience))):
+        return sequels
+    if _is_stale:
+        _recount()
+    # An entry is removed only after it was applied, and applying it twice does no harm.
+    while journal:
+        _end(journal[0], sequels)
+        journal.popleft()
+    for timeline in polled:
+        timeline.poll(_changes, litter)
+        if then is not None:
+            then(timeline)
+    while _changes:
+        change = _changes[0]
+        if not isinstance(change, View):
+            change.post()
+        elif change in change.kind.members:
+            _count(change, change.allocation)
+        _changes.popleft()
+    _lock.release()
+    return sequels
+
+
+def _repair() -> None:
+    if _lock._is_owned():
+        try:
+            _recount()
+        finally:
+            _lock.release()
 
 
 def start_chore(chore: Chore) -> None:
@@ -365,6 +378,8 @@ def _count(view: View, allocation: Allocation | None) -> None:
 
 def _recount() -> None:
     """Work out every count from the views, since an exception may have left one half changed."""
+    global _is_stale
+    _is_stale = True
     kinds = (*records.WRAPPED, HOLDER)
     views = [each for kind in kinds for each in kind.members.copy() if isinstance(each, View)]
     found = {each for view in views for each in (view.counted, view.allocation) if each}
@@ -379,3 +394,4 @@ def _recount() -> None:
             view.counted.views += 1
     for allocation in found:
         allocation.post()
+    _is_stale = False

@@ -1,9 +1,14 @@
-"""Locks that nobody waits for without bound, since the holder may be in a finalizer that waits."""
+"""Steps that other threads, finalizers and signal handlers must not break.
+
+Nobody waits for a lock without bound, since its holder may be in a finalizer that waits in turn.
+A ``try`` whose handler has to run has a single call as its body: from Python 3.12 on, the jump
+that closes a loop can lie outside the ``try`` around it, and signals are handled there.
+"""
 
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Protocol, cast
 
@@ -33,6 +38,15 @@ def holding(lock: Lock, seconds: float) -> Iterator[bool]:
     finally:
         if not had_it and lock._is_owned():
             lock.release()
+
+
+def completely(step: Callable[[], object]) -> None:
+    """Run a step that is safe to repeat, to its end, even if a signal handler raises in it."""
+    try:
+        step()
+    except BaseException:
+        step()
+        raise
 
 
 # Held by a walk of the heap. Until that ends, nothing that the program drops can be freed.

@@ -29,7 +29,7 @@ class Lease(Allocation):
         Allocation.__init__(self, size, books)
         self.earlier, self.requested = earlier, requested
         self.is_touched = False  # its address or its contents may be relied on
-        self.is_ordered = False  # one of its commands comes after all of `earlier`
+        self.is_ordered = not earlier  # one of its commands comes after all of `earlier`
 
     def post(self) -> None:
         was_counted = self.counted
@@ -99,7 +99,7 @@ class Pool(ABC):
         self.leased = Gauge()
         self.is_holding = True
         self._bins: dict[int, _Bin] = {}
-        self._books = Books((allocations.managed, account.bytes))
+        self._books = Books((allocations.managed, account))
         self._view = lifecycle.watch(self, None)
 
     @property

@@ -135,18 +135,14 @@ LISTED = (
 WRAPPED = (*LISTED, PROGRAM_HANDLE, HELPER)
 
 
-class Account:
+class Account(Gauge):
     """One context's device, pooled and pending bytes together."""
 
-    def __init__(self) -> None:
-        self.bytes = Gauge()
-        self.origin: Record | None = None  # of the context's latest wrapper
-        self.books = {kind: self._books(kind) for kind in LISTED if kind.is_memory}
+    origin: Record | None = None  # of the context's latest wrapper
 
-    def _books(self, kind: Kind) -> Books:
-        in_use, after = (device, kind.bytes, self.bytes), (pending, self.bytes)
-        is_kept_by_driver = kind in (BUFFER, IMAGE, PIPE)
-        return Books(in_use, after if is_kept_by_driver else (*after, held_back))
+    def books(self, kind: Kind) -> Books:
+        after = (pending, self) if kind in (BUFFER, IMAGE, PIPE) else (pending, self, held_back)
+        return Books((device, kind.bytes, self), after)
 
 
 NO_ACCOUNT = Account()  # for memory whose context is unknown

@@ -16,6 +16,7 @@ from typing import Any, Protocol
 
 from . import background, gates
 from .journal import clock
+from .locks import completely
 
 NativeEvent = Any  # the registry only hands these back to the port
 
@@ -28,7 +29,7 @@ class Port(Protocol):
     def mark(self) -> NativeEvent | None:
         """Enqueue a marker, unless the queue is gone."""
 
-    def push(self, event: NativeEvent, is_gated: bool) -> None:
+    def push(self, event: NativeEvent, may_wait: bool) -> None:
         """See to it that a command runs, on a driver that does not start it unasked."""
 
 
@@ -89,9 +90,14 @@ class Timeline:
             passed.append(waiting[0][3])
             heappop(waiting)
         if not fences and not waiting:
-            retire(self)
+            completely(self._retire)
 
-    def hasten(self) -> None:
+    def _retire(self) -> None:
+        busy.discard(self)
+        if self.fences:  # another thread has just added one
+            busy.add(self)
+
+    def hasten(self, may_wait: bool) -> None:
         """Make sure that polling will get somewhere: mark the waiting work, and start it."""
         if self.waiting and not self.fences:
             tick, marker = next(clock), self.port.mark()
@@ -100,24 +106,13 @@ class Timeline:
             else:
                 self.add_fence(tick, marker, [], self.gated_at)
         if self.fences and (event := self.fences[0].event) is not None:
-            self.port.push(event, bool(gates.closed))
+            self.port.push(event, may_wait and not gates.closed)
 
 
 # A command's place: its timeline, its tick, and its fence if it has one.
 Stamp = tuple[Timeline, int, Fence | None]
 
 busy: set[Timeline] = set()  # those with a fence or a waiting allocation; this keeps them alive
-
-
-def retire(timeline: Timeline) -> None:
-    """Take an idle timeline off `busy`, unless another thread has just added a fence."""
-    try:
-        busy.discard(timeline)
-        if timeline.fences:
-            busy.add(timeline)
-    except BaseException:
-        busy.add(timeline)
-        raise
 
 
 def is_over(stamp: Stamp) -> bool:

@@ -48,18 +48,18 @@ def poll(first: Timeline | None = None) -> None:
         catch_up(_BRIEFLY, (first,))
 
 
-def settle() -> None:
-    """Bring every figure up to date, as far as that goes without waiting for the driver."""
+def settle(may_wait: bool = False) -> None:
+    """Bring every figure up to date. Only Oclgrind makes that wait, and only if it `may_wait`."""
     for pool in pools.all_pools():
         pool.recount()
-    _tend(_LONG)
+    _tend(_LONG, may_wait)
 
 
-def _tend(patience: float) -> None:
+def _tend(patience: float, may_wait: bool = False) -> None:
     gates.check_all()
     catch_up(patience)  # may find more that waits for a timeline
     if busy:
-        catch_up(patience, busy.copy(), hasten=True)
+        catch_up(patience, busy.copy(), lambda timeline: timeline.hasten(may_wait))
         catch_up(patience, busy.copy())
     if lifecycle.chores:
         lifecycle.do_chores(lifecycle.chores.copy())
@@ -75,7 +75,7 @@ def drain(is_enough: Callable[[], bool], seconds: float) -> None:
         if lifecycle.is_catching_up():
             return
         time.sleep(0.0005)
-        settle()
+        settle(may_wait=True)
 
 
 def make_room() -> None:

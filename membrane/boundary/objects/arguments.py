@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -76,7 +77,7 @@ class Launch:
         "kernel",
         "may_warn",
         "mixed",
-        "others",
+        "others", "outer",
         "packed",
         "results",
         "scalars",
@@ -86,6 +87,7 @@ class Launch:
     timeline: Timeline
     results: list[Any]
     may_warn: bool
+    outer: Launch | None  # the launch of the same kernel that it has interrupted
     others: Sequence[object]  # its queue and the events that it waits for
 
     def __init__(self, kernel: KernelBase) -> None:
@@ -102,10 +104,6 @@ class Launch:
 
     def _set_arg_buf_pack_multi(self, flat: Sequence[object]) -> None:
         self.packed = flat
-
-    @property
-    def function_name(self) -> str:  # for a profiler that has patched the enqueue
-        return self.kernel._mb_state.name
 
     def check(self, operation: str, timeline: Timeline | None) -> None:
         """Check, unwrap and hold the objects among the arguments, and set the scalars apart."""
@@ -206,6 +204,12 @@ class Launch:
         return self.kernel._mb_state.name, operands, accesses
 
 
+# A profiler that patches the enqueue is handed a Launch, and may ask it what it would ask a kernel.
+for _name in dir(native.Kernel):
+    if not _name.startswith("_"):
+        setattr(Launch, _name, property(attrgetter(f"kernel.{_name}")))
+
+
 def enqueue_nd_range_kernel(
     queue: Any,
     kernel: Any,
@@ -235,7 +239,7 @@ def enqueue_nd_range_kernel(
         refuse(queue if native_queue is None else kernel, operation)
     timeline = launch.timeline = queue._mb_timeline
     launch.may_warn = queue._mb_has_ended
-    launch.results = []
+    launch.results, launch.outer = [], None
     others = launch.others = [queue]
     args = [
         native_queue,
@@ -252,38 +256,41 @@ def enqueue_nd_range_kernel(
     if sets_arguments:
         launch.check(operation, timeline)
     state = kernel._mb_state
-    lock, earlier, outer = state.lock, state.bound, None
-    is_nested = lock._is_owned()
+    is_nested, earlier = state.lock._is_owned(), state.bound
     try:
-        has_lock = is_nested or lock.acquire(False) or lock.acquire(True, LONGEST_TURN)
-        outer = state.running
-        if sets_arguments:
-            state.running = launch
-            state.bound = launch.bound
-            launch.set_on(native_kernel)
-        else:
-            launch.check_bound(operation, timeline)
-        event = submit(launch, _enqueue, args)
-        state.running = outer
-        if outer is not None:
-            _restore(outer, state, native_kernel)
-        if has_lock and not is_nested:
-            lock.release()
+        return _in_turn(launch, state, args, sets_arguments, is_nested)
     except BaseException:
-        if state.running is launch:
-            state.running = outer
-            if not launch.results:  # the driver may have only some of its arguments
-                state.bound = earlier | launch.bound
-        if outer is not None:
-            _restore(outer, state, native_kernel)
-        if not is_nested and lock._is_owned():
-            lock.release()
+        if state.running is launch and not launch.results:  # the driver may have only some
+            state.bound = earlier | launch.bound
+        _end_turn(launch, state, native_kernel, is_nested)
         raise
+
+
+def _in_turn(
+    launch: Launch, state: KernelState, args: list[Any], sets_arguments: bool, is_nested: bool
+) -> object:
+    if not (is_nested or state.lock.acquire(False)):
+        state.lock.acquire(True, LONGEST_TURN)
+    launch.outer = state.running
+    if sets_arguments:
+        state.running = launch
+        state.bound = launch.bound
+        launch.set_on(args[1])
+    else:
+        launch.check_bound("enqueue_nd_range_kernel", launch.timeline)
+    event = submit(launch, _enqueue, args)
+    _end_turn(launch, state, args[1], is_nested)
     return event
 
 
-def _restore(outer: Launch, state: KernelState, kernel: native.Kernel) -> None:
-    """Give a launch that another has interrupted its arguments back."""
-    state.bound = outer.bound
-    with suppress(cl.Error):  # that launch's own to raise
-        outer.set_on(kernel)
+def _end_turn(launch: Launch, state: KernelState, kernel: native.Kernel, is_nested: bool) -> None:
+    """Give a launch that this one has interrupted its arguments back, and unlock. Repeatable."""
+    outer = launch.outer
+    if state.running is launch:
+        state.running = outer
+    if outer is not None:
+        state.bound = outer.bound
+        with suppress(cl.Error):  # that launch's own to raise
+            outer.set_on(kernel)
+    if not is_nested and state.lock._is_owned():
+        state.lock.release()

@@ -58,7 +58,7 @@ class Buffer(MemoryObject):
             except cl.Error as error:
                 explain(error)
                 raise
-            allocation = Allocation(size, context._mb_account.books[BUFFER])
+            allocation = Allocation(size, context._mb_buffer_books)
             self._mb_hold(buffer, driver.memory_address(buffer), size, allocation, None)
             lifecycle.adopt(self)
             return

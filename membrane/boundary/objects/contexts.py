@@ -81,7 +81,7 @@ _accounts: Table[Account] = Table()
     releasable=True,
 )
 class Context(Wrapper, metaclass=WrapperType):
-    __slots__ = ("_mb_account",)
+    __slots__ = ("_mb_account", "_mb_buffer_books")
     _mb_type = record_type("Context", records.CONTEXT)
     _mb_native: native.Context | None
 
@@ -91,6 +91,7 @@ class Context(Wrapper, metaclass=WrapperType):
         if created:  # it may have the address of an old one
             _accounts.data.pop(driver.context_address(context), None)
         account = self._mb_account = account_of(context)
+        self._mb_buffer_books = account.books(records.BUFFER)
         devices = typed(driver.context_info(context, cl.context_info.DEVICES), list)
         super()._mb_attach(context, created)
         record = self._mb_record

@@ -94,6 +94,12 @@ class Kernel(KernelBase, metaclass=WrapperType):
             vars(kernel).setdefault("_mb_kernel", KernelState(name))
         return super()._mb_wrap(kernel)
 
+    def _mb_detach(self) -> object:
+        state, bound = self._mb_state, None
+        if self._mb_record.survivor is None:  # or the user has its native object
+            bound, state.bound = state.bound, {}
+        return super()._mb_detach(), bound
+
     def __call__(self, *args: object, **kwargs: object) -> object:
         state = self._mb_state
         if state.launch is not None:
@@ -129,10 +135,14 @@ class Kernel(KernelBase, metaclass=WrapperType):
                 state.bound = {at: each for at, each in state.bound.items() if at != index}
 
     def set_arg(self, arg_index: int, arg: object) -> None:
-        self._mb_set(driver.set_bytes if type(arg) in SCALARS else driver.set_any, arg_index, arg)
+        if arg is None:  # pyopencl 2025.1 has only the private method for this
+            Kernel._set_arg_null(self, arg_index)
+        else:
+            setter = driver.set_bytes if type(arg) in SCALARS else driver.set_any
+            self._mb_set(setter, arg_index, arg)
 
     def _set_arg_null(self, index: int, /) -> None:
-        self._mb_set(driver.set_any, index, None)
+        self._mb_set(lambda kernel, index, _: driver.set_null(kernel, index), index, None)
 
     def _set_arg_buf(self, index: int, value: object, /) -> None:
         self._mb_set(driver.set_bytes, index, value)

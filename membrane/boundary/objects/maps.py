@@ -51,17 +51,21 @@ class MemoryMap(Memory, metaclass=WrapperType):
             return event
         call = Enqueuing("MemoryMap.release", _UNMAP, (self, queue, wait_for), {})
         try:
-            if vars(record).setdefault("unmapping", id(call)) != id(call):
-                raise errors.double_release(record)
-            event = call.enqueue(driver.unmap)
-            lifecycle.release_all(self)
+            return self._mb_unmap(call)
         except BaseException:
             if call.results:
                 lifecycle.release_all(self)
             elif vars(record).get("unmapping") == id(call):
                 del vars(record)["unmapping"]
             raise
-        return to_wrapper(event, "MemoryMap.release")  # native, if its queue is unknown
+
+    def _mb_unmap(self, call: Enqueuing) -> object:
+        record = self._mb_record
+        if vars(record).setdefault("unmapping", id(call)) != id(call):
+            raise errors.double_release(record)
+        event = call.enqueue(driver.unmap)
+        lifecycle.release_all(self)
+        return to_wrapper(event, call.operation)  # native, if its queue is unknown
 
     def _mb_release(self) -> None:
         self.release()

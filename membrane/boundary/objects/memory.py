@@ -67,7 +67,8 @@ def _release_when_unused(unreleased: list[object], record: View) -> bool:
     """Release a native object that the user still holds, once nothing uses its memory."""
     if record.allocation is not None and record.allocation.counted:
         return False
-    for memory in map(list.pop, [unreleased] * len(unreleased)):
+    while unreleased:  # a chore may run twice
+        memory = unreleased.pop()
         for cls, release in driver.releases.items():
             # An array from svm_empty points at its allocation, and cannot be told.
             if isinstance(memory, cls) and not hasattr(memory, "__array_interface__"):
@@ -141,7 +142,7 @@ class MemoryObject(MemoryObjectHolder):
         """Attach an object that is no part of another."""
         address, size = driver.memory_address(memory), size_of(memory)
         if not _uses_host(memory):
-            allocation = Allocation(size, account.books[self._mb_type.kind])
+            allocation = Allocation(size, account.books(self._mb_type.kind))
             self._mb_hold(memory, address, size, allocation, None)
         elif (host := driver.hostbuf(memory)) is None:  # C code made it, and owns the array
             self._mb_hold(memory, address, size, allocations.of_host(address, size), None)

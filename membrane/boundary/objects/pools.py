@@ -13,6 +13,7 @@ from ...registry import gates, lifecycle, pools, records, upkeep
 from ...registry.allocations import Allocation
 from ...registry.journal import journal
 from ...registry.listeners import admission, limits
+from ...registry.locks import completely
 from ...registry.pools import Lease
 from ...registry.records import NO_ACCOUNT, View
 from ...registry.timelines import Timeline
@@ -77,7 +78,7 @@ class _Leased(Memory):
         """For a block from before the import, whose pool is unknown. It is never reused early."""
         address, kind = self._mb_address(block), self._mb_type.kind
         size = address and (size_of if kind is records.POOLED_BUFFER else driver.svm_size)(block)
-        self._mb_hold(block, address, size, Allocation(size, NO_ACCOUNT.books[kind]), block)
+        self._mb_hold(block, address, size, Allocation(size, NO_ACCOUNT.books(kind)), block)
 
     def __hash__(self) -> int:
         self._mb_expose()
@@ -110,7 +111,7 @@ class _Leased(Memory):
                 room -= lease.size
                 block, address, lease = pool.take(lease.requested)
                 lease.is_touched = True
-                lifecycle.completely(partial(self._mb_move, block, address, lease))
+                completely(partial(self._mb_move, block, address, lease))
                 pool.recount()
                 lifecycle.catch_up()
 

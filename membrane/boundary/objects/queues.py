@@ -47,8 +47,8 @@ class Port:
         )
         # Oclgrind is not thread-safe, and runs a queue only inside blocking calls and clFlush,
         # which spins for ever on an unset user event.
-        self.runs_alone = driver.platform_info(platform, cl.platform_info.NAME) != "Oclgrind"
-        if not self.runs_alone:
+        self._runs_alone = driver.platform_info(platform, cl.platform_info.NAME) != "Oclgrind"
+        if not self._runs_alone:
             background.forbid()
 
     def _queue(self) -> native.CommandQueue | None:
@@ -63,11 +63,10 @@ class Port:
             return None if queue is None else self._marker(queue)
         return None
 
-    def push(self, event: native.Event, is_gated: bool) -> None:
-        if self.runs_alone and driver.status(event) != _QUEUED:
-            return
-        queue = self._queue()  # if it is gone, its release has flushed it
-        if queue is not None and (self.runs_alone or not is_gated):
+    def push(self, event: native.Event, may_wait: bool) -> None:
+        is_needed = driver.status(event) == _QUEUED if self._runs_alone else may_wait
+        queue = self._queue() if is_needed else None  # if it is gone, its release has flushed it
+        if queue is not None:
             with suppress(cl.Error):
                 driver.flush(queue)
 

@@ -67,7 +67,7 @@ class SVMAllocation(SVMPointer):
 
     def _mb_hold_own(self, memory: native.SVMAllocation, account: Account) -> None:
         size = driver.svm_size(memory)
-        allocation = Allocation(size, account.books[records.SVM])
+        allocation = Allocation(size, account.books(records.SVM))
         self._mb_hold(memory, self._mb_address(memory), size, allocation, memory)
 
     def _mb_attach(self, memory: native.SVMAllocation, created: bool) -> None:
