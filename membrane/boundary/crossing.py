@@ -54,28 +54,20 @@ class Call:
         self.keeps: list[object] = []
         self.may_warn = False
 
-    def take(self, arg: object, role: Callable[[int], str] | None = None, index: int = 0) -> Any:
-        """Return what pyopencl's compiled layer is to see in place of `arg`.
-
-        In an error, `role` says what the argument at `index` is to the call.
-        """
+    def take(self, arg: object, role: str = "") -> Any:
+        """Return what pyopencl's compiled layer is to see in place of `arg`."""
         if not isinstance(arg, Wrapper):
             if type(arg) in PLAIN or class_of(arg) is None:
                 return arg
             return self.take(to_wrapper(arg, self.operation))
-        try:
-            # The keep is read first. A release takes it away last, so it cannot be missed.
-            keep = arg._mb_keep
-            if keep is not None:
-                arg._mb_prepare(self.timeline)
-                self.keeps.append(keep)
-            native = arg._mb_native
-        except AttributeError:
-            if hasattr(arg, "_mb_native"):
-                raise
-            native = None
+        # The keep is read first. A release takes it away last, so it cannot be missed.
+        keep = getattr(arg, "_mb_keep", None)
+        if keep is not None:
+            arg._mb_prepare(self.timeline)
+            self.keeps.append(keep)
+        native = getattr(arg, "_mb_native", None)
         if native is None:
-            refuse(arg, self.operation, "" if role is None else role(index))
+            refuse(arg, self.operation, role)
         if arg._mb_has_ended:
             self.may_warn = True
         self.operands.append(arg)

@@ -1,7 +1,7 @@
 """Allocations, and the running totals of their bytes.
 
 An allocation is only bookkeeping: wrappers and fences hold what keeps its memory valid. The totals
-are changed by `lifecycle.catch_up` alone, which counts them afresh if it was ever interrupted.
+are changed only through `counts`.
 """
 
 from __future__ import annotations

@@ -22,18 +22,19 @@ call or a view that still holds it stays safe.
 
 from __future__ import annotations
 
-from collections import deque
 from collections.abc import Callable, Iterable
 from itertools import islice
 from operator import not_
 from typing import Any, TypeVar
 
-from . import background, listeners, records
+from . import chores, counts, listeners, records
 from .allocations import Allocation
+from .chores import Chore
+from .counts import changes
 from .debug import tracing
 from .journal import Entry, clock, journal, note_death
 from .locks import completely, new_lock
-from .records import EVENT, HOLDER, Chore, Record, View, Wrapped
+from .records import EVENT, HOLDER, Record, View, Wrapped
 from .sites import capture
 from .timelines import Timeline, busy
 
@@ -42,8 +43,6 @@ R = TypeVar("R", bound=Record)
 
 FORKED = "It belongs to the parent process."
 
-chores: set[Chore] = set()
-_changes: deque[View | Allocation] = deque()  # those whose counts are out of date
 _events, _forget_event = EVENT.members, EVENT.members.discard
 _listeners = listeners.of_objects
 
@@ -97,7 +96,7 @@ def offer(wrapper: W) -> W:
         if record.kind.table.find(record.key or 0) is not wrapper:
             record.kind.members.discard(record)
         elif isinstance(record, View):
-            _changes.append(record)
+            changes.append(record)
         raise
 
 
@@ -125,7 +124,7 @@ def _announce(wrapper: Wrapped, record: Record, created: bool) -> None:
     if tracing:
         record.site = record.site or capture(3)
     if record.allocation is not None:
-        _changes.append(record)  # type: ignore[arg-type]
+        changes.append(record)  # type: ignore[arg-type]
         catch_up(_BRIEFLY if _listeners else 0)
     elif journal:
         catch_up()
@@ -146,7 +145,7 @@ def watch(holder: object, allocation: Allocation | None) -> View:
     """Count an allocation as in use for as long as `holder`, which is no wrapper, lives."""
     view = new_view(_HolderView, holder, None, 0, allocation)
     HOLDER.members.add(view)
-    _changes.append(view)
+    changes.append(view)
     catch_up()  # now, since the death of another view would be applied first
     return view
 
@@ -154,13 +153,9 @@ def watch(holder: object, allocation: Allocation | None) -> View:
 def repoint(view: View, allocation: Allocation | None) -> None:
     def step() -> None:
         view.allocation = allocation
-        _changes.append(view)
+        changes.append(view)
 
     completely(step)
-
-
-def repost(allocation: Allocation) -> None:
-    _changes.append(allocation)
 
 
 def unpin(view: View) -> None:
@@ -243,7 +238,7 @@ def _unregister(wrapper: Wrapped, record: Record) -> None:
 
 def revoke_for_fork(kinds: Iterable[records.Kind]) -> list[object]:
     """Release every wrapper in a forked child. Return what must never be freed there."""
-    remains: list[object] = [busy.copy(), chores.copy(), journal.copy()]
+    remains: list[object] = [busy.copy(), chores.waiting.copy(), journal.copy()]
     for kind in kinds:
         remains.append(kind.members.copy())
         for wrapper in records.wrappers([kind]):
@@ -252,7 +247,7 @@ def revoke_for_fork(kinds: Iterable[records.Kind]) -> list[object]:
             remains.append((wrapper, wrapper._mb_detach()))
         kind.members.clear()
         kind.table.data.clear()
-    for pile in (busy, chores, journal, _changes, HOLDER.members):
+    for pile in (busy, chores.waiting, journal, changes, HOLDER.members):
         pile.clear()
     _lock._at_fork_reinit()
     return remains
@@ -260,7 +255,6 @@ def revoke_for_fork(kinds: Iterable[records.Kind]) -> list[object]:
 
 _BRIEFLY = 0.05  # seconds
 _lock = new_lock()
-_is_stale = False  # a recount is under way, or was itself interrupted
 
 
 def is_catching_up() -> bool:
@@ -287,7 +281,7 @@ def catch_up(
         _repair()
         raise
     if sequels:
-        do_chores(sequels)
+        chores.do(sequels)
 
 
 def _apply(
@@ -299,23 +293,18 @@ def _apply(
     sequels: list[Chore] = []
     if not (_lock.acquire(False) or (patience and _lock.acquire(True, patience))):
         return sequels
-    if _is_stale:
-        _recount()
+    if counts.is_stale:
+        counts.recount()
     # An entry is removed only after it was applied, and applying it twice does no harm.
     while journal:
         _end(journal[0], sequels)
         journal.popleft()
     for timeline in polled:
-        timeline.poll(_changes, litter)
+        timeline.poll(changes, litter)
         if then is not None:
             then(timeline)
-    while _changes:
-        change = _changes[0]
-        if not isinstance(change, View):
-            change.post()
-        elif change in change.kind.members:
-            _count(change, change.allocation)
-        _changes.popleft()
+    if changes:
+        counts.apply_changes()
     _lock.release()
     return sequels
 
@@ -323,22 +312,9 @@ def _apply(
 def _repair() -> None:
     if _lock._is_owned():
         try:
-            _recount()
+            counts.recount()
         finally:
             _lock.release()
-
-
-def start_chore(chore: Chore) -> None:
-    chores.add(chore)
-    do_chores([chore])
-
-
-def do_chores(some: Iterable[Chore]) -> None:
-    for chore in some:
-        if chore():
-            chores.discard(chore)
-    if chores:
-        background.wake()
 
 
 def _end(ref: object, sequels: list[Chore]) -> None:
@@ -352,46 +328,12 @@ def _end(ref: object, sequels: list[Chore]) -> None:
     if ref.key is not None:
         kind.table.prune(ref.key)
     if isinstance(ref, View):
-        _count(ref, None)
+        counts.count(ref, None)
     if ref.sequel is not None:
-        chores.add(ref.sequel)
+        chores.waiting.add(ref.sequel)
         sequels.append(ref.sequel)
         ref.sequel = None
     kind.members.discard(ref)
     if _listeners:
         for listener in _listeners[:]:
             listener.died(ref)
-
-
-def _count(view: View, allocation: Allocation | None) -> None:
-    """Count a view in `allocation`, and no longer where it was."""
-    old = view.counted
-    if old is not allocation:
-        if old is not None:
-            old.views -= 1
-            old.post()
-        if allocation is not None:
-            allocation.views += 1
-            allocation.post()
-        view.counted = allocation
-
-
-def _recount() -> None:
-    """Work out every count from the views, since an exception may have left one half changed."""
-    global _is_stale
-    _is_stale = True
-    kinds = (*records.WRAPPED, HOLDER)
-    views = [each for kind in kinds for each in kind.members.copy() if isinstance(each, View)]
-    found = {each for view in views for each in (view.counted, view.allocation) if each}
-    found.update(each for each in _changes.copy() if isinstance(each, Allocation))
-    found.update(entry[3] for timeline in busy.copy() for entry in timeline.waiting)
-    for allocation in found:
-        for gauge in (*allocation.books.in_use, *allocation.books.pending):
-            gauge.now = 0
-        allocation.views, allocation.counted = 0, ()
-    for view in views:
-        if view.counted is not None:
-            view.counted.views += 1
-    for allocation in found:
-        allocation.post()
-    _is_stale = False

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 
-from . import allocations, gates, lifecycle
+from . import allocations, counts, gates, lifecycle
 from .allocations import Allocation, Books, Gauge
 from .journal import Table
 from .records import Account, Kind, Record
@@ -75,7 +75,7 @@ class Lease(Allocation):
                 self.use(stamp)
         still_leased = self.books.in_use[2:]
         self.books = Books(self.books.in_use, (allocations.pending, set_aside, *still_leased))
-        lifecycle.repost(self)
+        counts.changes.append(self)
 
 
 class _Bin:

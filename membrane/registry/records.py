@@ -7,12 +7,10 @@ from operator import attrgetter
 from typing import Any, ClassVar, Protocol
 
 from .allocations import Allocation, Books, Gauge, device, held_back, pending
+from .chores import Chore
 from .formatting import format_size
 from .journal import Ref, Table
 from .sites import Site
-
-# Something to do that may have to wait. It is called, from any thread, until it returns True.
-Chore = Callable[[], bool]
 
 
 class Wrapped(Protocol):

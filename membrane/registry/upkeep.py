@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable
 
-from . import allocations, background, gates, lifecycle, listeners, pools
+from . import allocations, background, chores, gates, lifecycle, listeners, pools
 from .journal import journal
 from .lifecycle import catch_up
 from .records import Record
@@ -33,9 +33,9 @@ def event_completed(event: Record, stamp: Stamp | None) -> None:
 def queue_finished(timeline: Timeline, tick: int) -> None:
     if tick > timeline.done:
         timeline.done = tick
-    if busy or lifecycle.chores:
+    if busy or chores.waiting:
         catch_up(_BRIEFLY, busy.copy())
-        lifecycle.do_chores(lifecycle.chores.copy())
+        chores.do(chores.waiting.copy())
     for listener in listeners.of_commands[:]:
         listener.finished(timeline, tick)
 
@@ -61,8 +61,8 @@ def _tend(patience: float, may_wait: bool = False) -> None:
     if busy:
         catch_up(patience, busy.copy(), lambda timeline: timeline.hasten(may_wait))
         catch_up(patience, busy.copy())
-    if lifecycle.chores:
-        lifecycle.do_chores(lifecycle.chores.copy())
+    if chores.waiting:
+        chores.do(chores.waiting.copy())
     if journal:  # what has just been let go of
         catch_up(patience)
 
@@ -92,7 +92,7 @@ def make_room() -> None:
 
 def _in_background() -> bool:
     _tend(0)
-    return bool(busy or gates.closed or lifecycle.chores)
+    return bool(busy or gates.closed or chores.waiting)
 
 
 background.jobs.append(_in_background)

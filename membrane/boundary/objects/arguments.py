@@ -122,16 +122,11 @@ class Launch:
                 if not isinstance(value, Wrapper):
                     handles += (index, value)
                     continue
-            try:
-                keep = value._mb_keep  # first, as in `Call.take`
-                if keep is not None:
-                    value._mb_prepare(timeline)
-                    keeps.append(keep)
-                handle = value._mb_native
-            except AttributeError:
-                if hasattr(value, "_mb_native"):
-                    raise
-                handle = None
+            keep = getattr(value, "_mb_keep", None)  # first, as in `Call.take`
+            if keep is not None:
+                value._mb_prepare(timeline)
+                keeps.append(keep)
+            handle = getattr(value, "_mb_native", None)
             if handle is None:
                 refuse(value, operation, self.kernel._mb_state.role(index))
             handles += (index, handle)

@@ -127,7 +127,7 @@ class Kernel(KernelBase, metaclass=WrapperType):
         if type(value) not in SCALARS:
             value = to_wrapper(value, call.operation)
         if isinstance(value, Wrapper):
-            setter(kernel, index, call.take(value, state.role, index))
+            setter(kernel, index, call.take(value, state.role(index)))
             state.bound = state.bound | {index: binding_of(value)}
         else:
             setter(kernel, index, value)

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 
 import pyopencl as cl
 
-from ...registry import gates, lifecycle, pools, records, upkeep
+from ...registry import chores, gates, lifecycle, pools, records, upkeep
 from ...registry.allocations import Allocation
 from ...registry.journal import journal
 from ...registry.listeners import admission, limits
@@ -58,7 +58,7 @@ class Pool(pools.Pool):
     def free_held(self) -> None:
         if self.leases is PooledSVM and self.is_busy():  # freed SVM is gone at once
             upkeep.drain(lambda: bool(gates.closed) or not self.is_busy(), _LONGEST_WAIT)
-        lifecycle.start_chore(partial(_free_when_idle, weakref.ref(self)))
+        chores.start(partial(_free_when_idle, weakref.ref(self)))
 
 
 def _free_when_idle(ref: weakref.ref[Pool]) -> bool:

@@ -8,7 +8,7 @@ from types import ModuleType
 
 import numpy as np
 
-from ...registry import background, gates, lifecycle, records, timelines
+from ...registry import background, chores, gates, lifecycle, records, timelines
 from .. import errors
 from ..driver import native
 from ..objects import events
@@ -54,7 +54,7 @@ def at_exit() -> None:
         background.forbid(patience=1.0)
         gates.check_all()
     # Freeing memory under running work would crash the exit.
-    keep_forever((timelines.busy, lifecycle.chores))
+    keep_forever((timelines.busy, chores.waiting))
     if gates.closed:  # nobody will open them now, so a copy that waits for one would hang the exit
         events.stop_waiting()
     # Shutdown empties the modules in sys.modules while the program's finalizers may still call
