@@ -13,9 +13,9 @@ from typing import Generic, TypeVar
 from ..registry import listeners
 
 _GENERATOR = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
-# Functions that enter a block, or start a generator that does, on behalf of their caller. The last
-# is pytest's, for a fixture that yields.
-_ENTERING = {"__enter__", "__aenter__", "enter_context", "enter_async_context", "call_fixture_func"}
+# Functions that enter a block, or start a generator that does, on behalf of their caller.
+_ENTERING = {"__enter__", "__aenter__", "enter_context", "enter_async_context"}
+_ENTERING |= {"call_fixture_func", "_multicall"}  # pytest's, for fixtures and hook wrappers
 
 
 def _current_owner() -> tuple[int, object]:
