@@ -136,6 +136,8 @@ def test_objects_that_were_never_initialized_print_and_complain(rig):
         assert "object at" in repr(obj) and "object at" in str(obj)
     with pytest.raises(TypeError, match="never initialized"):
         cl.enqueue_copy(rig.queue, np.zeros(1), Forgetful())
+    with pytest.raises(TypeError, match="never initialized"):
+        rig.stamp(rig.queue, (1,), None, Forgetful())
 
 
 def test_a_released_wrapper_keeps_its_hash_and_equals_only_itself(make):

@@ -91,7 +91,8 @@ class Call:
             if type(arg) not in PLAIN:
                 crossed[position] = self.take(arg)
         for name, value in kwargs.items():
-            kwargs[name] = self.take(value)
+            if type(value) not in PLAIN:
+                kwargs[name] = self.take(value)
         for name, position in lists.items():
             if position < len(crossed):
                 if crossed[position] is not None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from itertools import starmap
 from typing import Any, Protocol
 
@@ -47,15 +48,18 @@ def submit(
     The driver is called once. A signal handler's exception usually arrives just as that call
     returns, so its result is stored by compiled code, and the memory is stamped come what may.
     """
-    timeline = call.timeline
     if call.keeps:
         for lease in call.allocations:
             if lease.earlier and isinstance(lease, Lease):  # it must not overtake the last owner
-                call.also_wait_for(args, lease.events_to_await(timeline))
+                call.also_wait_for(args, lease.events_to_await(call.timeline))
     tick = next(clock)
     command = _announce(call, tick, blocks) if _listeners else None
+    store = call.results.extend
+    if call.may_warn:
+        store = partial(_store_as_caller, store)
     try:
-        native, stamp = _enqueue(call, function, args, tick, blocks)
+        store(starmap(function, (args,)))
+        native, stamp = _stamp(call, tick, blocks)
     except BaseException as error:
         if call.results:
             _stamp(call, tick, blocks)
@@ -67,6 +71,7 @@ def submit(
         for listener in _listeners[:]:
             listener.submitted(command)
     if blocks:
+        timeline = call.timeline
         # That it returned proves nothing: a driver may copy a small write and queue it for later.
         if tick > timeline.done and timeline.in_order and driver.status(native) == 0:
             timeline.done = tick
@@ -75,14 +80,8 @@ def submit(
     return event
 
 
-def _enqueue(
-    call: Submission, function: Callable[..., object], args: list[Any], tick: int, blocks: bool
-) -> tuple[Any, Stamp]:
-    if call.may_warn:
-        as_caller(call.results.extend, (starmap(function, (args,)),), {})
-    else:
-        call.results.extend(starmap(function, (args,)))
-    return _stamp(call, tick, blocks)
+def _store_as_caller(store: Callable[..., None], results: Iterable[object]) -> None:
+    as_caller(store, (results,), {})
 
 
 def _stamp(call: Submission, tick: int, blocks: bool) -> tuple[Any, Stamp]:
@@ -90,14 +89,19 @@ def _stamp(call: Submission, tick: int, blocks: bool) -> tuple[Any, Stamp]:
     timeline, keeps, event = call.timeline, call.keeps, call.results[0]
     if type(event) is tuple:  # a map gives its array first
         event = event[1]
-    gated_at = timeline.gated_at if timeline.gated_at and timeline.is_gated() else 0
-    if gated_at and not blocks and type(event) is _NannyEvent:
-        keeps = [*keeps, event]  # its destructor would wait for the gate with the GIL held
-    if (keeps or (not timeline.in_order and call.allocations)) and event is not None:
-        return event, fence(timeline, tick, event, keeps, call.allocations, gated_at)
+    if keeps or timeline.gated_at or not timeline.in_order:
+        gated_at = timeline.gated_at if timeline.gated_at and timeline.is_gated() else 0
+        if gated_at and not blocks and type(event) is _NannyEvent:
+            keeps = [*keeps, event]  # its destructor would wait for the gate with the GIL held
+        if (keeps or (not timeline.in_order and call.allocations)) and event is not None:
+            return event, fence(timeline, tick, event, keeps, call.allocations, gated_at)
     stamp = timeline, tick, None
     for allocation in call.allocations:
-        allocation.use(stamp)
+        last = allocation.last
+        if last is None or last[0] is timeline:
+            allocation.last = stamp
+        else:
+            allocation.use(stamp)
     return event, stamp
 
 

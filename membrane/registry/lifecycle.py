@@ -325,7 +325,7 @@ def _end(ref: object, sequels: list[Chore]) -> None:
     kind = ref.kind
     if ref not in kind.members:
         return
-    if ref.key is not None:
+    if ref.owners and ref.key is not None:  # dropped; a release has removed its entry itself
         kind.table.prune(ref.key)
     if isinstance(ref, View):
         counts.count(ref, None)

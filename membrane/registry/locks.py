@@ -1,7 +1,7 @@
 """Steps that other threads, finalizers and signal handlers must not break.
 
 Nobody waits for a lock without bound, since its holder may be in a finalizer that waits in turn.
-A ``try`` whose handler has to run has a single call as its body: from Python 3.12 on, the jump
+A ``try`` whose handler has to run has only plain calls as its body: from Python 3.12 on, the jump
 that closes a loop can lie outside the ``try`` around it, and signals are handled there.
 """
 

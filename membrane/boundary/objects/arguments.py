@@ -36,6 +36,7 @@ from .queues import CommandQueue
 SCALARS = frozenset({*np.sctypeDict.values(), np.ndarray, bytes}) - {np.object_}
 
 LONGEST_TURN = 1.0  # seconds; the thread whose turn it is may be waiting for us, in a finalizer
+_CALL, _ENQUEUE = "Kernel.__call__", "enqueue_nd_range_kernel"
 _enqueue = native.enqueue_nd_range_kernel
 
 Invoker = Callable[..., object]
@@ -117,15 +118,12 @@ class Launch:
             if type(value) in SCALARS:
                 self.scalars += (index, value)
                 continue
-            if not isinstance(value, Wrapper):
-                value = to_wrapper(value, operation)
+            # The keep is read first, as in `Call.take`.
+            if not isinstance(value, Wrapper) or getattr(value, "_mb_keep", None) is not None:
+                value = _prepared(value, operation, timeline, keeps)
                 if not isinstance(value, Wrapper):
                     handles += (index, value)
                     continue
-            keep = getattr(value, "_mb_keep", None)  # first, as in `Call.take`
-            if keep is not None:
-                value._mb_prepare(timeline)
-                keeps.append(keep)
             handle = getattr(value, "_mb_native", None)
             if handle is None:
                 refuse(value, operation, self.kernel._mb_state.role(index))
@@ -135,8 +133,7 @@ class Launch:
             if allocation is not None:
                 allocations.append(allocation)
         self.handles, self.bound = handles, bound
-        self.allocations = allocations
-        self.keeps = keeps
+        self.allocations, self.keeps = allocations, keeps
 
     def check_bound(self, operation: str, timeline: Timeline | None) -> None:
         """The same for the arguments that were set earlier."""
@@ -199,6 +196,18 @@ class Launch:
         return self.kernel._mb_state.name, operands, accesses
 
 
+def _prepared(
+    value: object, operation: str, timeline: Timeline | None, keeps: list[object]
+) -> object:
+    """Return the wrapper of an argument, if it has one, and add its keep to `keeps`."""
+    if not isinstance(value, Wrapper):
+        value = to_wrapper(value, operation)
+    if isinstance(value, Wrapper) and (keep := value._mb_keep) is not None:
+        value._mb_prepare(timeline)
+        keeps.append(keep)
+    return value
+
+
 # A profiler that patches the enqueue is handed a Launch, and may ask it what it would ask a kernel.
 for _name in dir(native.Kernel):
     if not _name.startswith("_"):
@@ -215,27 +224,26 @@ def enqueue_nd_range_kernel(
     g_times_l: object = False,
     allow_empty_ndrange: object = False,
 ) -> object:
-    sets_arguments = type(kernel) is Launch
-    if sets_arguments:
-        launch, kernel, operation = kernel, kernel.kernel, "Kernel.__call__"
+    if type(kernel) is Launch and type(queue) is CommandQueue:
+        launch, kernel, operation = kernel, kernel.kernel, _CALL
     else:
-        operation = "enqueue_nd_range_kernel"
-        if not isinstance(kernel, KernelBase):
-            kernel = to_wrapper(kernel, operation)
-        launch = Launch(kernel)
-    if type(queue) is not CommandQueue:
-        queue = to_wrapper(queue, operation)
-    if type(queue) is not CommandQueue or not sets_arguments:
-        if not (isinstance(queue, CommandQueue) and isinstance(kernel, KernelBase)):
-            sizes = global_work_size, local_work_size  # pyopencl has its own complaint
-            return Call(operation).invoke(_enqueue, (queue, kernel, *sizes), {})
+        operation = _CALL if type(kernel) is Launch else _ENQUEUE
+        launch = kernel if operation is _CALL else Launch(kernel)
+        kernel = launch.kernel
+        if type(queue) is not CommandQueue or not isinstance(kernel, KernelBase):
+            queue = to_wrapper(queue, operation)
+            kernel = launch.kernel = to_wrapper(kernel, operation)
+            if not (isinstance(queue, CommandQueue) and isinstance(kernel, KernelBase)):
+                sizes = global_work_size, local_work_size  # pyopencl has its own complaint
+                return Call(operation).invoke(_enqueue, (queue, kernel, *sizes), {})
     native_queue, native_kernel = queue._mb_native, kernel._mb_native
     if native_queue is None or native_kernel is None:
         refuse(queue if native_queue is None else kernel, operation)
     timeline = launch.timeline = queue._mb_timeline
     launch.may_warn = queue._mb_has_ended
     launch.results, launch.outer = [], None
-    others = launch.others = [queue]
+    others: list[object] = [queue]
+    launch.others = others
     args = [
         native_queue,
         native_kernel,
@@ -248,6 +256,7 @@ def enqueue_nd_range_kernel(
     ]
     if journal:
         lifecycle.catch_up()
+    sets_arguments = operation is _CALL
     if sets_arguments:
         launch.check(operation, timeline)
     state = kernel._mb_state
@@ -264,17 +273,21 @@ def enqueue_nd_range_kernel(
 def _in_turn(
     launch: Launch, state: KernelState, args: list[Any], sets_arguments: bool, is_nested: bool
 ) -> object:
-    if not (is_nested or state.lock.acquire(False)):
-        state.lock.acquire(True, LONGEST_TURN)
-    launch.outer = state.running
+    lock = state.lock
+    has_taken_lock = not is_nested and (lock.acquire(False) or lock.acquire(True, LONGEST_TURN))
+    outer = launch.outer = state.running
     if sets_arguments:
         state.running = launch
         state.bound = launch.bound
         launch.set_on(args[1])
     else:
-        launch.check_bound("enqueue_nd_range_kernel", launch.timeline)
+        launch.check_bound(_ENQUEUE, launch.timeline)
     event = submit(launch, _enqueue, args)
-    _end_turn(launch, state, args[1], is_nested)
+    if has_taken_lock and outer is None:
+        state.running = None
+        lock.release()
+    else:
+        _end_turn(launch, state, args[1], is_nested)
     return event
 
 
