@@ -8,7 +8,7 @@ import sys
 import time
 
 mode, name, clock, *live = sys.argv[1:]
-if mode in ("membrane", "debug"):
+if mode != "plain":
     import membrane
 
     membrane.debug(mode == "debug")

@@ -116,7 +116,7 @@ def test_a_launch_by_either_route_with_its_waits_and_its_site(rig, heard, debug)
     kernel.set_arg(0, buffer)
     owner = buffer[:128]
     allocation = buffer._mb_record
-    del buffer, part
+    del buffer  # not `part`: PoCL 7.1 can abort if that is freed as its parent is used
     second = cl.enqueue_nd_range_kernel(rig.queue, kernel, (1,), None, wait_for=[first])
     second.wait()
     rig.queue.finish()

@@ -14,6 +14,7 @@ from ..boundary.objects.bindings import anchors
 from ..boundary.reachable import referents
 from ..boundary.wrapper import Wrapper, classes
 from ..registry import records, sites
+from ..registry.allocations import Allocation
 from .spelling import Speller, is_a, locals_of, type_name
 
 
@@ -30,18 +31,18 @@ class Held(enum.Enum):
 
 _LEAVES = {id(cls) for cls in (int, float, complex, bool, str, bytes, type(None), CodeType)}
 _LEAVES |= {id(cls._mb_type) for cls in classes.values() if hasattr(cls, "_mb_type")}
+_LEAVES |= {id(cls) for cls in (Allocation, *Allocation.__subclasses__())}
 _NATIVES = {id(cls) for cls in classes}
 _ROOT = object()
 
 
-def hold_everything() -> dict[int, object]:
-    """Return all that the collector knows, by id, so that a collection meanwhile frees nothing.
+def hold_everything() -> list[object]:
+    """Return all that the collector knows, so that a collection meanwhile frees nothing.
 
     One would take cycles from under a walk, or run a finalizer inside ``sys._current_frames``,
     which can deadlock. Disabling the collector instead could undo the program's own setting.
     """
-    objects = gc.get_objects()
-    return dict(zip(map(id, objects), objects, strict=True))
+    return gc.get_objects()
 
 
 def _running_frames() -> Iterator[FrameType]:
@@ -66,7 +67,7 @@ class Heap:
         targets: Collection[Any],
         excused: Iterable[Any] = (),
         caller: FrameType | None = None,
-        everything: dict[int, object] | None = None,
+        everything: list[object] | None = None,
     ) -> None:
         self._missing = {id(target): target for target in targets}
         # Native objects are a quarter of a large heap, and matter only if one is asked about.
@@ -118,12 +119,13 @@ class Heap:
                 if name.partition(".")[0] != "membrane":
                     namespaces.append(namespace)
         variables, asking = [], []
+        held = {id(obj) for obj in self._everything if type(obj) is dict}
         for frame in _running_frames():
             if id(frame.f_globals) not in self._parent:  # code under exec
                 namespaces.append(self._root(frame.f_globals, "", is_namespace=True))
             where = sites.format_frame(frame.f_code.co_filename, frame.f_lineno or 0)
             after = f" (a local of {frame.f_code.co_name}() at {where})"
-            for name, value in locals_of(frame, self._everything).items():
+            for name, value in locals_of(frame, held).items():
                 if frame is caller and id(value) in self._missing:
                     asking.append((value, name, after))
                 elif id(type(value)) not in _LEAVES:
@@ -180,7 +182,7 @@ class Heap:
         leaves, reached = self._leaves, self._parent
         rest = {
             id(obj): obj
-            for obj in self._everything.values()
+            for obj in self._everything
             if id(type(obj)) not in leaves and id(obj) not in reached and id(obj) not in ours
         }
         holders: dict[int, list[Any]] = {}

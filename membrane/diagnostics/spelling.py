@@ -56,7 +56,7 @@ def type_name(obj: object) -> str:
 def locals_of(frame: FrameType, held: Container[int] = ()) -> dict[str, Any]:
     """Return a function frame's variables, and leave no copy of them behind.
 
-    `held` has the ids of the objects that the caller holds.
+    `held` has the ids of the dicts that the caller holds.
     """
     if not frame.f_code.co_flags & inspect.CO_OPTIMIZED:
         return {}

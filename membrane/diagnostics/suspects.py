@@ -59,7 +59,7 @@ def _may_leak(record: Record) -> bool:
     return not record.cached and record.kind not in (records.PLATFORM, records.DEVICE)
 
 
-def walk_heap(live: list[Any], everything: dict[int, object]) -> Heap:
+def walk_heap(live: list[Any], everything: list[object]) -> Heap:
     """Find the holders of all that an Inquiry asks about."""
     of_pools = [wrapper for pool in all_pools() if (wrapper := pool.record()) is not None]
     suspected = [wrapper for wrapper in live if _may_leak(wrapper._mb_record)]
