@@ -98,3 +98,23 @@ def test_what_has_no_holder_says_so(rig):
     assert "not alive" in answers[0] and answers[1].startswith("nothing that Python can see")
     with pytest.raises(TypeError, match="not str"):
         membrane.why_alive("buffer")
+
+
+def test_a_walk_does_not_hold_a_tuple_that_another_thread_is_building():
+    script("""
+        import threading
+        from membrane.diagnostics.heap import hold_everything
+        building, holding, built = threading.Event(), threading.Event(), []
+        def items():
+            yield []
+            building.set()
+            holding.wait()
+            yield from range(100)
+        thread = threading.Thread(target=lambda: built.append(tuple(items())))
+        thread.start()
+        building.wait()
+        everything = hold_everything()
+        holding.set()
+        thread.join()
+        assert len(built[0]) == 101 and any(obj is built for obj in everything)
+    """)

@@ -9,6 +9,7 @@ from typing import Any
 from ..registry.allocations import Allocation
 from ..registry.listeners import Access
 from ..registry.records import EVENT
+from ..registry.sites import is_our_own
 from ..registry.timelines import Timeline
 from . import driver
 from .commands import ROWS, Row
@@ -76,19 +77,10 @@ class Enqueuing(Call):
         try:
             accesses = list(self.row.accesses({k: restored(v) for k, v in named.items()}))
         except (TypeError, ValueError, LookupError, AttributeError) as error:
-            if not _is_from_the_table(error):
+            if not is_our_own(error):
                 raise
             accesses = []  # the arguments are wrong, and pyopencl says how
         return self.operation, self.operands, accesses
-
-
-def _is_from_the_table(error: BaseException) -> bool:
-    """Tell an error of the table's own from one that a signal handler raised meanwhile."""
-    traceback = error.__traceback__
-    while traceback is not None and traceback.tb_next is not None:
-        traceback = traceback.tb_next
-    package = traceback and traceback.tb_frame.f_globals.get("__name__", "").partition(".")[0]
-    return package in ("membrane", "numpy")
 
 
 def command(name: str, operation: str) -> Callable[..., object]:

@@ -1,9 +1,12 @@
-"""Find the wrappers that a value holds, without running any of its code."""
+"""Follow references between Python objects, without running any of their code."""
 
 from __future__ import annotations
 
 import gc
 from collections.abc import Iterator
+from functools import partial
+from itertools import chain, compress, repeat
+from operator import is_not
 from types import CodeType, FunctionType, ModuleType
 
 import numpy as np
@@ -18,7 +21,7 @@ _NOT_FOLLOWED = (type, ModuleType, CodeType, str, bytes, int, float)
 
 
 def records_in(value: object) -> Iterator[Record]:
-    """Iterating would use up a generator, and recursion would overflow on a long chain."""
+    """Yield the records of the wrappers that `value` holds, however deep, and use nothing up."""
     seen: dict[int, object] = {}
     todo = [value]
     while todo:
@@ -46,3 +49,20 @@ def referents(obj: object) -> list[object]:
         if vars(np.ndarray)["dtype"].__get__(obj) == np.dtype(object):
             found += np.asarray(obj).flat
     return found
+
+
+def all_objects() -> list[object]:
+    """Return all that the collector knows, but for tuples.
+
+    Another thread may be building one, which fails if anything else refers to it. So compiled code
+    fills and filters the list, in one step that no thread can interrupt.
+    """
+    found: list[object] = []
+    others = compress(found, map(is_not, map(type, found), repeat(tuple)))
+    fill = map(found.extend, map(gc.get_objects, [None]))
+    keep_others = map(partial(found.__setitem__, slice(None)), [others])
+    try:
+        list(chain(fill, keep_others))
+        return found.copy()
+    finally:
+        found.clear()  # it has itself

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import enum
-import gc
 import sys
 from collections.abc import Collection, Iterable, Iterator
 from types import CodeType, FrameType, ModuleType
@@ -11,7 +10,7 @@ from typing import Any
 
 from ..boundary import api, relations
 from ..boundary.objects.bindings import anchors
-from ..boundary.reachable import referents
+from ..boundary.reachable import all_objects, referents
 from ..boundary.wrapper import Wrapper, classes
 from ..registry import records, sites
 from ..registry.allocations import Allocation
@@ -42,7 +41,7 @@ def hold_everything() -> list[object]:
     One would take cycles from under a walk, or run a finalizer inside ``sys._current_frames``,
     which can deadlock. Disabling the collector instead could undo the program's own setting.
     """
-    return gc.get_objects()
+    return all_objects()
 
 
 def _running_frames() -> Iterator[FrameType]:

@@ -16,6 +16,7 @@ from ..registry import listeners, records, upkeep
 from ..registry.listeners import Command, CommandListener, ObjectListener
 from ..registry.locks import heap_walk, holding
 from ..registry.records import Record
+from ..registry.sites import is_our_own
 from .heap import hold_everything
 from .history import History, Tally
 from .snapshots import entries_of
@@ -107,6 +108,10 @@ class Lookout(ObjectListener, CommandListener):
                 self.is_asked, tally.looked_at = False, max(tally.count, tally.looked_at)
                 tally.tries += bool(tally.collected)
                 self.verdict = look(self._history, newborn)
+            except (RuntimeError, LookupError, AttributeError) as error:
+                # Other threads changed the heap under the walk. That must not fail this call.
+                if not is_our_own(error):
+                    raise
             finally:
                 if has_turn:
                     self._is_looking = False

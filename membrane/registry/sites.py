@@ -109,6 +109,15 @@ def _qualname(code: CodeType) -> str:
     return getattr(code, "co_qualname", code.co_name)
 
 
+def is_our_own(error: BaseException) -> bool:
+    """Tell an error in membrane's own code from one that a signal handler raised there."""
+    traceback = error.__traceback__
+    while traceback is not None and traceback.tb_next is not None:
+        traceback = traceback.tb_next
+    module = traceback and traceback.tb_frame.f_globals.get("__name__")
+    return str(module).partition(".")[0] in ("membrane", "numpy")
+
+
 def filling_cache() -> bool:
     """Tell whether a memoizing decorator of pyopencl or pytools is computing a value."""
     frame: FrameType | None = sys._getframe(1)

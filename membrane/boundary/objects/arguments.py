@@ -71,18 +71,8 @@ class Launch:
     """Stands in for a kernel in pyopencl's invoker, and collects what that would set."""
 
     __slots__ = (
-        "allocations",
-        "bound",
-        "handles",
-        "keeps",
-        "kernel",
-        "may_warn",
-        "mixed",
-        "others", "outer",
-        "packed",
-        "results",
-        "scalars",
-        "timeline",
+        "allocations", "bound", "handles", "keeps", "kernel", "may_warn", "mixed", "others",
+        "outer", "packed", "results", "scalars", "timeline",
     )  # fmt: skip
 
     timeline: Timeline

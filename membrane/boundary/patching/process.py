@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import sys
 from types import ModuleType
 
@@ -12,6 +11,7 @@ from ...registry import background, chores, gates, lifecycle, records, timelines
 from .. import errors
 from ..driver import native
 from ..objects import events
+from ..reachable import all_objects
 
 # Listing platforms starts nothing in a driver. Listing devices starts PoCL's threads.
 _STARTING = tuple(kind for kind in records.WRAPPED if kind is not records.PLATFORM)
@@ -31,7 +31,7 @@ def before_fork() -> None:
     """Find out, once, whether OpenCL was used before membrane was imported."""
     global _had_native_objects
     if _had_native_objects is None and not _has_wrapped():
-        objects = gc.get_objects()
+        objects = all_objects()
         _had_native_objects = any(issubclass(type(obj), _STARTING_NATIVES) for obj in objects)
 
 
