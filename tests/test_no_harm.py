@@ -243,3 +243,15 @@ def test_many_gated_copies_in_a_scope_cost_the_same_each(rig, one_gate):
         assert all(map(membrane.is_released, copies))
 
     assert cost_of_ten_times(work) < 12
+
+
+def test_work_stays_gated_when_its_queue_is_dropped(threads_rig):
+    script("""
+        import threading
+        gate, other = cl.UserEvent(ctx), cl.CommandQueue(ctx)
+        event = rig.stamp(other, (1,), None, rig.buffer(), wait_for=[gate])
+        del other
+        assert membrane.stats().pending_bytes == 4096
+        threading.Timer(0.1, gate.set_status, [COMPLETE]).start()
+        cl.enqueue_copy(queue, np.zeros(1), rig.buffer(), is_blocking=False, wait_for=[event])
+    """)

@@ -44,7 +44,6 @@ class Scope(Block):
     def __exit__(self, *exc_info: object) -> None:
         _scopes.close(self)
         # A copy may be waiting for a user event that the code after this block is to set.
-        gates.check_all()
         with never_waiting() if gates.closed else nullcontext():
             while self._records:
                 record, library = self._records.popitem()

@@ -5,7 +5,8 @@ one, and it holds that memory until the command's own event is over. No other ev
 blocking write can return before earlier commands end, and once a user event has failed, drivers
 report later commands and markers as over while earlier ones still run.
 
-`done` serves only the byte counts. It rises with the program's own waits, and with fences.
+`done` frees nothing: it serves the byte counts, and ends a timeline's being gated. It rises
+with the program's own waits, and with fences.
 """
 
 from __future__ import annotations
@@ -101,10 +102,10 @@ class Timeline:
         """Make sure that polling will get somewhere: mark the waiting work, and start it."""
         if self.waiting and not self.fences:
             tick, marker = next(clock), self.port.mark()
-            if marker is None:  # the driver frees what is left, unseen
-                self.done = tick
-            else:
+            if marker is not None:
                 self.add_fence(tick, marker, [], self.gated_at)
+            elif not self.is_gated():  # the queue is gone, and the driver frees the rest unseen
+                self.done = tick
         if self.fences and (event := self.fences[0].event) is not None:
             self.port.push(event, may_wait and not gates.closed)
 
