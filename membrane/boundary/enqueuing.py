@@ -29,7 +29,7 @@ class Enqueuing(Call):
     def __init__(
         self, operation: str, row: Row, args: Sequence[object], kwargs: dict[str, Any]
     ) -> None:
-        queue = args[row.queue_at] if row.queue_at < len(args) else kwargs.get("queue")
+        queue = argument(args, kwargs, row.queue_at, "queue")
         if not isinstance(queue, Wrapper):
             queue = to_wrapper(queue, operation)
         Call.__init__(self, operation, getattr(queue, "_mb_timeline", None))

@@ -129,7 +129,7 @@ class Wrapper:
 
     def _mb_offset(self) -> int:
         """Return where in its allocation this memory starts."""
-        return getattr(self._mb_record, "offset", 0)
+        return self._mb_record.offset
 
     def _mb_size(self) -> int:
         return self._mb_record.size

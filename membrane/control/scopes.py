@@ -131,7 +131,7 @@ class _Collector(ObjectListener):
         if created and record.kind in records.LISTED and not record.cached:
             scopes = [scope for scope in _scopes.mine() if wrapper in scope._selection]
             if scopes and not (record.kind.is_memory and sites.filling_cache()):
-                _give(wrapper, sites.calling_library(), scopes)
+                scopes[0]._add(record, sites.calling_library())
 
 
 _scopes: Nest[Scope] = Nest("scope", _Collector())

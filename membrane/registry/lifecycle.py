@@ -125,7 +125,7 @@ def _announce(wrapper: Wrapped, record: Record, created: bool) -> None:
         record.site = record.site or capture(3)
     if record.allocation is not None:
         changes.append(record)  # type: ignore[arg-type]
-        catch_up(_BRIEFLY if _listeners else 0)
+        catch_up(BRIEFLY if _listeners else 0)
     elif journal:
         catch_up()
     kind = record.kind
@@ -225,7 +225,7 @@ def _revoke(wrapper: Wrapped, record: Record, cause: str) -> None:
     journal.append(record)
     if _listeners or record.sequel is not None:
         del remains
-        catch_up(_BRIEFLY)
+        catch_up(BRIEFLY)
 
 
 def _unregister(wrapper: Wrapped, record: Record) -> None:
@@ -253,7 +253,7 @@ def revoke_for_fork(kinds: Iterable[records.Kind]) -> list[object]:
     return remains
 
 
-_BRIEFLY = 0.05  # seconds
+BRIEFLY = 0.05  # seconds of patience, where the program would notice a longer wait
 _lock = new_lock()
 
 

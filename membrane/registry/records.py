@@ -42,7 +42,7 @@ class Record(Ref):
     key: int | None = None  # the address; None until it is read; negative for a null handle
     owners: Sequence[bool] = (True,)  # an item each, and only the first is true; a list once used
     allocation: Allocation | None = None
-    size = 0
+    offset = size = 0
     label: str | None = None
     name = ""
     site: Site | None = None
@@ -86,7 +86,6 @@ class View(Record):
     __slots__ = ("allocation", "counted", "key", "site", "size")
 
     counted: Allocation | None  # the allocation whose `views` include this one
-    offset = 0
 
 
 class Kind:

@@ -7,11 +7,11 @@ from collections.abc import Callable
 
 from . import allocations, background, chores, gates, lifecycle, listeners, pools
 from .journal import journal
-from .lifecycle import catch_up
+from .lifecycle import BRIEFLY, catch_up
 from .records import Record
 from .timelines import Stamp, Timeline, busy
 
-_BRIEFLY, _LONG = 0.05, 5.0  # seconds
+_LONG = 5.0  # seconds
 _FEW = 16  # with more busy timelines than this, polling them all after each wait is quadratic
 _MOST_HELD_BACK = 256 << 20
 
@@ -34,7 +34,7 @@ def queue_finished(timeline: Timeline, tick: int) -> None:
     if tick > timeline.done:
         timeline.done = tick
     if busy or chores.waiting:
-        catch_up(_BRIEFLY, busy.copy())
+        catch_up(BRIEFLY, busy.copy())
         chores.do(chores.waiting.copy())
     for listener in listeners.of_commands[:]:
         listener.finished(timeline, tick)
@@ -43,9 +43,9 @@ def queue_finished(timeline: Timeline, tick: int) -> None:
 def poll(first: Timeline | None = None) -> None:
     """Let go of what finished commands were holding."""
     if len(busy) <= _FEW:
-        catch_up(_BRIEFLY, busy.copy())
+        catch_up(BRIEFLY, busy.copy())
     elif first is not None:
-        catch_up(_BRIEFLY, (first,))
+        catch_up(BRIEFLY, (first,))
 
 
 def settle(may_wait: bool = False) -> None:

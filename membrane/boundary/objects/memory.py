@@ -44,7 +44,7 @@ class Memory(Bindable):
         vars(memory)["_mb_parent"] = parent
         address = self._mb_address(memory)
         self._mb_hold(memory, address, size, parent.record.allocation, parent.keep)
-        self._mb_record.offset = getattr(parent.record, "offset", 0) + offset
+        self._mb_record.offset = parent.record.offset + offset
 
     def _mb_borrow(self, memory: object) -> None:
         super()._mb_borrow(memory)
@@ -118,7 +118,7 @@ class MemoryObject(MemoryObjectHolder):
             lease._mb_end_aliases_too()
         elif (anchor := anchors.find(address)) is not None:
             self._mb_hold(memory, address, size, anchor.record.allocation, anchor.keep)
-            self._mb_record.offset = getattr(anchor.record, "offset", 0)
+            self._mb_record.offset = anchor.record.offset
         elif (parent := self._mb_find_parent(memory)) is not None:
             offset = typed(driver.memory_info(memory, _INFO.OFFSET), int)
             self._mb_hold_part(memory, size, parent._mb_anchor("from_int_ptr"), offset)

@@ -128,9 +128,7 @@ class CommandQueue(Wrapper, metaclass=WrapperType):
 
     @property
     def int_ptr(self) -> int:
-        address = Call("CommandQueue.int_ptr").invoke(driver.queue_address, (self,), {})
-        self._mb_record.exposed = True
-        return address
+        return Call("CommandQueue.int_ptr").invoke(driver.queue_address, (self,), {})
 
     @property
     def context(self) -> Context:
