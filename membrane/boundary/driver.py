@@ -145,6 +145,11 @@ descriptor_buffer: property = vars(native.ImageDescriptor).get("buffer", propert
 pipe_info = native.Pipe.get_pipe_info
 unmap = native.MemoryMap.release
 
+
+def memory_count(memory: Any, /) -> int:
+    return typed(memory_info(memory, native.mem_info.REFERENCE_COUNT), int)
+
+
 svm_address: Callable[[_cl.SVMPointer], int] = _unstubbed(native.SVMPointer, "svm_ptr")
 svm_size: Callable[[_cl.SVMPointer], int] = _unstubbed(native.SVMPointer, "size")
 svm_array: Callable[[_cl.SVMPointer], NDArray[np.uint8]] = _unstubbed(native.SVMPointer, "buf")

@@ -9,7 +9,7 @@ from typing import Any
 from ..registry.allocations import Allocation
 from ..registry.listeners import Access
 from ..registry.records import EVENT
-from ..registry.sites import is_our_own
+from ..registry.sites import ignoring
 from ..registry.timelines import Timeline
 from . import driver
 from .commands import ROWS, Row
@@ -74,12 +74,9 @@ class Enqueuing(Call):
             return wrappers.get(id(value), value)
 
         named = dict(zip(self.row.names, self.args, strict=False)) | self.kwargs
-        try:
+        accesses = []  # if the arguments are wrong, pyopencl says how
+        with ignoring(TypeError, ValueError, LookupError, AttributeError):
             accesses = list(self.row.accesses({k: restored(v) for k, v in named.items()}))
-        except (TypeError, ValueError, LookupError, AttributeError) as error:
-            if not is_our_own(error):
-                raise
-            accesses = []  # the arguments are wrong, and pyopencl says how
         return self.operation, self.operands, accesses
 
 

@@ -168,7 +168,7 @@ def double_release(record: Record) -> MembraneError:
 def history(record: Record) -> str:
     lines = []
     for verb, site in (("created", record.site), ("released", record.released_at)):
-        for depth, (file, line) in enumerate(site or ()):
+        for depth, (file, line, _) in enumerate(sites.split(site or ())[1]):
             source = printable(linecache.getline(file, line).strip().expandtabs(1))
             lead = "    called from" if depth else f"{verb} at"
             lines.append(f"{lead} {sites.format_frame(file, line)}" + (source and f": {source}"))

@@ -12,6 +12,7 @@ from types import CodeType, FunctionType, ModuleType
 import numpy as np
 
 from ..registry.records import Record
+from .objects.hosts import keeps_of
 from .objects.programs import Program
 from .objects.svm import SVM
 from .wrapper import Wrapper
@@ -46,6 +47,7 @@ def referents(obj: object) -> list[object]:
     found = gc.get_referents(obj)
     if issubclass(type(obj), np.ndarray):  # the collector does not look into these
         found.append(vars(np.ndarray)["base"].__get__(obj))
+        found += keeps_of(obj)
         if vars(np.ndarray)["dtype"].__get__(obj) == np.dtype(object):
             found += np.asarray(obj).flat
     return found

@@ -38,7 +38,7 @@ class Scope(Block):
 
     def __enter__(self) -> Scope:
         _scopes.open(self)
-        self._site = self._site or sites.capture()[:1]
+        self._site = self._site or sites.current_line()
         return self
 
     def __exit__(self, *exc_info: object) -> None:
@@ -95,7 +95,7 @@ class Scope(Block):
         """Run each call in a scope of its own, which keeps what the call returns."""
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise TypeError("a scope cannot decorate a generator: use `with` inside it")
-        site = sites.capture()[:1]
+        site = sites.current_line()
 
         def fresh() -> Scope:
             scope = Scope(self._kinds)

@@ -24,13 +24,23 @@ def wake() -> None:
         return
     try:
         _awake = True
-        # Not threading.Thread: its start() takes locks, and this may run in a finalizer.
-        _thread.start_new_thread(_run, ())
-    except BaseException as error:
+        if not start_thread(_run):  # the program's own calls still do the upkeep
+            _awake = False
+    except BaseException:
         _awake = False
-        # Without a thread the program's own calls still do the upkeep.
-        if not (type(error) is RuntimeError and "thread" in str(error)):
+        raise
+
+
+def start_thread(function: Callable[..., object], *args: object) -> bool:
+    """Start a thread that the program does not see among its own. Return False if there is none."""
+    try:
+        # Not threading.Thread: its start() takes locks, and this may run in a finalizer.
+        _thread.start_new_thread(function, args)
+    except RuntimeError as error:
+        if "thread" not in str(error):  # a signal handler's
             raise
+        return False
+    return True
 
 
 def forbid(patience: float = 0.0) -> None:

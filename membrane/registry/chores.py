@@ -12,6 +12,10 @@ Chore = Callable[[], bool]
 waiting: set[Chore] = set()
 
 
+def both(first: Chore | None, second: Chore) -> Chore:
+    return second if first is None else lambda: first() & second()
+
+
 def start(chore: Chore) -> None:
     waiting.add(chore)
     do([chore])

@@ -160,9 +160,12 @@ def repoint(view: View, allocation: Allocation | None) -> None:
 
 def unpin(view: View) -> None:
     """Note that an event has let go of its host array."""
+    allocation = view.allocation
     repoint(view, None)
-    for listener in _listeners[:]:
-        listener.unpinned(view)
+    if _listeners and allocation is not None:
+        catch_up(BRIEFLY)
+        for listener in _listeners[:]:
+            listener.unpinned(view, allocation)
 
 
 def move(wrapper: Wrapped, view: View, address: int, allocation: Allocation) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from typing import NamedTuple
 
 from .allocations import Allocation
@@ -21,8 +21,12 @@ class ObjectListener:
     def released(self, record: Record, remains: object) -> None:
         """A wrapper was revoked. Holding `remains` holds the driver's reference."""
 
-    def unpinned(self, record: Record) -> None:
-        """An event that lives on let go of its host array."""
+    def unpinned(self, record: Record, allocation: Allocation) -> None:
+        """An event that lives on let go of its host array, which lies in `allocation`."""
+
+    def building(self, record: Record, recipe: int) -> AbstractContextManager[object]:
+        """A program is built inside this block. `recipe` is a hash of its source and options."""
+        return nullcontext()
 
     def died(self, record: Record) -> None:
         """A wrapper was released or dropped, some time ago. The journal's lock is held."""

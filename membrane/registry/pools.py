@@ -100,11 +100,11 @@ class Pool(ABC):
         self.is_holding = True
         self._bins: dict[int, _Bin] = {}
         self._books = Books((allocations.managed, account))
-        self._view = lifecycle.watch(self, None)
+        self.view = lifecycle.watch(self, None)
 
     @property
     def managed(self) -> int:
-        allocation = self._view.allocation
+        allocation = self.view.allocation
         return 0 if allocation is None else allocation.size
 
     @property
@@ -112,9 +112,9 @@ class Pool(ABC):
         return max(self.managed - self.leased.now, 0)
 
     def recount(self) -> None:
-        size, counted = self.managed_bytes(), self._view.allocation
+        size, counted = self.managed_bytes(), self.view.allocation
         if counted is None or size != counted.size:
-            lifecycle.repoint(self._view, Allocation(size, self._books))
+            lifecycle.repoint(self.view, Allocation(size, self._books))
 
     def has_idle(self, size: int) -> bool:
         found = self._bins.get(size)

@@ -47,6 +47,7 @@ class Record(Ref):
     name = ""
     site: Site | None = None
     released_at: Site | None = None
+    exposed_at: Site | None = None
     cause = ""  # why it ended, if not by the user's own release
     sequel: Chore | None = None  # started when it ends
     # Gives what keeps the object valid, for as long as something does after its wrapper has died.

@@ -5,40 +5,45 @@ from __future__ import annotations
 import os
 import sys
 import sysconfig
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.util import find_spec
 from types import CodeType, FrameType
 
 from .formatting import printable
 
-Site = tuple[tuple[str, int], ...]  # file and line, innermost first
+Position = tuple[str, int, str]  # file, line and function
+# Innermost first: those of a library that the user's code has called, then the user's own.
+Site = tuple[Position, ...]
 
-DEPTH = 4  # enough to see past a few shared helpers
+_depth = 4  # of the user's frames: enough to see past a few shared helpers
+_library_depth = 1
 _MOST_CACHED = 20_000  # generated code could otherwise grow the cache without end
+_INLINE = frozenset({"<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>", "<lambda>"})
 
-USER, LIBRARY, PYOPENCL, MEMBRANE, LAUNCHER = range(5)  # USER is false
+USER, LIBRARY, STANDARD, PYOPENCL, MEMBRANE, LAUNCHER = range(6)  # USER is false
 
 _MEMBRANE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _PYOPENCL = os.path.dirname(getattr(find_spec("pyopencl"), "origin", "")) + os.sep
 _STDLIB = os.path.dirname(os.__file__) + os.sep
+# A site ends at these. Beyond the second lies the start-up of a worker, or its parent's stack.
+_LAUNCHERS = _MEMBRANE + "launcher.py", os.path.join(_STDLIB, "multiprocessing", "process.py")
 
 
 class _Roles(dict[str, int]):
     """Whose code a file is."""
 
     def __missing__(self, file: str) -> int:
-        if file == _MEMBRANE + "launcher.py":
+        if file in _LAUNCHERS:
             role = LAUNCHER
         elif file.startswith(_MEMBRANE):
             role = MEMBRANE
         elif file.startswith(_PYOPENCL) or "pyopencl invoker" in file:
             role = PYOPENCL
-        elif (
-            file.startswith(("<frozen", _STDLIB))
-            or "site-packages" in file
-            or "dist-packages" in file
-            or os.path.dirname(file) == sysconfig.get_path("scripts")
-        ):
-            role = LIBRARY
+        elif "site-packages" in file or "dist-packages" in file:
+            role = STANDARD if f"{os.sep}pytools{os.sep}" in file else LIBRARY
+        elif file.startswith(("<frozen", _STDLIB, sysconfig.get_path("scripts") + os.sep)):
+            role = STANDARD
         else:
             role = USER
         self[file] = role
@@ -52,8 +57,15 @@ roles = _Roles()
 _sites: dict[tuple[int, ...], tuple[Site, list[CodeType]]] = {}
 
 
+def set_depth(frames: int) -> None:
+    """From now on record this many of the user's frames, and as many of a library's."""
+    global _depth, _library_depth
+    _depth = _library_depth = frames
+    _sites.clear()
+
+
 def capture(skip: int = 1) -> Site:
-    """Return the user's innermost frames, or a library's if the stack has none of the user's.
+    """Return where the program is.
 
     The first `skip` frames, this one among them, are known to be membrane's.
     """
@@ -62,35 +74,63 @@ def capture(skip: int = 1) -> Site:
     except ValueError:  # called straight from C
         return ()
     key: tuple[int, ...] = ()
-    left = DEPTH
+    left = left_of_library = _depth
     while frame is not None:
         code = frame.f_code
         role = roles[code.co_filename]
-        if not role:
-            key += (id(code), frame.f_lasti)
-            left -= 1
-            if not left:
+        if role != PYOPENCL:
+            if not role:
+                key += (id(code), frame.f_lasti)
+                left, left_of_library = left - (code.co_name not in _INLINE), 0
+                if not left:
+                    break
+            elif role == LAUNCHER:
                 break
-        elif role == LAUNCHER:
-            break
+            elif role == LIBRARY and left_of_library:
+                key += (id(code), frame.f_lasti)
+                left_of_library -= 1
         frame = frame.f_back
     if key in _sites:
         return _sites[key][0]
-    found = _frames_of(USER, skip + 1) or _frames_of(LIBRARY, skip + 1)
-    site = tuple((f.f_code.co_filename, f.f_lineno or 0) for f in found)
+    site, codes = _read(skip + 1)
     if key and len(_sites) < _MOST_CACHED:
-        _sites[key] = site, [f.f_code for f in found]
+        _sites[key] = site, codes
     return site
 
 
-def _frames_of(wanted: int, skip: int) -> list[FrameType]:
-    found: list[FrameType] = []
+def _read(skip: int) -> tuple[Site, list[CodeType]]:
+    found: dict[int, list[Position]] = {USER: [], LIBRARY: [], STANDARD: []}
+    own, codes = found[USER], []
     frame: FrameType | None = sys._getframe(skip)
-    while frame and len(found) < DEPTH and (role := roles[frame.f_code.co_filename]) != LAUNCHER:
-        if role == wanted:
-            found.append(frame)
+    while frame and (role := roles[frame.f_code.co_filename]) != LAUNCHER:
+        code = frame.f_code
+        if role == USER or (role in found and not own):
+            codes.append(code)
+            _add(found[role], (code.co_filename, frame.f_lineno or 0, code.co_name))
         frame = frame.f_back
-    return found
+    if not own:
+        return tuple((found[LIBRARY] or found[STANDARD])[:_depth]), codes
+    return (*found[LIBRARY][:_library_depth], *own[:_depth]), codes
+
+
+def _add(positions: list[Position], caller: Position) -> None:
+    """Make one position of a comprehension, or a lambda, and the line that it stands in."""
+    if positions and positions[-1][2] in _INLINE and positions[-1][0] == caller[0]:
+        file, line, name = positions[-1]
+        if line == caller[1] or name.endswith("comp>"):
+            positions[-1] = file, line, caller[2]
+            return
+    positions.append(caller)
+
+
+def split(site: Site) -> tuple[Site, Site]:
+    """Return a site's library frames and the user's. With none of the latter, all count as such."""
+    at = next((at for at, (file, _, _) in enumerate(site) if roles[file] == USER), 0)
+    return site[:at], site[at:]
+
+
+def current_line() -> Site:
+    return split(capture(2))[1][:1]
 
 
 def entry_point() -> str | None:
@@ -109,13 +149,18 @@ def _qualname(code: CodeType) -> str:
     return getattr(code, "co_qualname", code.co_name)
 
 
-def is_our_own(error: BaseException) -> bool:
-    """Tell an error in membrane's own code from one that a signal handler raised there."""
-    traceback = error.__traceback__
-    while traceback is not None and traceback.tb_next is not None:
-        traceback = traceback.tb_next
-    module = traceback and traceback.tb_frame.f_globals.get("__name__")
-    return str(module).partition(".")[0] in ("membrane", "numpy")
+@contextmanager
+def ignoring(*errors: type[Exception]) -> Iterator[None]:
+    """Suppress errors of membrane's own code, but not those that a signal handler raises there."""
+    try:
+        yield
+    except errors as error:
+        traceback = error.__traceback__
+        while traceback is not None and traceback.tb_next is not None:
+            traceback = traceback.tb_next
+        module = traceback and traceback.tb_frame.f_globals.get("__name__")
+        if str(module).partition(".")[0] not in ("membrane", "numpy"):
+            raise
 
 
 def filling_cache() -> bool:
@@ -135,9 +180,8 @@ def calling_library() -> str:
     name = ""
     frame: FrameType | None = sys._getframe(1)
     while frame is not None and (role := roles[frame.f_code.co_filename]) not in (USER, LAUNCHER):
-        package = str(frame.f_globals.get("__name__")).partition(".")[0]
-        if role == LIBRARY and package != "pytools" and package not in sys.stdlib_module_names:
-            name = package
+        if role == LIBRARY:
+            name = str(frame.f_globals.get("__name__")).partition(".")[0]
         frame = frame.f_back
     return name
 
@@ -148,4 +192,5 @@ def format_frame(file: str, line: int) -> str:
 
 def format_site(site: Site) -> str:
     """Return a site on one line, such as ``solver.py:12, called from main.py:30``."""
-    return ", called from ".join(format_frame(*frame) for frame in site) or "an unknown place"
+    frames = (format_frame(file, line) for file, line, _ in split(site)[1])
+    return ", called from ".join(frames) or "an unknown place"

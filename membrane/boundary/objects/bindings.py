@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, ClassVar
 
-from ...registry import lifecycle
+from ...registry import chores, lifecycle
 from ...registry.journal import Table
 from ...registry.records import Record
 from .. import errors
@@ -60,7 +60,7 @@ class Bindable(Wrapper):
     _mb_is_retainable: ClassVar[bool] = False  # C code can add a reference to it
 
     @staticmethod
-    def _mb_count(native: Any) -> int:
+    def _mb_count(native: Any, /) -> int:
         """Read the driver's count of a retainable object."""
         raise NotImplementedError
 
@@ -98,7 +98,8 @@ class Bindable(Wrapper):
         record.exposed = True
         if binding is not None and binding.anchor is None and self._mb_is_retainable:
             binding.anchor = self._mb_anchor(f"{record.title}.int_ptr")
-            record.sequel = partial(_let_go_unless_shared, weakref.ref(binding), self._mb_count)
+            sequel = partial(_let_go_unless_shared, weakref.ref(binding), self._mb_count)
+            record.sequel = chores.both(record.sequel, sequel)
 
 
 def binding_of(wrapper: Wrapper) -> Binding:

@@ -124,5 +124,5 @@ class Sampler(Bindable, metaclass=WrapperType):
         return super()._mb_detach()
 
     @staticmethod
-    def _mb_count(sampler: native.Sampler) -> int:
+    def _mb_count(sampler: native.Sampler, /) -> int:
         return typed(driver.sampler_info(sampler, cl.sampler_info.REFERENCE_COUNT), int)

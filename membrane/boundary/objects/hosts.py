@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import weakref
 from typing import Any
 
 import numpy as np
@@ -69,6 +70,12 @@ class _Keeper(Ref):
 
 
 _keepers: set[_Keeper] = set()
+
+
+def keeps_of(array: object) -> list[object]:
+    """Return what `rebased` holds for as long as `array` lives."""
+    return [ref.keep for ref in weakref.getweakrefs(array) if type(ref) is _Keeper]
+
 
 # NumPy finds the description in an attribute of the base, which two threads must not set at once.
 _describing = threading.RLock()

@@ -9,15 +9,16 @@ from typing import Any, ClassVar
 
 import pyopencl as cl
 
-from ...registry import allocations, lifecycle, records, upkeep
+from ...registry import allocations, chores, lifecycle, records, sites, upkeep
 from ...registry.allocations import Allocation
+from ...registry.debug import tracing
 from ...registry.listeners import admission
 from ...registry.records import NO_ACCOUNT, Account, View
 from .. import driver
 from ..crossing import Call, argument, as_size
 from ..driver import native, typed
 from ..wrapper import WrapperType, classes, look_up, mark_of, record_type, wraps_native
-from . import hosts
+from . import hosts, orphans
 from .bindings import Anchor, Bindable, anchors
 from .contexts import account_of
 
@@ -96,10 +97,16 @@ class MemoryObject(MemoryObjectHolder):
     __slots__ = ()
     _mb_type = record_type("MemoryObject", records.PIPE, View)  # how pipes come back
     _mb_is_retainable = True
+    _mb_count = staticmethod(driver.memory_count)
 
-    @staticmethod
-    def _mb_count(memory: native.MemoryObject) -> int:
-        return typed(driver.memory_info(memory, _INFO.REFERENCE_COUNT), int)
+    def _mb_expose(self) -> None:
+        record = self._mb_record
+        # Memory with a keep is a pool's or the host's, which must be free as soon as it is dropped.
+        if tracing and not record.exposed and self._mb_keep is None and not record.survivor:
+            record.exposed_at = sites.capture()
+            anchor = self._mb_anchor(f"{record.title}.int_ptr")
+            record.sequel = chores.both(record.sequel, partial(orphans.adopt, anchor))
+        super()._mb_expose()
 
     @classmethod
     def _mb_find(cls, address: int) -> MemoryObject | None:

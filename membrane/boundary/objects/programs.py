@@ -6,15 +6,16 @@ wrapper. The handle inside it, made only at the build, has a wrapper too, which 
 
 from __future__ import annotations
 
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from functools import wraps
 from typing import Any, Protocol
 
 import pyopencl as cl
 
-from ...registry import lifecycle, records, sites
+from ...registry import lifecycle, listeners, records, sites
 from ...registry.records import PROGRAM, Record
 from .. import driver, errors
-from ..crossing import add_to_message, constructor, guard
+from ..crossing import add_to_message, argument, constructor, guard
 from ..driver import native, typed
 from ..wrapper import (
     Wrapper,
@@ -29,7 +30,7 @@ from ..wrapper import (
 
 Program = cl.Program
 _Record: type[Record] = record_type("Program", PROGRAM)
-_plain_getattr = Program.__getattr__
+_plain_getattr, _plain_build = Program.__getattr__, Program.build
 _CONSTRUCTOR_LISTS = {"devices": 1}
 _UNKNOWN_CPU = (
     "\nmembrane: this driver's compiler is too old for this CPU, as the PoCL wheel's is for recent "
@@ -149,6 +150,16 @@ def _getattr(self: _Patched, attr: str) -> object:
     return _plain_getattr(typed(self, Program), attr)
 
 
+@wraps(_plain_build)
+def _build(self: Any, *args: Any, **kwargs: Any) -> object:
+    with ExitStack() as stack:
+        for listener in listeners.of_objects[:]:
+            source = vars(self).get("_source", self._mb_record.serial)  # a binary has none
+            recipe = hash(repr((source, argument(args, kwargs, 0, "options"))))
+            stack.enter_context(listener.building(self._mb_record, recipe))
+        return _plain_build(self, *args, **kwargs)
+
+
 def _detach(self: _Patched) -> object:
     self._mb_native = None
     attributes = vars(self)
@@ -231,6 +242,7 @@ PATCHES: dict[str, object] = {
     "__hash__": _hash,
     "__repr__": _repr,
     "__str__": _str,
+    "build": _build,
     "from_int_ptr": staticmethod(_from_int_ptr),
     "release": _Release(),
 }

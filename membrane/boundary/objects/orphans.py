@@ -1,0 +1,60 @@
+"""Memory whose wrapper has ended, but which compiled code may still own. Only in debug mode.
+
+The driver can be asked about an object only while it is valid, so an orphan's anchor keeps one
+reference, and with it the bytes in the totals, until the driver says that it is the last. A higher
+count may also be queued work or a sub-buffer, so it is good for reports and for nothing else.
+"""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from contextlib import suppress
+from itertools import islice
+
+from ...registry import chores
+from ...registry.allocations import Allocation
+from ...registry.sites import Site
+from .. import driver
+from .bindings import Anchor
+
+_AT_A_TIME = 64  # since every wait and every figure runs the chores
+
+# One for each address, or none would ever be the last. The next to be asked about come first.
+orphans: OrderedDict[int, Anchor] = OrderedDict()
+
+
+def adopt(anchor: Anchor) -> bool:
+    """The sequel of a record whose address was given out."""
+    if driver.memory_count(anchor.native) > 1:
+        orphans.setdefault(anchor.record.address, anchor)
+        chores.waiting.add(_ask_in_turn)
+    return True
+
+
+def _ask_in_turn() -> bool:
+    while _let_go_of_some(_AT_A_TIME):
+        pass
+    return not orphans
+
+
+def _let_go_of_some(most: int | None) -> bool:
+    """Ask about the next few, and tell whether any had no other owner."""
+    before = len(orphans)
+    for address in list(islice(orphans, most)):
+        with suppress(KeyError):  # another thread was first
+            if driver.memory_count(orphans[address].native) == 1:
+                del orphans[address]
+            else:
+                orphans.move_to_end(address)
+    return len(orphans) < before
+
+
+def owned_elsewhere() -> dict[Allocation, Site]:
+    """Ask about them all. Return where the address was taken of each that is idle and owned."""
+    _let_go_of_some(None)
+    records = [anchor.record for anchor in list(orphans.values())]
+    return {
+        record.allocation: record.exposed_at or ()
+        for record in records
+        if record.allocation is not None and not record.allocation.unfinished()
+    }
