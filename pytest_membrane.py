@@ -105,7 +105,7 @@ class _Checks:
         limit = _limit_of(item)
         check = self._check = LeakCheck()
         history = History(lambda: allocations.device.now + allocations.unused())
-        baseline = history.peak
+        baseline = history.levels.peak
         history.start()
         try:
             yield
@@ -114,8 +114,8 @@ class _Checks:
             self._check = None
             self._allocated = _allocations(history)
         failures = []
-        if limit is not None and history.peak - baseline > limit:
-            failures.append(_over_limit(history, history.peak - baseline, limit))
+        if limit is not None and history.levels.peak - baseline > limit:
+            failures.append(_over_limit(history, history.levels.peak - baseline, limit))
         if self._check_all or item.get_closest_marker("no_cl_leaks"):
             failures.append(
                 check.failure([*self._fixtures.values(), getattr(item, "instance", None)])

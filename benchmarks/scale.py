@@ -10,15 +10,19 @@ import membrane
 from membrane.diagnostics import text
 from membrane.diagnostics.examination import examine
 from membrane.diagnostics.history import History
+from membrane.diagnostics.lookout import Lookout
 
 queue = cl.CommandQueue(cl.create_some_context(interactive=False))
 template, kept = cla.empty(queue, 4, np.float32), []
 membrane.debug()
 history = History()
 history.start()
+lookout = Lookout(history)
+history.on_alarm = None  # only the last look is timed
 
 
 def report():
+    lookout.look()
     snapshot = examine(history, __file__)
     output = text.plain(text.run(snapshot._findings, snapshot.by_site(), snapshot.stats))
     assert "held by __main__.kept[" in output

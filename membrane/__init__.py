@@ -88,3 +88,5 @@ if _install():
     _debug_from_environment()
     if _os.environ.get("MEMBRANE_BUDGET"):
         _importlib.import_module(".control.budgets", __name__).budget_from_environment()
+    if _os.environ.get("MEMBRANE_PARENT"):
+        _importlib.import_module(".running.child", __name__).join()

@@ -74,9 +74,7 @@ def run(target: str, args: list[str], is_module: bool) -> int | None:
         sys.last_traceback = traceback
         sys.excepthook(type(error), error, traceback)
         status = None if isinstance(error, KeyboardInterrupt) else 1
-    # Its threads are part of the program. Exit handlers come after the report, because
-    # pyopencl's own empties the caches that the report has to see.
-    try:
+    try:  # its threads are part of the program
         threading._shutdown()  # type: ignore[attr-defined]
     except KeyboardInterrupt:
         status = None

@@ -1,7 +1,9 @@
 import gc
+import textwrap
 
 import pytest
-from support import MAKERS, Rig
+from corpus import START
+from support import MAKERS, Rig, python
 
 import membrane
 from membrane.registry.debug import debugging
@@ -72,3 +74,16 @@ def growth(rig, no_gc):
     rig.queue.finish()
     start = totals()
     return lambda: tuple(now - then for now, then in zip(totals(), start, strict=True))
+
+
+@pytest.fixture
+def report(tmp_path):
+    """A function that runs a program with `--fail-on-leak`, and gives its status and its stderr."""
+
+    def run(source, *flags, start=START, env=None):
+        (tmp_path / "p.py").write_text(start + textwrap.dedent(source))
+        command = "-m", "membrane", "run", "--fail-on-leak", *flags, "p.py"
+        done = python(*command, cwd=tmp_path, env={"PYTHONWARNINGS": "ignore", **(env or {})})
+        return done.returncode, done.stderr
+
+    return run

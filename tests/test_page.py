@@ -17,10 +17,10 @@ HOSTILE = "</script><img src=x onerror=document.title='broken'>"
 PROGRAM = f"""
 import membrane
 from support import *
-rig, kept = Rig(), []
+rig, kept, others = Rig(), [], []
 for _ in range(20):
     kept.append(membrane.wrap(rig.buffer(0, 9000), label={HOSTILE!r}))  # <i>source</i>
-    kept += [rig.buffer(0, 100) for _ in range(2)]
+    others += [rig.buffer(0, 100) for _ in range(2)]
 """
 PROBE = """<script>
 const rows = () =>

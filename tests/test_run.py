@@ -42,7 +42,7 @@ def test_argv_main_and_path_are_pythons(tmp_path, words):
         archive.writestr("__main__.py", FACTS)
     plain, ours = python(*words, cwd=tmp_path), run(*words, cwd=tmp_path)
     assert plain.stdout and ours.stdout == plain.stdout
-    assert ours.stderr.startswith("membrane: no leaks found.")
+    assert ours.stderr.startswith("membrane: nothing was watched")
 
 
 @pytest.mark.parametrize(
@@ -55,7 +55,7 @@ def test_endings_are_pythons_and_the_report_follows(tmp_path, ending):
     (tmp_path / "p.py").write_text(f"import atexit, signal, sys, threading\n{ending}\n")
     plain, ours = python(tmp_path / "p.py"), run(tmp_path / "p.py")
     assert (ours.returncode, ours.stdout) == (plain.returncode, plain.stdout)
-    assert ours.stderr.startswith(plain.stderr + "membrane: no leaks found.")
+    assert ours.stderr.startswith(plain.stderr + "membrane: nothing was watched")
 
 
 @pytest.mark.parametrize(
@@ -94,6 +94,7 @@ def test_fail_on_leak_and_the_files_that_show_and_diff_read(tmp_path):
         (["run", "--every", "1", "p.py"], "name at least one"),
         (["run", "--every", "0", "--json", "x", "p.py"], "positive"),
         (["run", "--budget", "1,5G", "p.py"], "ambiguous"),
+        (["run", "--frames", "0", "p.py"], "--frames takes a positive number"),
         (["run", "--nonsense", "p.py"], "--nonsense"),
         (["show", "p.py"], "not a membrane snapshot"),
         (["diff", "absent.json", "p.py"], "cannot read absent.json"),

@@ -102,7 +102,7 @@ BAD = {
     "not a membrane snapshot": lambda: b'{"format": "other"}',
     "not valid JSON": lambda: b"\x89PNG\r\n" + bytes(range(256)),
     "it is not valid": lambda: b"[" * 100_000,
-    "version 2, newer": lambda: changed(version=2),
+    "version 3, newer": lambda: changed(version=3),
     "no valid version": lambda: changed(version="1"),
     r"invalid: '\$\.objects\[0\]": lambda: changed(objects=[[1, "buffer", None, -4, 0, 0]]),
     "invalid: 'sites": lambda: changed(sites=[[{"file": 3}]]),

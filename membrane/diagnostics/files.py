@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import secrets
 import shutil
 from contextlib import suppress
 
@@ -13,7 +12,7 @@ def _is_stream(path: str | os.PathLike[str]) -> bool:
 
 
 def _beside(target: str) -> str:
-    return os.path.join(os.path.dirname(target), f".membrane-{secrets.token_hex(6)}.tmp")
+    return os.path.join(os.path.dirname(target), f".membrane-{os.urandom(6).hex()}.tmp")
 
 
 def check_writable(path: str) -> None:

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import enum
 import sys
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from types import CodeType, FrameType, ModuleType
 from typing import Any
 
 from ..boundary import api, relations
-from ..boundary.objects.bindings import anchors
+from ..boundary.objects.bindings import Anchor, anchors
 from ..boundary.reachable import all_objects, referents
 from ..boundary.wrapper import Wrapper, classes
 from ..registry import records, sites
 from ..registry.allocations import Allocation
-from .spelling import Speller, is_a, locals_of, type_name
+from .chains import Chain, fold, typical_path
+from .garbage import find_garbage
+from .spelling import Speller, attribute, is_a, locals_of, type_name
 
 
 class Held(enum.Enum):
@@ -32,7 +34,9 @@ _LEAVES = {id(cls) for cls in (int, float, complex, bool, str, bytes, type(None)
 _LEAVES |= {id(cls._mb_type) for cls in classes.values() if hasattr(cls, "_mb_type")}
 _LEAVES |= {id(cls) for cls in (Allocation, *Allocation.__subclasses__())}
 _NATIVES = {id(cls) for cls in classes}
+_NATIVES_AND_ANCHOR = _NATIVES | {id(Anchor)}
 _ROOT = object()
+_UNSEEN = "nothing that Python can see: compiled code, or an expression being evaluated"
 
 
 def hold_everything() -> list[object]:
@@ -58,7 +62,8 @@ class Heap:
     """Shortest chains to `targets`. It holds all that it has seen, so drop it soon.
 
     What is reached only through an `excused` object is told apart. So is a target that is held
-    only by a variable of the frame `caller`, which has it in order to ask.
+    only by a variable of the frame `caller`, which has it in order to ask. A `whole` walk does not
+    stop at the last target, and notes every reference, not only the first.
     """
 
     def __init__(
@@ -67,18 +72,21 @@ class Heap:
         excused: Iterable[Any] = (),
         caller: FrameType | None = None,
         everything: list[object] | None = None,
+        whole: bool = False,
     ) -> None:
         self._missing = {id(target): target for target in targets}
-        # Native objects are a quarter of a large heap, and matter only if one is asked about.
-        is_native = any(id(type(target)) in _NATIVES for target in targets)
+        # Native objects are a quarter of a large heap, and lead to nothing but anchors.
+        is_native = not _NATIVES_AND_ANCHOR.isdisjoint(map(id, map(type, targets)))
         self._leaves = _LEAVES if is_native else _LEAVES | _NATIVES
         self._parent: dict[int, Any] = {}
+        self._further_parents: dict[int, list[Any]] | None = {} if whole else None
         self._held: dict[int, Held] = {}
-        self._roots: dict[int, tuple[str, str, bool]] = {}  # before, after, is a namespace
+        self.roots: list[tuple[Any, Held]] = []  # those the user would think of first come first
+        self._names: dict[int, tuple[str, str, bool]] = {}  # before, after, is a namespace
         self._native: dict[int, str] = {}  # the attribute that leads from a native child
         self._garbage: dict[int, Any] = {}  # a holder for each object on or below a cycle
         self._seen: list[Any] = []  # so that no id is reused
-        self._speller = Speller()
+        self.speller = Speller()
         self._everything = everything or hold_everything()
         try:
             self._search(excused, caller)
@@ -87,25 +95,46 @@ class Heap:
 
     def _search(self, excused: Iterable[Any], caller: FrameType | None) -> None:
         tools = sys.modules.get("pyopencl.tools")
-        caches = list(getattr(tools, "_first_arg_dependent_caches", ()))
+        caches = self.caches = list(getattr(tools, "_first_arg_dependent_caches", ()))
         excused = [obj for obj in excused if id(type(obj)) not in _LEAVES]
         for blocked in (*caches, *excused):
             self._parent[id(blocked)] = _ROOT
         roots, asking = self._program_roots(caller)
         self._walk(roots, Held.PROGRAM)
         self._walk([self._root(obj, f"<{type_name(obj)}>") for obj in excused], Held.EXCUSED)
-        name = "pyopencl.tools._first_arg_dependent_caches[{}]"
-        self._walk([self._root(c, name.format(n)) for n, c in enumerate(caches)], Held.CACHE)
+        name, after = (
+            "pyopencl.tools._first_arg_dependent_caches[{}]",
+            " (pyopencl's kernel caches)",
+        )
+        self._walk([self._root(c, name.format(n), after) for n, c in enumerate(caches)], Held.CACHE)
         if self._missing:
-            self._find_garbage()
+            self._garbage, unheld = find_garbage(
+                self._everything, self._missing, self._parent, self._leaves, self
+            )
+            for key in self._garbage.keys() & self._missing.keys():
+                del self._missing[key]
+                self._held[key] = Held.CYCLE
+            if self._further_parents is not None:
+                after = f" (held by {_UNSEEN})"
+                named = [self._name(obj, f"<{type_name(obj)}>", after) for obj in unheld]
+                self._walk([self._bundle(named)], Held.UNKNOWN)
         self._walk(
             [self._root(*root) for root in asking if id(root[0]) in self._missing], Held.CALLER
         )
 
+    def _name(self, obj: Any, before: str, after: str = "", is_namespace: bool = False) -> Any:
+        self._names[id(obj)] = before, after, is_namespace
+        return obj
+
     def _root(self, obj: Any, before: str, after: str = "", is_namespace: bool = False) -> Any:
         self._parent[id(obj)] = _ROOT
-        self._roots[id(obj)] = before, after, is_namespace
-        return obj
+        return self._name(obj, before, after, is_namespace)
+
+    def _bundle(self, named: list[Any]) -> Any:
+        """Return one nameless root for several objects, so that they can be one holder."""
+        root = named[0] if len(named) == 1 else named
+        self._parent[id(root)] = _ROOT
+        return root
 
     def _program_roots(self, caller: FrameType | None) -> tuple[list[Any], list[Any]]:
         """Return the roots, those the user would think of first, and the caller's variables."""
@@ -117,7 +146,8 @@ class Heap:
                 self._root(namespace, name, is_namespace=True)
                 if name.partition(".")[0] != "membrane":
                     namespaces.append(namespace)
-        variables, asking = [], []
+        variables: dict[tuple[int, str], list[Any]] = {}  # threads and recursion repeat them
+        asking = []
         held = {id(obj) for obj in self._everything if type(obj) is dict}
         for frame in _running_frames():
             if id(frame.f_globals) not in self._parent:  # code under exec
@@ -128,13 +158,16 @@ class Heap:
                 if frame is caller and id(value) in self._missing:
                     asking.append((value, name, after))
                 elif id(type(value)) not in _LEAVES:
-                    variables.append(self._root({name: value}, "", after, is_namespace=True))
-        return [*namespaces[:1], *variables, *namespaces[1:]], asking
+                    variable = self._name({name: value}, "", after, is_namespace=True)
+                    variables.setdefault((id(frame.f_code), name), []).append(variable)
+        return [*namespaces[:1], *map(self._bundle, variables.values()), *namespaces[1:]], asking
 
     def _walk(self, level: list[Any], held: Held) -> None:
         parent, missing, leaves = self._parent, self._missing, self._leaves
+        further = None if held is Held.UNKNOWN else self._further_parents
         start = len(self._seen)
-        while level and missing:
+        self.roots += [(root, held) for root in level]
+        while level and (missing or further is not None):
             self._seen += level
             for key in missing.keys() & map(id, level):
                 del missing[key]
@@ -142,9 +175,13 @@ class Heap:
             following = []
             for obj in level:
                 for child in referents(obj):
-                    if id(type(child)) not in leaves and (key := id(child)) not in parent:
+                    if id(type(child)) in leaves:
+                        continue
+                    if (key := id(child)) not in parent:
                         parent[key] = obj
                         following.append(child)
+                    elif further is not None and parent[key] is not _ROOT:
+                        further.setdefault(key, []).append(obj)
             if not following and missing:
                 following, start = self._native_parents(self._seen[start:]), len(self._seen)
             level = following
@@ -175,47 +212,16 @@ class Heap:
                         self._parent[id(target)], self._native[id(target)] = obj, key[0]
         return found
 
-    def _find_garbage(self) -> None:
-        """Among the objects not reached, find those that lie on or below a cycle."""
-        ours = {id(self), id(vars(self)), *map(id, vars(self).values())}
-        leaves, reached = self._leaves, self._parent
-        rest = {
-            id(obj): obj
-            for obj in self._everything
-            if id(type(obj)) not in leaves and id(obj) not in reached and id(obj) not in ours
-        }
-        holders: dict[int, list[Any]] = {}
-        children: dict[int, list[int]] = {}
-        todo = list(rest.values())
-        while todo:
-            obj = todo.pop()
-            if type(obj) is FrameType and sites.roles[obj.f_code.co_filename] == sites.MEMBRANE:
-                continue
-            for child in referents(obj):
-                key = id(child)
-                if key not in reached and key not in ours and id(type(child)) not in leaves:
-                    holders.setdefault(key, []).append(obj)
-                    children.setdefault(id(obj), []).append(key)
-                    if key not in rest:
-                        rest[key] = child
-                        todo.append(child)
-        # Peel off whatever nothing holds, then whatever only that held, and so on.
-        left = {key: len(each) for key, each in holders.items()}
-        peeled = [key for key in rest if key not in left]
-        while peeled:
-            for key in children.get(peeled.pop(), ()):
-                left[key] -= 1
-                if not left[key]:
-                    peeled.append(key)
-        for key, count in left.items():
-            if count:
-                self._garbage[key] = next(h for h in holders[key] if left.get(id(h)))
-                if self._missing.pop(key, None) is not None:
-                    self._held[key] = Held.CYCLE
-        rest.clear()  # on 3.10 it has this frame
-
     def held(self, target: Any) -> Held:
         return self._held.get(id(target), Held.UNKNOWN)
+
+    def is_namespace(self, obj: Any) -> bool:
+        return id(obj) in self._names and self._names[id(obj)][2]
+
+    def parents(self, obj: Any) -> list[Any]:
+        """Return all that a whole walk has found to refer to `obj`, or nothing for a root."""
+        first = self._parent.get(id(obj), _ROOT)
+        return [] if first is _ROOT else [first, *(self._further_parents or {}).get(id(obj), ())]
 
     def path(self, target: Any) -> list[Any]:
         """Return the objects from a root to `target`."""
@@ -224,14 +230,14 @@ class Heap:
             path.append(self._parent[id(path[-1])])
         return path[::-1]
 
-    def array_of(self, event: Any) -> Any:
-        """Return the Array whose list of events holds `event`, or None."""
-        holder = self._parent.get(id(event))
-        for _ in range(2 if type(holder) is list else 0):  # its dict may lie between
+    def is_of_array(self, event: Any) -> bool:
+        return self.lists_an_arrays_events(self._parent.get(id(event)))
+
+    def lists_an_arrays_events(self, obj: Any) -> bool:
+        holder = self._parent.get(id(obj)) if type(obj) is list else None
+        if type(holder) is dict:
             holder = self._parent.get(id(holder))
-            if api.is_array(holder):
-                return holder
-        return None
+        return api.is_array(holder) and attribute(holder, "events") is obj
 
     def _ring(self, target: Any) -> tuple[list[Any], list[Any]]:
         """Return the cycle above `target`, and the path from its first object down."""
@@ -248,33 +254,34 @@ class Heap:
 
     def chain(self, target: Any) -> str:
         """Return what holds `target`, as the user would write it."""
-        held, spell = self.held(target), self._speller.spell
-        if held is Held.UNKNOWN:
-            return "nothing that Python can see: compiled code, or an expression being evaluated"
+        held = self.held(target)
         if held is Held.CYCLE:
             ring, tail = self._ring(target)
-            cycle = self._speller.cycle(ring)
-            return f"{type_name(tail[0])}{spell(tail)}, in the unreachable cycle {cycle}"
-        path = self.path(target)
-        before, after, is_namespace = self._roots[id(path[0])]
-        text, start = "", 0
-        for at, obj in enumerate(path):
-            if id(obj) in self._native:
-                text += (
-                    spell(path[start:at], is_namespace and not start) + "." + self._native[id(obj)]
-                )
-                start = at
-        text += spell(path[start:], is_namespace and not start)
-        if held is Held.CACHE:
-            after = " (pyopencl's kernel caches)"
-        return (before + text if before else text.removeprefix(".")) + after
+            below = fold([text for _, text in self.speller.steps(tail)])
+            return (
+                f"{type_name(tail[0])}{below}, in the unreachable cycle {self.speller.cycle(ring)}"
+            )
+        return self.spell(self.path(target)).text if id(target) in self._held else _UNSEEN
 
-    def owner(self, target: Any) -> str:
-        """Return the ``Class.attribute`` through which the program holds `target`, if any."""
-        path = self.path(target)
-        if self.held(target) is not Held.PROGRAM or any(id(obj) in self._native for obj in path):
-            return ""
-        return self._speller.owner(path, self._roots[id(path[0])][2])
+    def holder_of(self, targets: Sequence[Any]) -> str:
+        """Return the chain of a typical one, and the class that it passes through."""
+        path = typical_path(targets, self.path)
+        is_held = self.held(path[-1]) is Held.PROGRAM
+        return self.spell(path).with_owner if is_held else self.chain(path[-1])
+
+    def spell(self, path: list[Any]) -> Chain:
+        """Put a path from a root into words."""
+        path = path[id(path[0]) not in self._names :]
+        before, after, is_namespace = self._names[id(path[0])]
+        steps: list[tuple[object, str]] = []
+        start = 0
+        for at, obj in enumerate(path):
+            if id(obj) in self._native and at and self._parent[id(obj)] is path[at - 1]:
+                steps += self.speller.steps(path[start:at], is_namespace and not start)
+                steps.append((path[at - 1], "." + self._native[id(obj)]))
+                start = at
+        steps += self.speller.steps(path[start:], is_namespace and not start)
+        return Chain(before, steps, after)
 
 
 def _is_whole(wrapper: Any) -> bool:

@@ -1,172 +1,172 @@
-"""Watch a run: how each site's objects came and went, the peak, and a bounded timeline."""
+"""Watch a run: the listener that keeps the tallies. It is on the path of every birth and death."""
 
 from __future__ import annotations
 
-import heapq
 import time
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
-from ..registry import allocations, lifecycle, listeners, sites
+from ..registry import allocations, lifecycle, listeners, records
+from ..registry.allocations import Allocation, device, host, managed, pending
 from ..registry.journal import clock
-from ..registry.records import LISTED, Kind, Record
+from ..registry.pools import Pool
+from ..registry.records import Record
+from .builds import Builds
+from .growth import FEWEST, Run
+from .hoards import Hoard
+from .levels import Levels
+from .resident import Growth
+from .tallies import Key, Tally, last_use
 
-Key = tuple[Kind, "sites.Site | None"]
-Sample = tuple[float, dict[Any, int]]  # seconds, and bytes by Key or by the name of a total
-
-POOLS, QUEUED, OTHER = "unused in pools", "waiting for queued work", "other sites"
-_LISTED = frozenset(LISTED)
-_MOST_SAMPLES = 400
-_SITES_PER_SAMPLE = 12
+_IGNORED = frozenset({records.PLATFORM, records.DEVICE, records.PROGRAM_HANDLE})
 _MOST_SITES = 50_000
-
-
-class Tally:
-    """The objects of one kind from one site."""
-
-    __slots__ = (
-        "bytes", "collected", "collected_bytes", "count", "cycle", "first", "high", "high_at",
-        "looked_at", "made_bytes", "since_high", "tries",
-    )  # fmt: skip
-
-    def __init__(self, first: int) -> None:
-        self.count = self.bytes = self.made_bytes = 0
-        self.first = self.high_at = first  # ticks of the first birth, and of the highest count
-        self.high = self.since_high = 0  # that count, and the births since
-        self.collected = self.collected_bytes = 0
-        self.cycle = ""
-        self.looked_at = self.tries = 0  # the count at the last look, and the looks for a cycle
+_NEVER = 1 << 62
 
 
 def all_bytes() -> int:
-    return allocations.allocated() + allocations.host.now
+    return device.now + pending.now + host.now + (managed.now and allocations.unused())
 
 
 class History(listeners.ObjectListener):
     """Needs debug mode. The peak is that of `measure`."""
 
     def __init__(self, measure: Callable[[], int] = all_bytes) -> None:
-        self.tallies: dict[Key, Tally] = {}
-        self.samples: list[Sample] = []
-        self.first_tick = next(clock)
         lifecycle.catch_up()
-        self.peak, self.peak_seconds = measure(), 0.0
+        self.tallies: dict[Key, Tally] = {}
+        self.hoards: dict[Record, Hoard] = {}
+        self.levels, self.builds, self.growth = Levels(measure()), Builds(), Growth()
+        self.first_tick = self.now = next(clock)
+        # `on_alarm` is called inside a birth, at this tick or above a tally's `look_above`.
+        self.alarm = _NEVER
+        self.on_alarm: Callable[[object, Tally], None] | None = None
         self._measure = measure
-        self._at_peak: dict[Any, tuple[int, int]] | None = {}  # None while the peak is now
-        self._holding: dict[Key, Tally] = {}  # the tallies with bytes
-        self._start = self._changed_at = self._next_sample = time.monotonic()
-        self._interval = 0.001
-        # For each object with bytes: their number, and then its canary, if that has fired.
-        self._sized: dict[Record, list[Any]] = {}
-        self._notes_cycles = False
+        self._managed = managed.now
+        self._tally_of: dict[Record, Tally] = {}
+        self._lingering: dict[Allocation, Record] = {}  # the memory of members that have ended
 
-    def start(self, note_cycles: bool = False) -> None:
-        self._notes_cycles = note_cycles
+    def start(self) -> None:
         listeners.of_objects.append(self)
 
     def stop(self) -> None:
         lifecycle.catch_up()
         listeners.of_objects.remove(self)
 
-    def seconds(self) -> float:
-        return time.monotonic() - self._start
+    def run(self) -> Run:
+        return Run(self.first_tick, self.now)
 
-    def born(self, wrapper: object, record: Record, created: bool) -> None:
-        if record.kind not in _LISTED:
-            return
-        key = record.kind, record.site
-        tally = self.tallies.get(key)
+    def born(self, wrapper: Any, record: Record, created: bool) -> None:
+        tally = self.tallies.get((record.kind, record.site))
         if tally is None:
-            if len(self.tallies) > _MOST_SITES:  # generated code
-                self.tallies = {k: t for k, t in self.tallies.copy().items() if t.count}
-            tally = self.tallies.setdefault(key, Tally(record.serial))
-        tally.count += 1
-        tally.since_high += 1
-        if tally.count > tally.high:
-            tally.high, tally.high_at, tally.since_high = tally.count, record.serial, 0
-        allocation = record.allocation
-        if allocation is not None and allocation.size and allocation.views <= 1:  # not shared
-            sized = self._sized[record] = [allocation.size]
-            if self._notes_cycles:
+            if record.kind in _IGNORED:
+                return
+            tally = self._new_tally(record)
+        self._tally_of[record] = tally
+        members, allocation = tally.members, record.allocation
+        if allocation is None or allocation.views > 1 or record.kind is records.HELPER:
+            members[record] = None
+        else:
+            size = tally.latest_size = allocation.size
+            sized: list[Any] = [size]
+            members[record] = sized
+            if self.on_alarm is not None:
                 # The collector skips the callback of a weak reference that is garbage itself. So
                 # this fires only on a plain drop, and no Python code runs in a collection.
-                vars(wrapper)["_mb_canary"] = weakref.ref(wrapper, sized.append)
-            tally.made_bytes += allocation.size
-            level = self._measure()
-            if level > self.peak:
-                self.peak, self.peak_seconds, self._at_peak = level, self.seconds(), None
-            self._change(key, tally, allocation.size)
+                wrapper.__dict__["_mb_canary"] = weakref.ref(wrapper, sized.append)
+            tally.made_bytes += size
+            levels, level = self.levels, self._measure()
+            if level > levels.peak:
+                levels.note_peak(level)
+            levels.change(tally, size)
+            tally.top_bytes = tally.bytes
+            if managed.now != self._managed:
+                self._pool_changed(getattr(wrapper, "_mb_keep", None), tally)
+        count, tick = len(members), record.serial
+        self.now = tick
+        tally.made += 1
+        tally.steps[count - 1 :] = (tick,)
+        if count > tally.high:
+            tally.longest_wait = max(tally.longest_wait, tally.made - tally.made_at_high)
+            tally.high, tally.made_at_high = count, tally.made
+        elif tally.high - count > tally.fall:
+            tally.fall = tally.high - count
+        if (count > tally.look_above or tick >= self.alarm) and self.on_alarm is not None:
+            self.on_alarm(wrapper, tally)
 
-    def unpinned(self, record: Record) -> None:
-        tally, sized = self._tally_of(record), self._sized.pop(record, None)
-        if tally is not None and sized is not None:
-            self._change((record.kind, record.site), tally, -sized[0])
+    def _new_tally(self, record: Record) -> Tally:
+        if record.kind is records.CONTEXT:
+            self.growth.start()
+        if len(self.tallies) > _MOST_SITES:  # generated code
+            self.tallies = {k: t for k, t in self.tallies.copy().items() if t.members or t.sighting}
+        return self.tallies.setdefault((record.kind, record.site), Tally(record))
+
+    def _pool_changed(self, pool: object, tally: Tally) -> None:
+        self._managed = managed.now
+        if isinstance(pool, Pool) and pool.record() is not None:
+            hoard = self.hoards.get(pool.record) or self.hoards.setdefault(pool.record, Hoard(pool))
+            hoard.note(pool, self.now)
+            if not hoard.holder:
+                tally.look_above = 0
+
+    def unpinned(self, record: Record, allocation: Allocation) -> None:
+        tally = self._tally_of.get(record)
+        if tally is not None and (size := tally.size_of(record)):
+            tally.members[record] = None
+            self.levels.change(tally, -size)
+        self._check_lingering(allocation)
 
     def died(self, record: Record) -> None:
-        tally, sized = self._tally_of(record), self._sized.pop(record, None)
-        if tally is None:
-            return
-        if sized is not None:
-            self._change((record.kind, record.site), tally, -sized[0])
-            if self._notes_cycles and record.owners and len(sized) == 1:
-                tally.collected += 1
+        tally = self._tally_of.get(record)
+        if tally is not None:
+            sized = tally.members.get(record)
+            if sized is not None and len(sized) == 1 and record.owners and self.on_alarm:
+                tally.collected.add(record.serial)
                 tally.collected_bytes += sized[0]
-        tally.count -= 1
+                if not tally.cycle:
+                    tally.look_above = 1
+            allocation = record.allocation
+            if sized and allocation is not None and allocation.views and record.kind.is_memory:
+                self._lingering[allocation] = record
+                return
+            self._leave(tally, record, sized)
+        if self._lingering:
+            self._check_lingering(record.allocation)
+        if self.hoards and (hoard := self.hoards.get(record)) is not None:
+            hoard.freed_at = self.now
+            if not hoard.is_leak(self.run()):
+                del self.hoards[record]
 
-    def _tally_of(self, record: Record) -> Tally | None:
-        if record.serial < self.first_tick:
-            return None
-        return self.tallies.get((record.kind, record.site))
+    def _check_lingering(self, allocation: Allocation | None) -> None:
+        if allocation is not None and not allocation.views:
+            record = self._lingering.pop(allocation, None)
+            if record is not None:
+                tally = self._tally_of[record]
+                self._leave(tally, record, tally.members.get(record))
 
-    def _change(self, key: Key, tally: Tally, size: int) -> None:
-        if size < 0 and self._at_peak is None:
-            self._at_peak = self._now()
-        now = time.monotonic()
-        if now >= self._next_sample:
-            self._sample(now)
-        self._changed_at = now
-        tally.bytes += size
-        if tally.bytes:
-            self._holding[key] = tally
-        else:
-            self._holding.pop(key, None)
+    def _leave(self, tally: Tally, record: Record, sized: list[int] | None) -> None:
+        tally.fell_at, steps = self.now, tally.steps
+        if sized is not None:
+            size = sized[0]
+            self.levels.change(tally, -size)
+            if len(steps) >= FEWEST and record.serial < steps[len(steps) // 2]:
+                tally.used_at = max(tally.used_at, last_use(record))
+            # Doubling is left out: that is a pyramid, or a grid that is refined.
+            if size < tally.latest_size < 2 * size and last_use(record) > steps[-1]:
+                self._note_regrowth(tally)
+        tally.members.pop(record, None)
+        self._tally_of.pop(record, None)
 
-    def _now(self) -> dict[Any, tuple[int, int]]:
-        """Return the count and the bytes of each site, and of the totals that have no site."""
-        found: dict[Any, tuple[int, int]] = {
-            key: (tally.count, tally.bytes) for key, tally in self._holding.copy().items()
-        }
-        for name, size in ((POOLS, allocations.unused()), (QUEUED, allocations.pending.now)):
-            if size > 0:
-                found[name] = 0, size
-        return found
+    def _note_regrowth(self, tally: Tally) -> None:
+        if tally.latest_size > tally.regrown_size:
+            tally.regrown_size = tally.latest_size
+            tally.regrown.add(tally.steps[-1])
+            if not tally.regrown_holder:
+                tally.look_above = 0
 
-    def at_peak(self) -> dict[Any, tuple[int, int]]:
-        return self._now() if self._at_peak is None else self._at_peak
-
-    def _sample(self, now: float) -> None:
-        self._next_sample = now + self._interval
-        levels = _largest(self._now())
-        # These levels have held since the last change, which may be long ago.
-        self.samples += [(at - self._start, levels) for at in (self._changed_at, now)]
-        if len(self.samples) > _MOST_SAMPLES:
-            old, self._interval = self.samples, max(self._interval, (now - self._start) / 100)
-            self.samples = [max(old[at : at + 2], key=_total) for at in range(0, len(old), 2)]
-
-    def timeline(self) -> list[Sample]:
-        levels = _largest(self._now())
-        ends = [(self._changed_at - self._start, levels), (self.seconds(), levels)]
-        peak = self.peak_seconds, _largest(self.at_peak())
-        return sorted([(0.0, {}), *self.samples, peak, *ends], key=lambda sample: sample[0])
-
-
-def _largest(levels: dict[Any, tuple[int, int]]) -> dict[Any, int]:
-    sizes = {key: size for key, (_, size) in levels.items()}
-    kept = {key: sizes[key] for key in heapq.nlargest(_SITES_PER_SAMPLE, sizes, sizes.__getitem__)}
-    kept[OTHER] = sum(sizes.values()) - sum(kept.values())
-    return kept
-
-
-def _total(sample: Sample) -> int:
-    return sum(sample[1].values())
+    @contextmanager
+    def building(self, record: Record, recipe: int) -> Iterator[None]:
+        start = time.perf_counter()
+        with self.growth.excused():
+            yield
+        self.builds.add(recipe, record.site, time.perf_counter() - start)

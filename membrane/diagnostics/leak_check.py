@@ -12,8 +12,7 @@ from ..registry.formatting import format_size
 from ..registry.journal import clock
 from .heap import Heap, Held
 from .snapshots import entries_of, group
-from .suspects import Member, holder_of
-from .values import Suspect, counted
+from .values import Entry, Suspect, counted
 
 
 class LeakCheck:
@@ -37,17 +36,17 @@ class LeakCheck:
         pairs = zip(live, entries_of(wrapper._mb_record for wrapper in live), strict=True)
         members = [member for member in pairs if self._is_new(member[0])]
         heap = Heap([wrapper for wrapper, _ in members], excused)
-        leaked: dict[object, list[Member]] = {}
+        leaked: dict[object, list[tuple[Any, Entry]]] = {}
         for wrapper, entry in members:
             if heap.held(wrapper) not in (Held.CACHE, Held.EXCUSED) and not (
-                entry.kind == "event" and heap.array_of(wrapper) is not None
+                entry.kind == "event" and heap.is_of_array(wrapper)
             ):
                 leaked.setdefault((entry.kind, entry.site), []).append((wrapper, entry))
         suspects = [
             Suspect(
                 group(e for _, e in each)[0],
                 "still alive",
-                holder_of(heap, [w for w, _ in each]),
+                heap.holder_of([w for w, _ in each]),
                 "",
             )
             for each in leaked.values()

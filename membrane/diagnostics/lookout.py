@@ -10,116 +10,121 @@ from __future__ import annotations
 
 import threading
 import time
+from collections.abc import Callable
 
 from ..boundary.objects import events
-from ..registry import listeners, records, upkeep
+from ..registry import listeners
 from ..registry.listeners import Command, CommandListener, ObjectListener
 from ..registry.locks import heap_walk, holding
 from ..registry.records import Record
-from ..registry.sites import is_our_own
-from .heap import hold_everything
-from .history import History, Tally
-from .snapshots import entries_of
-from .suspects import SEVERAL, Inquiry, walk_heap
-from .values import Suspect
-
-THREAD_NAME = "membrane --every"
+from ..registry.sites import ignoring
+from .bounds import Lengths
+from .growth import SEVERAL, is_enough
+from .history import History
+from .survey import survey
+from .tallies import Tally
 
 _SHARE = 0.05  # of the run, that may go on looking
-_HEAD_START = 0.5  # seconds more, for piles and cycles
-_WARM_UP = 0.05  # seconds less for a look that is only asked for, so none comes at the start
+_FIRST, _AGAIN = 2.0, 0.5  # seconds more: for what has never been seen, and for what has doubled
 _LONGEST_HOLD_UP = 60.0  # seconds
 _RETRY = 0.01  # seconds
 _MOST_TRIES = 3  # to find the cycle of one site
 
-Verdict = tuple[list[Suspect], list[Suspect]]  # the leaks, and the rare cycles
-
-
-def look(history: History, newborn: object = None) -> Verdict:
-    """Walk the heap once. Note the cycles that it shows, and return the verdict so far."""
-    # The program may drop a copy's event while it is held here.
-    with holding(heap_walk, _LONGEST_HOLD_UP), events.never_waiting():
-        return _look(history, newborn)
-
-
-def _look(history: History, newborn: object) -> Verdict:
-    everything = hold_everything()  # before the wrappers, or they would outlast their cycles
-    upkeep.settle()
-    live = [wrapper for wrapper in records.wrappers() if wrapper is not newborn]
-    heap = walk_heap(live, everything)
-    entries = entries_of(wrapper._mb_record for wrapper in live)
-    inquiry = Inquiry(history, heap, zip(live, entries, strict=True))
-    inquiry.note_cycles()
-    return inquiry.suspects()
-
 
 class Lookout(ObjectListener, CommandListener):
-    """Looks when a pile doubles, when a site's cycle is wanted, and when it is asked to."""
+    """Looks when a pile has doubled, or something else wants a holder. Listens only meanwhile."""
 
-    def __init__(self, history: History, every_pile: bool) -> None:
-        """Without `every_pile` it looks only for cycles, which a collection would take away."""
-        self.verdict: Verdict = [], []
-        self.is_asked = False
-        self._history, self._every_pile = history, every_pile
-        self._is_looking = False
-        self._spent = self._not_before = 0.0
+    def __init__(self, history: History, on_progress: Callable[[], None] = lambda: None) -> None:
+        """`on_progress` is called at the first birth, after a look, and as the work grows."""
+        self.seconds = self._latest = self._not_before = 0.0
+        self._history, self._on_progress = history, on_progress
+        self._lengths: Lengths = {}
+        history.on_alarm, history.alarm = self._on_alarm, 0
+
+    def look(self, newborn: object = None) -> None:
+        # The program may drop a copy's event while it is held here.
+        with holding(heap_walk, _LONGEST_HOLD_UP), events.never_waiting():
+            survey(self._history, self._lengths, newborn)
 
     def submitting(self, command: Command) -> None:
-        self._give_way()
-
-    def _give_way(self) -> None:
-        with holding(heap_walk, _LONGEST_HOLD_UP):
-            pass
+        _give_way()
 
     def born(self, wrapper: object, record: Record, created: bool) -> None:
-        if self._is_looking:
-            self._give_way()
-            return
-        tally = self._history.tallies.get((record.kind, record.site))
-        if tally is None:
-            return
-        is_urgent = self._wants_a_look(tally)
-        if is_urgent or self.is_asked:
-            start = time.monotonic()
-            allowed = _SHARE * self._history.seconds() + (_HEAD_START if is_urgent else -_WARM_UP)
-            if self._spent < allowed and start >= self._not_before:
-                self._try_to_look(wrapper, tally)
-                self._spent += time.monotonic() - start
+        _give_way()
 
-    def _wants_a_look(self, tally: Tally) -> bool:
-        if tally.count > max(SEVERAL, 2 * tally.looked_at):
-            return self._every_pile or bool(tally.bytes and not tally.cycle)
-        return (
-            bool(tally.collected and not tally.cycle)
-            and tally.count > 1
-            and tally.tries < _MOST_TRIES
-        )
+    def _on_alarm(self, newborn: object, tally: Tally) -> None:
+        history, count = self._history, len(tally.members)
+        has_progressed = history.now >= history.alarm
+        if has_progressed:
+            history.alarm = history.now + SEVERAL + (history.now - history.first_tick) // 16
+            history.growth.sample()
+        if count > tally.look_above:
+            tally.look_above = count + count // 8
+            head_start = self._wanted(tally)
+            if head_start and not self._try_to_look(newborn, tally, head_start):
+                tally.look_above = min(tally.look_above, count + count // 64)
+            has_progressed |= bool(head_start)
+        if has_progressed and not heap_walk._is_owned():
+            self._on_progress()
 
-    def _try_to_look(self, newborn: object, tally: Tally) -> None:
+    def _wanted(self, tally: Tally) -> float:
+        """Return the seconds that a look for this tally's sake may overspend, or 0 for none."""
+        count, run, sighting = len(tally.members), self._history.run(), tally.sighting
+        if tally.collected.count and not tally.cycle and tally.tries < _MOST_TRIES and count > 1:
+            return _AGAIN
+        if tally.regrown.count >= SEVERAL and not tally.regrown_holder:
+            return _FIRST
+        if tally.kind.is_memory:
+            if any(not h.holder and h.is_leak(run) for h in self._history.hoards.copy().values()):
+                return _FIRST
+        if sighting is not None and sighting.fall * 2 >= tally.deepest_fall():
+            if count < 2 * sighting.members:
+                return 0
+        if is_enough(count, tally.is_heavy) and tally.could_show(count) and tally.is_growing(run):
+            return _AGAIN if sighting is not None and sighting.members >= SEVERAL else _FIRST
+        return 0
+
+    def _try_to_look(self, newborn: object, tally: Tally, head_start: float) -> bool:
+        """Return False if it should be tried again soon."""
+        start = time.monotonic()
+        allowed = _SHARE * self._history.levels.seconds() + head_start
+        if self.seconds + self._latest > allowed:
+            return True
+        if start < self._not_before or heap_walk._is_owned():  # as from a finalizer, in a look
+            return False
         with holding(heap_walk, 0) as has_turn:
             try:
                 if not has_turn:
-                    return
-                self._is_looking = True
+                    return False
+                listeners.of_objects.append(self)
                 listeners.of_commands.append(self)
                 if _may_hold_a_running_copy(newborn):
                     self._not_before = time.monotonic() + _RETRY
-                    return
-                self.is_asked, tally.looked_at = False, max(tally.count, tally.looked_at)
-                tally.tries += bool(tally.collected)
-                self.verdict = look(self._history, newborn)
-            except (RuntimeError, LookupError, AttributeError) as error:
-                # Other threads changed the heap under the walk. That must not fail this call.
-                if not is_our_own(error):
-                    raise
+                    return False
+                tally.tries += bool(tally.collected.count)
+                # Other threads may change the heap under the walk. That must not fail this call.
+                with ignoring(RuntimeError, LookupError, AttributeError, ValueError):
+                    self.look(newborn)
+                self._latest = time.monotonic() - start
             finally:
                 if has_turn:
-                    self._is_looking = False
-                    if self in listeners.of_commands:
-                        listeners.of_commands.remove(self)
+                    _leave(listeners.of_objects, self)
+                    _leave(listeners.of_commands, self)
+                    self.seconds += time.monotonic() - start
+        return True
+
+
+def _give_way() -> None:
+    with holding(heap_walk, _LONGEST_HOLD_UP):
+        pass
+
+
+def _leave(listening: list[ObjectListener] | list[CommandListener], lookout: Lookout) -> None:
+    while lookout in listening:
+        listening.remove(lookout)
 
 
 def _may_hold_a_running_copy(newborn: object) -> bool:
-    if sum(thread.name != THREAD_NAME for thread in threading.enumerate()) == 1:
+    if threading.active_count() == 1:  # membrane's own threads are not of that module
         return False
     return any(events.is_running(copy) for copy in events.copies() if copy is not newborn)

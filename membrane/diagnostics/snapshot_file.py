@@ -1,6 +1,6 @@
 """The JSON form of a snapshot. docs/snapshot-format.md describes it.
 
-Whatever a released version wrote has to load for ever: add a migration when VERSION goes up.
+Whatever a released version wrote has to load for ever.
 """
 
 from __future__ import annotations
@@ -11,14 +11,14 @@ import os
 from typing import Any
 
 import cattrs
-from attrs import frozen
+from attrs import asdict, frozen
 
 from ..registry.formatting import format_size
 from .files import write_atomically
 from .values import ByKind, Entry, Findings, Frame, KindStats, Site, Stats
 
 FORMAT = "membrane-snapshot"
-VERSION = 1
+VERSION = 2  # it only adds keys to version 1, and those have defaults
 LARGEST = 128 << 20  # bytes; over three million objects
 
 
@@ -37,12 +37,12 @@ def save(
     objects: tuple[Entry, ...],
     findings: Findings | None,
 ) -> None:
-    numbers: dict[Site, int] = {}
+    numbers: dict[str, tuple[int, Site]] = {}  # by repr, since equality leaves fields out
     by_identity: dict[int, int] = {}
 
     def number(site: Site) -> int:
         if id(site) not in by_identity:
-            by_identity[id(site)] = numbers.setdefault(site, len(numbers))
+            by_identity[id(site)] = numbers.setdefault(repr(site), (len(numbers), site))[0]
         return by_identity[id(site)]
 
     converter = cattrs.Converter()
@@ -52,7 +52,7 @@ def save(
         Entry, lambda e: [e.serial, e.kind, e.label, e.device_bytes, e.host_bytes, number(e.site)]
     )
     body = converter.unstructure(Stored(time, stats, objects, findings))
-    sites = [[converter.unstructure(frame) for frame in site] for site in numbers]
+    sites = [[asdict(frame) for frame in site] for _, site in numbers.values()]
     document = {"format": FORMAT, "version": VERSION, "sites": sites, **body}
     data = json.dumps(document, separators=(",", ":")).encode() + b"\n"
     if len(data) > LARGEST:
@@ -115,6 +115,12 @@ def _text(value: Any, _: object = None) -> str:
     return value
 
 
+def _truth(value: Any, _: object = None) -> bool:
+    if type(value) is not bool:
+        raise ValueError
+    return value
+
+
 def _structure(document: dict[str, Any]) -> Stored:
     sites: list[Site] = []
 
@@ -125,15 +131,17 @@ def _structure(document: dict[str, Any]) -> Stored:
         return Entry(_integer(serial), _text(kind), label, *size, sites[_integer(site)])
 
     converter = cattrs.Converter()
-    for cls, hook in ((int, _integer), (float, _real), (str, _text), (Entry, entry)):
+    for cls, hook in ((int, _integer), (float, _real), (str, _text), (bool, _truth)):
         converter.register_structure_hook(cls, hook)
+    of_frames = converter.copy()  # there a tuple of frames is no index
+    converter.register_structure_hook(Entry, entry)
     converter.register_structure_hook_func(lambda cls: cls == Site, lambda n, _: sites[_integer(n)])
     converter.register_structure_hook(
         ByKind, lambda kinds, _: ByKind(converter.structure(kinds, dict[str, KindStats]).items())
     )
     root = "sites"
     try:
-        sites.extend(map(tuple, converter.structure(document["sites"], list[list[Frame]])))
+        sites.extend(map(tuple, of_frames.structure(document["sites"], list[list[Frame]])))
         root = "$"
         stored = converter.structure(document, Stored)
     except Exception as error:

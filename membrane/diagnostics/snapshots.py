@@ -150,13 +150,21 @@ def group(entries: Iterable[Entry]) -> tuple[Group, ...]:
     return largest_first(
         Group(
             kind,
-            site,
+            _common_site(members),
             len(members),
             sum(entry.device_bytes + entry.host_bytes for entry in members),
             tuple(dict.fromkeys(e.label for e in members if e.label is not None))[:3],
         )
-        for (kind, site), members in merged.items()
+        for (kind, _), members in merged.items()
     )
+
+
+def _common_site(members: list[Entry]) -> Site:
+    """One line may reach several places in a library, and then none of them speaks for all."""
+    first, last = members[0].site, members[-1].site
+    if first and first[0].library != last[0].library:
+        return evolve(first[0], library=()), *first[1:]
+    return first
 
 
 def entries_of(live: Iterable[Record]) -> tuple[Entry, ...]:

@@ -11,7 +11,6 @@ import inspect
 import sys
 from collections import deque
 from collections.abc import Container, Iterator, Sequence
-from contextlib import suppress
 from types import (
     AsyncGeneratorType,
     CellType,
@@ -22,13 +21,12 @@ from types import (
     GetSetDescriptorType,
     MemberDescriptorType,
     MethodType,
-    ModuleType,
 )
 from typing import Any
 
 import numpy as np
 
-from ..boundary.wrapper import Wrapper
+from ..registry.sites import ignoring
 
 _SAFE_GETTERS = frozenset(
     "__dict__ __traceback__ __context__ __cause__ __defaults__ __kwdefaults__ __self__ args base "
@@ -36,7 +34,7 @@ _SAFE_GETTERS = frozenset(
 )
 _FRAME_OF = {id(GeneratorType): "gi_frame", id(CoroutineType): "cr_frame"}
 _FRAME_OF[id(AsyncGeneratorType)] = "ag_frame"
-_LruCache = type(functools.lru_cache(lambda: None))
+LruCache = type(functools.lru_cache(lambda: None))
 _PLUMBING = (dict, list, tuple, set, frozenset, deque, CellType, MethodType, functools.partial)
 _LITERALS = {id(cls) for cls in (str, int, float, bool, bytes, type(None))}
 
@@ -51,6 +49,18 @@ def _of_type(cls: type, name: str) -> Any:
 
 def type_name(obj: object) -> str:
     return str(_of_type(type(obj), "__name__"))
+
+
+def packages_of(obj: object) -> list[str]:
+    """Return the top-level package of an object's class, and of each of its bases."""
+    modules = (_of_type(cls, "__module__") for cls in _of_type(type(obj), "__mro__"))
+    return [module.partition(".")[0] if type(module) is str else "" for module in modules]
+
+
+def attribute(obj: object, name: str) -> object:
+    """Return what the instance dict has under `name`, or None."""
+    found = next((value for each, value in _attributes(obj) if each == "__dict__"), None)
+    return found.get(name) if type(found) is dict else None
 
 
 def locals_of(frame: FrameType, held: Container[int] = ()) -> dict[str, Any]:
@@ -79,13 +89,13 @@ def _attributes(obj: object) -> Iterator[tuple[str, Any]]:
             if kind is MemberDescriptorType or (
                 kind is GetSetDescriptorType and name in _SAFE_GETTERS
             ):
-                with suppress(Exception):
+                with ignoring(Exception):
                     yield name, member.__get__(obj)
 
 
 def _key(key: Any) -> str:
     if id(type(key)) in _LITERALS:
-        with suppress(ValueError):  # an int too long to print
+        with ignoring(ValueError):  # an int too long to print
             text = repr(key)
             return text if len(text) <= 60 else text[:57] + "..."
     if type(key) is tuple and 0 < len(key) <= 4:
@@ -102,10 +112,6 @@ class Speller:
 
     def __init__(self) -> None:
         self._positions: dict[int, dict[int, Any]] = {}
-
-    def spell(self, path: Sequence[Any], from_namespace: bool = False) -> str:
-        """Return the text that leads from ``path[0]`` to ``path[-1]``."""
-        return "".join(text for _, text in self.steps(path, from_namespace))
 
     def steps(self, path: Sequence[Any], from_namespace: bool = False) -> Iterator[tuple[Any, str]]:
         """Yield the objects on a path that the user would name, each with the step from it."""
@@ -157,7 +163,7 @@ class Speller:
                 return "." + name.removeprefix("_mb_"), 1
         if is_namespace and len(rest) > 1:
             return _dotted(self._position(child, rest[1])), 2
-        if type(parent) is _LruCache:
+        if type(parent) is LruCache:
             return ".<lru_cache>", 1
         if child is type(parent):
             return ".__class__", 1
@@ -188,14 +194,3 @@ class Speller:
                 words[-1] += text
         words = [word.lstrip(".") for word in (*words, type_name(path[0])) if word]
         return " -> ".join(words if len(words) <= 13 else [*words[:10], "...", words[-1]])
-
-    def owner(self, path: Sequence[Any], from_namespace: bool) -> str:
-        """Return the last ``Class.attribute`` of the program's own on a path, if there is one."""
-        found = ""
-        for obj, text in self.steps(path, from_namespace):
-            module = _of_type(type(obj), "__module__")
-            package = module.partition(".")[0] if type(module) is str else ""
-            foreign = package in ("builtins", "pyopencl", "numpy", "functools", "collections")
-            if not foreign and not is_a(obj, (Wrapper, ModuleType)) and text[1:].isidentifier():
-                found = type_name(obj) + text
-        return found

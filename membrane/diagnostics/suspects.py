@@ -1,194 +1,198 @@
-"""Decide what leaked. docs/leaks.md gives these rules to users."""
+"""The verdict, from the tallies and what the looks have left in them. It touches no object."""
 
 from __future__ import annotations
 
-import re
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 from attrs import evolve
 
-from ..boundary.objects.events import is_running
 from ..registry import records
 from ..registry.formatting import format_size
-from ..registry.journal import clock
-from ..registry.pools import all_pools
-from ..registry.records import Record
-from .heap import Heap, Held
-from .history import History, Key, Tally
-from .snapshots import group
-from .values import Entry, Group, SiteReader, Suspect
-
-SEVERAL = 8  # fewer objects from one site are "a few"
-MANY = 32
-_ABANDONED_CONTEXTS = 3
-_SMALLEST_HOARD = 1 << 20
+from . import remedies
+from .growth import FEW, FEWEST, LARGE, MANY, SEVERAL, Run, is_enough
+from .history import History
+from .tallies import Holder, Sighting, Tally
+from .values import Group, Seen, SiteReader, Suspect, largest_first, worst_first
 
 COLLECTED = "freed only by the cycle collector"
-_CLEAR_CACHES = "Call pyopencl.tools.clear_first_arg_caches()"
-_BREAK_CYCLE = "Break the cycle (with weakref, say), or release them when their work is done."
-
-Member = tuple[Any, Entry]
+_UNSEEN = "something that could not be looked at in time"
 
 
-def piles_up(tally: Tally, count: int, first_tick: int, last_tick: int) -> bool:
-    """Tell a leak from a working set that was built at the start, or that turns over."""
-    span = max(last_tick - first_tick, 1)
-    still_growing = tally.high_at - first_tick >= span / 2
-    if count < SEVERAL or (not still_growing and tally.since_high >= tally.high):
+class Verdict(NamedTuple):
+    leaks: tuple[Suspect, ...]
+    undecided: tuple[Suspect, ...]
+    collected: tuple[Suspect, ...]
+    seen: Seen
+
+
+class _Pile(NamedTuple):
+    tally: Tally
+    group: Group
+    holders: tuple[Holder, ...]
+    is_shared: bool
+
+
+def judge(history: History) -> Verdict:
+    run, tallies, sites = history.run(), list(history.tallies.copy().values()), SiteReader()
+    leaks: list[Suspect] = []
+    undecided: list[Suspect] = []
+    collected: list[Suspect] = []
+    piles: list[_Pile] = []
+    for tally in tallies:
+        if tally.is_growing(run):
+            sighting = _valid_sighting(tally)
+            if sighting is not None:
+                holders = [h for h in sighting.holders if _stands(h, tally, tallies, run)]
+                piles += _pile(tally, sighting, tuple(holders), sites)
+            elif tally.could_show(len(tally.pile())) and not tally.collected.count:
+                group = Group(tally.noun, sites[tally.site], *_extent(tally))
+                undecided.append(Suspect(group, remedies.PILING_UP, _UNSEEN, ""))
+    for cause in _by_cause(piles):
+        (leaks if _is_enough(cause) else undecided).append(_suspect(cause, sites))
+    explained = {pile.tally for pile in piles}
+    rest = [tally for tally in tallies if tally not in explained]
+    leaks += [*_regrown(rest, run, sites), *_hoards(history, run, sites)]
+    for suspect, is_leak in _cycles(rest, run, sites):
+        (leaks if is_leak else collected).append(suspect)
+    most = max((tally.made for tally in tallies), default=0)
+    seen = Seen.ENOUGH if most >= FEW else Seen.TOO_LITTLE if most else Seen.NOTHING
+    return Verdict(worst_first(leaks), worst_first(undecided), worst_first(collected), seen)
+
+
+def _valid_sighting(tally: Tally) -> Sighting | None:
+    """Return the last sighting, unless it was of an earlier batch, or of a much smaller pile."""
+    sighting = tally.sighting
+    if sighting is None or tally.deepest_fall() > 2 * sighting.fall:
+        return None
+    return sighting if sighting.holders or 4 * sighting.members >= len(tally.pile()) else None
+
+
+def _extent(tally: Tally) -> tuple[int, int]:
+    return len(tally.pile()), tally.top_bytes if tally.is_gone else tally.bytes
+
+
+def _stands(holder: Holder, tally: Tally, tallies: Iterable[Tally], run: Run) -> bool:
+    """Tell whether a holder is still to blame. A pile that is gone may have been one batch."""
+    if not tally.is_gone:
+        return True
+    if holder.is_unseen:  # a finished comprehension, or C code that waited for its own commands
         return False
-    grew_for_long = tally.high_at - tally.first >= span / 10
-    return still_growing + grew_for_long + (count >= MANY) >= 2
+    # A variable lasts as long as its function, which may have done other work first.
+    in_function = (t for t in tallies if any(at[2] == holder.local_of for at in t.site or ()))
+    return run.is_mostly_since(min(each.first for each in (tally, *in_function)))
 
 
-def holder_of(heap: Heap, wrappers: Sequence[Any]) -> str:
-    """Return the chain of a typical one: the newest is often also in a variable of its own."""
-    sample = wrappers[:: max(len(wrappers) // 15, 1)]
-    # Without dicts, since an instance's may or may not lie on the way.
-    shapes = [
-        tuple(id(type(obj)) for obj in heap.path(wrapper) if type(obj) is not dict)
-        for wrapper in sample
+def _pile(
+    tally: Tally, sighting: Sighting, holders: tuple[Holder, ...], sites: SiteReader
+) -> Iterator[_Pile]:
+    count, size = _extent(tally)
+    count, size = count - sighting.spared, max(size - sighting.spared_bytes, 0)
+    if holders and count >= FEWEST and (size or not holders[0].is_incidental):
+        group = Group(tally.noun, sites[tally.site], count, size, sighting.labels)
+        yield _Pile(tally, group, holders, sighting.is_shared)
+
+
+def _by_cause(piles: Iterable[_Pile]) -> list[list[_Pile]]:
+    """Join the piles that have a holder in common, each cause's largest first."""
+    causes: list[tuple[set[str], list[_Pile]]] = []
+    for pile in piles:
+        names, members = {holder.name for holder in pile.holders}, [pile]
+        for other in [cause for cause in causes if cause[0] & names]:
+            causes.remove(other)
+            names, members = names | other[0], other[1] + members
+        causes.append((names, members))
+    return [
+        sorted(members, key=_rank)
+        for _, members in causes
+        if not all(holder.is_incidental for pile in members for holder in pile.holders)
     ]
-    typical = sample[shapes.index(Counter(shapes).most_common(1)[0][0])]
-    owner = heap.owner(typical)
-    return heap.chain(typical) + (owner and f" (through {owner})")
 
 
-def _may_leak(record: Record) -> bool:
-    return not record.cached and record.kind not in (records.PLATFORM, records.DEVICE)
+def _rank(pile: _Pile) -> tuple[bool, int, bool, int]:
+    is_context = pile.tally.kind is records.CONTEXT  # all else without bytes depends on one
+    return pile.holders[0].is_incidental, -pile.group.bytes, not is_context, -pile.group.count
 
 
-def walk_heap(live: list[Any], everything: list[object]) -> Heap:
-    """Find the holders of all that an Inquiry asks about."""
-    of_pools = [wrapper for pool in all_pools() if (wrapper := pool.record()) is not None]
-    suspected = [wrapper for wrapper in live if _may_leak(wrapper._mb_record)]
-    return Heap(suspected + of_pools, everything=everything)
+def _is_enough(cause: list[_Pile]) -> bool:
+    own = [pile for pile in cause if not pile.holders[0].is_incidental] or cause
+    is_heavy = (
+        sum(pile.group.bytes for pile in cause) >= LARGE
+        or sum(pile.group.count for pile in own) >= MANY
+        or any(pile.tally.is_heavy for pile in own)
+    )
+    return is_enough(max(pile.group.count for pile in own), is_heavy)
 
 
-class Inquiry:
-    """Sorts the live objects, and those that the collector freed, into leaks and the rest."""
+def _suspect(cause: list[_Pile], sites: SiteReader) -> Suspect:
+    main, holders = cause[0], dict[str, Holder]()
+    for pile in cause:
+        for holder in pile.holders:
+            holders.setdefault(holder.name, holder)
+    first, *others = holders.values()
+    advice = [holder.remedy for holder in holders.values()]
+    if main.is_shared:
+        advice.insert(0, "Each of these holders keeps them, so emptying one frees nothing.")
+    exposed = next((h.exposed_at for h in holders.values() if h.exposed_at), ())
+    return Suspect(
+        main.group,
+        first.problem,
+        first.chain,
+        " ".join(dict.fromkeys(advice)),
+        largest_first(pile.group for pile in cause[1:]),
+        tuple(holder.chain for holder in others),
+        sites[exposed],
+    )
 
-    def __init__(self, history: History, heap: Heap, members: Iterable[Member]) -> None:
-        self._history, self._heap, self._sites = history, heap, SiteReader()
-        self._last_tick = next(clock)
-        self._kept: dict[Key, list[Member]] = {}
-        self._garbage: dict[Key, list[Member]] = {}
-        self._abandoned: dict[Key, list[Member]] = {}
-        for member in members:
-            record, held = member[0]._mb_record, heap.held(member[0])
-            if not _may_leak(record):
-                continue
-            if held is Held.CYCLE:
-                into = self._garbage
-            elif held is Held.CACHE and record.kind is records.CONTEXT:
-                into = self._abandoned
-            else:
-                into = self._kept
-            into.setdefault((record.kind, record.site), []).append(member)
 
-    def note_cycles(self) -> None:
-        """Remember each site's cycle, which can be seen only until it is collected."""
-        for key, members in self._garbage.items():
-            tally = self._history.tallies.get(key)
-            if tally is not None and not tally.cycle:
-                tally.cycle = self._heap.chain(members[0][0])
+def _regrown(tallies: Iterable[Tally], run: Run, sites: SiteReader) -> Iterator[Suspect]:
+    for tally in tallies:
+        freed_at = None if tally.members else tally.fell_at
+        if tally.regrown.count >= SEVERAL and run.shows_growth(tally.regrown.ticks, None, freed_at):
+            yield Suspect(
+                Group(tally.noun, sites[tally.site], 1, tally.regrown_size),
+                f"copied into a larger one {tally.regrown.count:,} times",
+                tally.regrown_holder or _UNSEEN,
+                "Keep only the part that is still needed, or move finished parts to the host.",
+            )
 
-    def suspects(self) -> tuple[list[Suspect], list[Suspect]]:
-        """Return the leaks, and the sites that only now and then needed the cycle collector."""
-        collected = list(self._collected())
-        leaks = [*self._piles(), *self._contexts(), *self._hoards()]
-        leaks += [suspect for suspect in collected if suspect.group.count >= SEVERAL]
-        rare = [suspect for suspect in collected if suspect.group.count < SEVERAL]
-        for suspects in (leaks, rare):
-            suspects.sort(key=lambda suspect: (-suspect.group.bytes, -suspect.group.count))
-        return leaks, rare
 
-    def _suspect(self, members: list[Member], problem: str, remedy: str) -> Suspect:
-        holder = holder_of(self._heap, [wrapper for wrapper, _ in members])
-        return Suspect(group(entry for _, entry in members)[0], problem, holder, remedy)
+def _hoards(history: History, run: Run, sites: SiteReader) -> Iterator[Suspect]:
+    for hoard in history.hoards.copy().values():
+        if hoard.is_leak(run):
+            yield Suspect(
+                Group("pool", sites[hoard.record.site], 1, hoard.unused),
+                f"held unused, with at most {format_size(hoard.leased.peak)} ever in use at once",
+                hoard.holder or _UNSEEN,
+                "Call free_held() on the pool to return them, or use fewer distinct sizes.",
+            )
 
-    def _piles(self) -> Iterator[Suspect]:
-        for key, members in self._kept.items():
-            tally = self._history.tallies.get(key)
-            if tally is None or len(members) < SEVERAL:
-                continue
-            if key[0] is records.EVENT:
-                members = self._own_events(members)
-            if piles_up(tally, self._alike(members), self._history.first_tick, self._last_tick):
-                yield self._suspect(members, *self._diagnosis(members))
 
-    def _alike(self, members: list[Member]) -> int:
-        """Count the members that repeat one another.
-
-        One call into a library can make a dozen objects, each with a name of its own.
-        """
-        if members and members[0][1].kind == "kernel":
-            names = [kernel._mb_record.name for kernel, _ in members]
-            return Counter(re.sub(r"\d+", "", name) for name in names).most_common(1)[0][1]
-        if not SEVERAL <= len(members) < MANY:
-            return len(members)
-        chains = [self._heap.chain(wrapper) for wrapper, _ in members]
-        words = Counter(frozenset(re.findall(r"\b[^\W\d]+\b", chain)) for chain in chains)
-        # A leak's newest objects are often reached by a shorter way.
-        return len(members) if 2 * words.most_common(1)[0][1] > len(members) else 0
-
-    def _own_events(self, members: list[Member]) -> list[Member]:
-        """Leave out the few events that each Array keeps, unless many Arrays pin memory so."""
-        arrays = [self._heap.array_of(event) for event, _ in members]
-        pairs = list(zip(members, arrays, strict=True))
-        pinning = {id(array) for (_, e), array in pairs if array is not None and e.host_bytes}
-        return [member for member, array in pairs if array is None or len(pinning) >= SEVERAL]
-
-    def _diagnosis(self, members: list[Member]) -> tuple[str, str]:
-        wrapper, entry = members[0]
-        pinned = sum(entry.host_bytes for _, entry in members)
-        if entry.kind == "event" and pinned:
-            finished = not any(is_running(event) for event, _ in members)
-            problem = f"{'finished, but ' * finished}pinning {format_size(pinned)} of host arrays"
-            if self._heap.array_of(wrapper) is not None:
-                return problem, "Call finish() on the Arrays that keep these events."
-            return problem, "Call wait() on them, which frees the arrays, or keep only timings."
-        if self._heap.held(wrapper) is Held.CACHE:
-            return "piling up in pyopencl's caches", f"{_CLEAR_CACHES}."
-        return "piling up", "Keep fewer of them, or release those that are no longer needed."
-
-    def _contexts(self) -> Iterator[Suspect]:
-        if sum(map(len, self._abandoned.values())) >= _ABANDONED_CONTEXTS:
-            for members in self._abandoned.values():
-                remedy = f"{_CLEAR_CACHES}, or make one context and reuse it."
-                yield self._suspect(members, "held only by pyopencl's kernel caches", remedy)
-
-    def _hoards(self) -> Iterator[Suspect]:
-        for pool in all_pools():
-            # Up to what was in use at once, unused blocks are what a pool is for.
-            if pool.unused >= max(2 * pool.leased.peak, _SMALLEST_HOARD):
-                wrapper = pool.record()
-                most = format_size(pool.leased.peak)
-                yield Suspect(
-                    Group("pool", self._sites[pool.record.site], 1, pool.unused),
-                    f"held unused, with at most {most} ever in use at once",
-                    "its leased blocks" if wrapper is None else holder_of(self._heap, [wrapper]),
-                    "Call free_held() on the pool to return them, or use fewer distinct sizes.",
+def _cycles(
+    tallies: Iterable[Tally], run: Run, sites: SiteReader
+) -> Iterator[tuple[Suspect, bool]]:
+    """Yield each cycle's objects, and whether they are a leak."""
+    by_cycle: dict[object, list[tuple[Group, str, bool]]] = {}
+    for tally in tallies:
+        waiting = [record for record in tally.garbage if record in tally.members]
+        count = tally.collected.count + len(waiting)
+        size = tally.collected_bytes + sum(map(tally.size_of, waiting))
+        if size:
+            labels = tuple(dict.fromkeys(r.label for r in waiting if r.label is not None))[:3]
+            births = sorted(
+                tally.collected.ticks + [r.serial for r in waiting][:: tally.collected.stride]
+            )
+            is_leak = is_enough(count, size >= LARGE) and tally.high >= FEW
+            by_cycle.setdefault(tally.cycle.partition(", in the")[2] or tally.site, []).append(
+                (
+                    Group(tally.noun, sites[tally.site], count, size, labels),
+                    tally.cycle or "a cycle that was collected before it could be seen",
+                    is_leak and run.shows_growth(births),
                 )
-
-    def _collected(self) -> Iterator[Suspect]:
-        found = []
-        for key, tally in self._history.tallies.copy().items():
-            waiting = self._garbage.get(key, [])
-            size = tally.collected_bytes + sum(e.device_bytes + e.host_bytes for _, e in waiting)
-            if size:
-                cycle = self._heap.chain(waiting[0][0]) if waiting else tally.cycle
-                whole = Group(
-                    key[0].name, self._sites[key[1]], tally.collected + len(waiting), size
-                )
-                if waiting:
-                    whole = evolve(whole, labels=group(e for _, e in waiting)[0].labels)
-                holder = cycle or "a cycle that was collected before it could be seen"
-                found.append(Suspect(whole, COLLECTED, holder, _BREAK_CYCLE))
-        # An Array's events go with its buffer, and say nothing new.
-        with_memory = {suspect.group.site for suspect in found if suspect.group.kind != "event"}
-        for suspect in found:
-            of_array = suspect.group.site in with_memory or ".events[" in suspect.holder
-            if suspect.group.kind != "event" or not of_array:
-                yield suspect
+            )
+    for found in by_cycle.values():
+        found.sort(key=lambda each: (each[0].kind == "event", -each[0].bytes))
+        group, cycle, _ = found[0]
+        suspect = Suspect(group, COLLECTED, cycle, remedies.BREAK_CYCLE)
+        others = tuple(group for group, _, _ in found[1:])
+        yield evolve(suspect, other_groups=others), any(is_leak for _, _, is_leak in found)

@@ -16,7 +16,7 @@ from rich.text import Text
 from ..registry.debug import HOW_TO_DEBUG
 from ..registry.formatting import format_size, printable
 from . import wording
-from .values import Entry, Findings, Group, Stats, Suspect, counted
+from .values import Entry, Findings, Group, Site, Stats, Suspect, counted
 
 Part = Text | Table | Padding
 
@@ -114,20 +114,37 @@ def difference(found: Sequence[Group], before: Stats, after: Stats) -> Iterator[
         yield line(f"Whole process: {', '.join(moved)}.")
 
 
+def _site(lead: str, site: Site) -> Iterator[Part]:
+    for text in wording.site_lines(site[:1]):
+        yield line(f"   {lead} {text}")
+    for text in wording.library_lines(site):
+        yield line(f"     inside {text}")
+    for text in wording.site_lines(site[1:]):
+        yield line(f"     called from {text}")
+
+
 def suspects(found: Sequence[Suspect]) -> Iterator[Part]:
     for number, suspect in enumerate(found[:MOST], 1):
         yield line()
         yield line(f"{number}. {wording.headline(suspect)}", "bold")
-        for depth, text in enumerate(wording.site_lines(suspect.group.site)):
-            yield line(f"     called from {text}" if depth else f"   made at {text}")
+        if suspect.processes:
+            yield line(f"   in {wording.processes(suspect.processes)}")
+        yield from _site("made at", suspect.group.site)
+        yield from _site("address taken at", suspect.exposed_at)
+        for group in suspect.other_groups[:MOST]:
+            yield line(f"   with {wording.companion(group, suspect.group)}")
+        if more := suspect.other_groups[MOST:]:
+            yield line(f"   with the objects of {counted(len(more), 'more site')}")
         yield line(f"   held by {suspect.holder}", "cyan")
+        for holder in suspect.other_holders:
+            yield line(f"   and by {holder}", "cyan")
         if suspect.remedy:
             yield line(f"   {suspect.remedy}", "green")
     rest = found[MOST:]
     if rest:
-        size = format_size(sum(suspect.group.bytes for suspect in rest))
+        size = format_size(sum(suspect.bytes for suspect in rest))
         yield line()
-        yield line(f"... and {counted(len(rest), 'more site')}, {size}.")
+        yield line(f"... and {len(rest)} more, {size}.")
 
 
 def faults(found: Iterable[str]) -> Iterator[Part]:
@@ -136,19 +153,25 @@ def faults(found: Iterable[str]) -> Iterator[Part]:
 
 
 def run(findings: Findings, alive: Sequence[Group], stats: Stats) -> Iterator[Part]:
-    style = "bold red" if findings.leaks or findings.faults else "bold green"
+    style = "bold green" if wording.is_all_clear(findings) else "bold yellow"
+    style = "bold red" if findings.leaks or findings.faults else style
     yield line(f"membrane: {wording.verdict(findings)}", style)
     yield from suspects(findings.leaks)
-    if findings.collected:
+    for title, found in wording.lesser_suspects(findings):
         yield line()
-        yield line("Too few to be leaks, but left to the cycle collector:", "bold")
-        yield from suspects(findings.collected)
+        yield line(f"{title}:", "bold")
+        yield from suspects(found)
     if findings.faults:
         yield line()
         yield line("Faults, whether or not the program caught them:", "bold")
         yield from faults(map(str, findings.faults))
-    if findings.leaks or findings.collected or findings.faults:
+    if findings.leaks or findings.undecided or findings.collected or findings.faults:
         yield line()
+    yield from map(line, wording.notes(findings))
+    if findings.children:
+        yield line(wording.children(findings))
+    if not any(kind.peak_count for kind in stats.kinds.values()):
+        return
     holding = [group for group in alive if group.bytes or group.labels]
     if findings.peak_bytes:
         yield line(f"At the peak: {format_size(findings.peak_bytes)}.")
@@ -157,3 +180,8 @@ def run(findings: Findings, alive: Sequence[Group], stats: Stats) -> Iterator[Pa
     count = counted(sum(group.count for group in alive), "live object")
     yield line(f"At the end: {count}; {wording.totals(stats)}.")
     yield from groups(holding, 4, brief=True)
+
+
+def saved(findings: Findings | None, alive: Sequence[Group], stats: Stats) -> Iterator[Part]:
+    """Return the report of a run, or else the table of a plain snapshot."""
+    return snapshot(alive, stats) if findings is None else run(findings, alive, stats)

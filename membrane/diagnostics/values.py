@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import enum
 import linecache
 from collections.abc import Iterable, Iterator, Mapping
 
-from attrs import frozen
+from attrs import evolve, field, frozen
 
 from ..registry import sites
 from ..registry.formatting import format_size
@@ -13,11 +14,13 @@ from ..registry.formatting import format_size
 
 @frozen
 class Frame:
-    """One line of the user's code."""
+    """One line of the user's code. Only `file`, `line` and `source` are compared."""
 
     file: str
     line: int
     source: str
+    function: str = field(default="", eq=False)
+    library: tuple[Frame, ...] = field(default=(), eq=False)  # where its call led, innermost first
 
     def __str__(self) -> str:
         return sites.format_frame(self.file, self.line)
@@ -30,11 +33,16 @@ class SiteReader(dict["sites.Site | None", Site]):
     """Turns recorded positions into sites, each one once."""
 
     def __missing__(self, raw: sites.Site | None) -> Site:
-        site = self[raw] = tuple(
-            Frame(file, line, linecache.getline(file, line).strip()[:200])
-            for file, line in raw or ()
-        )
+        library, own = map(_frames, sites.split(raw or ()))
+        site = self[raw] = (evolve(own[0], library=library), *own[1:]) if library else own
         return site
+
+
+def _frames(positions: sites.Site) -> Site:
+    return tuple(
+        Frame(file, line, linecache.getline(file, line).strip()[:200], function)
+        for file, line, function in positions
+    )
 
 
 @frozen
@@ -140,10 +148,51 @@ class Group:
 
 @frozen
 class Suspect:
-    group: Group
+    """One cause: a holder, and all that grows under it."""
+
+    group: Group  # the largest
     problem: str
     holder: str
     remedy: str
+    other_groups: tuple[Group, ...] = ()
+    other_holders: tuple[str, ...] = ()
+    exposed_at: Site = ()  # where the address was taken, if compiled code is the holder
+    processes: tuple[str, ...] = ()  # empty if it is in the main process alone
+
+    @property
+    def groups(self) -> tuple[Group, ...]:
+        return self.group, *self.other_groups
+
+    @property
+    def bytes(self) -> int:
+        return sum(group.bytes for group in self.groups)
+
+
+@frozen
+class Rebuild:
+    """Programs that were built from one source with the same options."""
+
+    site: Site  # of the latest
+    count: int
+    seconds: float
+
+
+@frozen
+class Child:
+    """A child process that used OpenCL."""
+
+    name: str
+    has_ended: bool  # if not, its findings are those of its last look
+    peak_bytes: int
+    unexplained_bytes: int
+
+
+class Seen(enum.Enum):
+    """How much OpenCL work there was to judge by."""
+
+    NOTHING = "nothing"
+    TOO_LITTLE = "too little"
+    ENOUGH = "enough"
 
 
 @frozen
@@ -169,12 +218,21 @@ class Findings:
     times: tuple[float, ...]
     series: tuple[Series, ...]
     faults: tuple[Fault, ...]
+    seen: Seen = Seen.ENOUGH
+    undecided: tuple[Suspect, ...] = ()  # still growing, but too little to be leaks
+    rebuilds: tuple[Rebuild, ...] = ()
+    unexplained_bytes: int = 0  # of the process's growth, if that is much more than OpenCL's
+    children: tuple[Child, ...] = ()
 
 
 def counted(count: int, kind: str, sign: str = "") -> str:
     """Return such as ``1 buffer`` or ``3 pooled SVM allocations``."""
     noun = kind.replace("_", " ").replace("svm", "SVM allocation")
     return f"{count:{sign},} {noun}{'' if abs(count) == 1 else 's'}"
+
+
+def worst_first(suspects: Iterable[Suspect]) -> tuple[Suspect, ...]:
+    return tuple(sorted(suspects, key=lambda suspect: (-suspect.bytes, -suspect.group.count)))
 
 
 def largest_first(groups: Iterable[Group]) -> tuple[Group, ...]:

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import os
+from collections.abc import Sequence
+
 from ..registry.formatting import format_size
-from .values import Findings, Group, Site, Stats, Suspect, counted
+from .values import Findings, Frame, Group, Seen, Site, Stats, Suspect, counted
 
 
 def size(value: int, sign: str = "") -> str:
@@ -17,25 +20,115 @@ def what(group: Group, sign: str = "") -> str:
     return " ".join([counted(group.count, group.kind, sign), *map(repr, group.labels)])
 
 
+def position(frame: Frame) -> str:
+    """Return such as ``solver.py:12 in step: x = x + 1``."""
+    function = f" in {frame.function}" if frame.function not in ("", "<module>") else ""
+    return f"{frame}{function}: {frame.source}" if frame.source else f"{frame}{function}"
+
+
 def site_lines(site: Site) -> list[str]:
-    return [f"{frame}: {frame.source}" if frame.source else str(frame) for frame in site]
+    return list(map(position, site))
+
+
+def library_lines(site: Site) -> list[str]:
+    """Return the way from the user's line into a library, outermost first."""
+    frames = site[0].library[::-1] if site else ()
+    return [_folder_in_library(frame.file) + position(frame) for frame in frames]
+
+
+def _folder_in_library(file: str) -> str:
+    folder = os.path.dirname(file.rpartition("-packages" + os.sep)[2])
+    return folder and folder + os.sep
+
+
+def amount(group: Group) -> str:
+    return what(group) + (f", {format_size(group.bytes)}" if group.bytes else "")
 
 
 def headline(suspect: Suspect) -> str:
-    group = suspect.group
-    amount = f", {format_size(group.bytes)}" if group.bytes else ""
-    return f"{what(group)}{amount}: {suspect.problem}"
+    return f"{amount(suspect.group)}: {suspect.problem}"
+
+
+def companion(group: Group, beside: Group) -> str:
+    """Describe a lesser group of a leak, by the first line that tells it from the largest."""
+    frames = [frame for frame in group.site if frame not in beside.site] or group.site
+    return amount(group) + (f", made at {position(frames[0])}" if frames else "")
+
+
+def processes(names: Sequence[str]) -> str:
+    listed = ", ".join(names[:4]) + (f" and {len(names) - 4} more" if len(names) > 4 else "")
+    return f"{len(names)} processes: {listed}" if len(names) > 1 else listed
+
+
+def is_all_clear(findings: Findings) -> bool:
+    return verdict(findings) == "no leaks found."
 
 
 def verdict(findings: Findings) -> str:
-    leaks = findings.leaks
-    total = sum(suspect.group.bytes for suspect in leaks)
-    text = f"{counted(len(leaks), 'leak')} found" if leaks else "no leaks found"
-    if total:
-        text += f", {format_size(total)}"
+    grown = findings.unexplained_bytes + sum(c.unexplained_bytes for c in findings.children)
+    if findings.leaks:
+        total = sum(suspect.bytes for suspect in findings.leaks)
+        text = f"{counted(len(findings.leaks), 'leak')} found"
+        text += f", {format_size(total)}" if total else ""
+    elif findings.seen is Seen.NOTHING:
+        text = "nothing was watched: no OpenCL object was made"
+    elif grown:
+        text = f"memory grew by {format_size(grown)} that OpenCL objects do not explain"
+    elif findings.undecided or findings.seen is Seen.TOO_LITTLE:
+        text = "the run was too short to judge"
+    elif cut_off := sum(not child.has_ended for child in findings.children):
+        text = f"no leaks so far, but {cut_off} of the child processes gave no final report"
+    else:
+        text = "no leaks found"
     if findings.faults:
         text += f"; {counted(len(findings.faults), 'fault')} raised"
     return text + "."
+
+
+def lesser_suspects(findings: Findings) -> list[tuple[str, Sequence[Suspect]]]:
+    titled = {
+        "Still growing, but more steps are needed to tell": findings.undecided,
+        "No leak, but left to the cycle collector": findings.collected,
+    }
+    return [(title, found) for title, found in titled.items() if found]
+
+
+def notes(findings: Findings) -> list[str]:
+    """Return what the reader should know beside the verdict, in sentences."""
+    found = []
+    if findings.seen is Seen.NOTHING:
+        found.append(
+            "If a child process did the work, it was not watched: that needs membrane in its "
+            "Python, the inherited environment, and none of -E, -I, -S and --no-children."
+        )
+    elif findings.seen is Seen.TOO_LITTLE and not findings.leaks:
+        found.append("No line was repeated often enough to show growth. Run more steps.")
+    grown = [("The process", findings.unexplained_bytes)]
+    grown += [(child.name, child.unexplained_bytes) for child in findings.children]
+    for name, size in sorted(grown, key=lambda each: -each[1])[:4]:
+        if size:
+            found.append(
+                f"{name} grew by {format_size(size)} more than OpenCL objects explain. "
+                "A host profiler, such as memray or tracemalloc, can say where."
+            )
+    if cut_off := [child.name for child in findings.children if not child.has_ended]:
+        found.append(f"Killed or still running, so judged only in part: {processes(cut_off)}.")
+    for rebuild in findings.rebuilds[:4]:
+        where = "".join(f" at {frame}" for frame in rebuild.site[:1])
+        where += "".join(f" (inside {frame})" for f in rebuild.site[:1] for frame in f.library[:1])
+        found.append(
+            f"A program was built {rebuild.count:,} times from the same source{where}, "
+            f"which took {rebuild.seconds:.2f} s. Build it once, and keep it."
+        )
+    if len(findings.rebuilds) > 4:
+        found.append(f"So were {counted(len(findings.rebuilds) - 4, 'other program')}.")
+    return found
+
+
+def children(findings: Findings) -> str:
+    most = format_size(max(child.peak_bytes for child in findings.children))
+    count = len(findings.children)
+    return f"{count} child process{'es' * (count > 1)} used OpenCL, with a peak of up to {most}."
 
 
 def totals(stats: Stats) -> str:

@@ -1,0 +1,73 @@
+"""A chain of references in words, with its repeats folded."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from types import ModuleType
+from typing import NamedTuple, TypeVar
+
+from ..boundary.wrapper import Wrapper
+from .spelling import is_a, packages_of, type_name
+
+T = TypeVar("T")
+
+_FEWEST_REPEATS = 4
+_LONGEST_PERIOD = 8
+_AT_EACH_END = 12
+_FOREIGN = ("builtins", "pyopencl", "numpy", "functools", "collections")
+
+
+class Chain(NamedTuple):
+    before: str
+    steps: list[tuple[object, str]]  # an object, and the way from it to the next
+    after: str
+
+    @property
+    def words(self) -> list[str]:
+        return [text for _, text in self.steps]
+
+    @property
+    def text(self) -> str:
+        return (self.before + fold(self.words)).removeprefix(".") + self.after
+
+    @property
+    def with_owner(self) -> str:
+        """The text, and the last ``Class.attribute`` of the program's own, if there is one."""
+        for obj, text in reversed(self.steps):
+            if text[1:].isidentifier() and not is_a(obj, (Wrapper, ModuleType)):
+                if packages_of(obj)[0] not in _FOREIGN:
+                    return f"{self.text} (through {type_name(obj)}{text})"
+        return self.text
+
+
+def first_repeat(words: Sequence[str]) -> tuple[int, int, int]:
+    """Return the start, the period and the count of the first repeat. With none, the count is 0."""
+    for start in range(len(words)):
+        for period in range(1, _LONGEST_PERIOD + 1):
+            unit, count = words[start : start + period], 1
+            while words[start + count * period : start + (count + 1) * period] == unit:
+                count += 1
+            if count >= _FEWEST_REPEATS:
+                return start, period, count
+    return len(words), 0, 0
+
+
+def fold(words: Sequence[str]) -> str:
+    """Join steps, as in ``.state(.previous 3,000 times).field``."""
+    start, period, count = first_repeat(words)
+    if count:
+        repeat = f"({''.join(words[start : start + period])} {count:,} times)"
+        words = [*words[:start], repeat, *words[start + count * period :]]
+    if len(words) > 2 * _AT_EACH_END:  # long, but not regular
+        gap = f"({len(words) - 2 * _AT_EACH_END:,} more steps)"
+        words = [*words[:_AT_EACH_END], gap, *words[-_AT_EACH_END:]]
+    return "".join(words)
+
+
+def typical_path(targets: Sequence[T], path_of: Callable[[T], list[object]]) -> list[object]:
+    """Return the first path of the commonest shape: the newest is often in a variable too."""
+    paths = [path_of(target) for target in targets[:: max(len(targets) // 15, 1)]]
+    # Without dicts, since an instance's may or may not lie on the way.
+    shapes = [tuple(id(type(obj)) for obj in path if type(obj) is not dict) for path in paths]
+    return paths[shapes.index(Counter(shapes).most_common(1)[0][0])]

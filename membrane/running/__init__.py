@@ -1,0 +1,1 @@
+"""What ``membrane run`` does in each process that it watches."""

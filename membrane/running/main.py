@@ -1,0 +1,84 @@
+"""The watch of the process that ``membrane run`` was started in, which gives the report."""
+
+from __future__ import annotations
+
+import atexit
+import sys
+from contextlib import suppress
+from functools import partial
+
+from .. import launcher
+from ..diagnostics.examination import examine
+from ..diagnostics.snapshots import Snapshot
+from . import child
+from .family import Family
+from .outputs import Outputs
+from .watch import Watch
+
+LEAK_STATUS = 3  # 1 is an exception and 2 is bad usage
+
+_FOR_CHILDREN = 2.0  # seconds, after SIGTERM
+
+
+class MainWatch(Watch):
+    def __init__(
+        self, program: str, outputs: Outputs, family: Family | None, fail_on_leak: bool
+    ) -> None:
+        super().__init__(partial(child.ChildWatch, family.folder) if family else None)
+        self._outputs, self._family, self._fail_on_leak = outputs, family, fail_on_leak
+        self._path = sys.path[1:]  # without the program's folder, which may shadow a module
+        self._program, self._failure = program, 0
+        self._final: Snapshot | None = None
+
+    def run(self, args: list[str], is_module: bool, every: float | None) -> int | None:
+        """Return the exit status, or None if Ctrl-C ended the program."""
+        self.start()
+        self.guard_the_end()
+        if every is not None:
+            self._outputs.keep_fresh(every, self._snapshot_so_far)
+        status = launcher.run(self._program, args, is_module)
+        if not self.is_current:  # a forked child that ran to the end
+            return status
+        self._outputs.stop()
+        # The verdict comes before the exit handlers, since pyopencl's empties its caches. The
+        # report comes after them, since multiprocessing's ends the children.
+        self._last_snapshot()
+        atexit._run_exitfuncs()
+        self.termination.finish()
+        return None if status is None else self.status(status)
+
+    def _last_snapshot(self) -> Snapshot:
+        self.conclude()
+        self._final = self._final or examine(self.history, self._program)
+        return self._final
+
+    def _snapshot_so_far(self) -> Snapshot:
+        snapshot = examine(self.history, self._program)
+        return snapshot if self._family is None else self._family.join(snapshot)
+
+    def report(self, is_signalled: bool) -> None:
+        self._outputs.stop()
+        snapshot = self._last_snapshot()
+        if self._family is not None:
+            self._family.wait(_FOR_CHILDREN if is_signalled else 0)
+            snapshot = self._family.join(snapshot)
+            self._family.close()
+        path, sys.path[:] = sys.path[:], self._path
+        from ..diagnostics import text
+
+        # The program may have closed either stream, or been interrupted in a write to it.
+        if not is_signalled:
+            with suppress(AttributeError, OSError, RuntimeError, ValueError):
+                sys.stdout.flush()
+        with suppress(OSError, RuntimeError, ValueError):
+            assert sys.__stderr__ is not None
+            text.show(
+                text.saved(snapshot._findings, snapshot.by_site(), snapshot.stats), sys.__stderr__
+            )
+        is_written = self._outputs.write(snapshot)
+        sys.path[:] = path
+        has_leaked = bool(snapshot._findings and snapshot._findings.leaks)
+        self._failure = LEAK_STATUS if self._fail_on_leak and has_leaked else 0 if is_written else 2
+
+    def status(self, status: int) -> int:
+        return status or self._failure

@@ -1,0 +1,72 @@
+"""The files that a run writes."""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+from collections.abc import Callable
+
+from ..diagnostics import files
+from ..diagnostics.snapshots import Snapshot
+from ..registry.background import start_thread
+from ..registry.formatting import printable
+from ..registry.locks import holding, new_lock
+
+_LONGEST_WRITE = 10.0  # seconds
+
+
+def complain(message: str) -> None:
+    print(f"membrane: {printable(message)}", file=sys.__stderr__)
+
+
+class Outputs:
+    def __init__(self, json: str | None, html: str | None, program: str) -> None:
+        """Raise ValueError if a file could not be written."""
+        for path in (json, html):
+            if path is None:
+                continue
+            try:
+                files.check_writable(path or os.curdir)
+            except OSError as error:
+                raise ValueError(f"cannot write {path}: {error.strerror}") from None
+            if os.path.realpath(path) == os.path.realpath(program):
+                raise ValueError(f"cannot write {path}: it is the program itself")
+        # Absolute, since the program may change directory.
+        self._json, self._html = (path and os.path.abspath(path) for path in (json, html))
+        if json and self._json == self._html:
+            raise ValueError(f"--json and --html both name {json}")
+        self._writing = new_lock()
+        self._finished = threading.Event()
+
+    def write(self, snapshot: Snapshot) -> bool:
+        def write_page(path: str) -> None:
+            from ..diagnostics import page
+
+            assert snapshot._findings is not None
+            data = page.report(snapshot._findings, snapshot.by_site(), snapshot.stats)
+            files.write_atomically(path, data)
+
+        written = True
+        for path, write in ((self._json, snapshot.save), (self._html, write_page)):
+            try:
+                if path:
+                    write(path)
+            except (OSError, ValueError) as error:
+                complain(f"cannot write {path}: {getattr(error, 'strerror', error)}")
+                written = False
+        return written
+
+    def keep_fresh(self, seconds: float, take: Callable[[], Snapshot]) -> None:
+        def rewrite() -> None:
+            while not self._finished.wait(seconds):
+                with holding(self._writing, _LONGEST_WRITE):
+                    if not self._finished.is_set():
+                        self.write(take())
+
+        self.write(take())  # also makes the imports, before the program can shadow a module
+        start_thread(rewrite)
+
+    def stop(self) -> None:
+        with holding(self._writing, _LONGEST_WRITE):
+            self._finished.set()

@@ -1,0 +1,71 @@
+"""In debug mode, memory that compiled code still owns goes on being counted."""
+
+import pytest
+from support import MAKERS, MIB, RW, C, cl, eventually
+
+import membrane
+
+
+@pytest.mark.parametrize("end", [cl.Buffer.release, lambda buffer: None])
+def test_bytes_count_until_the_last_owner_lets_go(rig, debug, growth, end):
+    buffer = cl.Buffer(rig.ctx, RW, MIB)
+    handle = C(buffer).retain()
+    end(buffer)
+    del buffer
+    assert growth()[0] == MIB
+    handle.release()
+    assert growth() == (0, 0, 0, 0)
+
+
+def test_not_outside_debug_mode(rig, growth):
+    buffer = cl.Buffer(rig.ctx, RW, MIB)
+    handle = C(buffer).retain()
+    del buffer
+    assert growth()[0] == 0 and handle.count() == 1
+    handle.release()
+
+
+def test_an_address_that_comes_back_is_counted_once(rig, debug, growth):
+    buffer = cl.Buffer(rig.ctx, RW, MIB)
+    handle = C(buffer).retain()
+    del buffer
+    for _ in range(3):
+        again = cl.Buffer.from_int_ptr(handle.address)
+        assert growth()[0] == MIB
+        del again
+    last = cl.Buffer.from_int_ptr(handle.address, retain=False)
+    assert growth()[0] == MIB
+    last.release()
+    assert growth() == (0, 0, 0, 0)
+
+
+@pytest.mark.parametrize("name", ["buffer", "image", "sub-buffer", "host buffer", "pooled buffer"])
+def test_reading_an_address_keeps_nothing(rig, debug, growth, name):
+    memory = MAKERS[name](rig)
+    assert memory.int_ptr
+    if name != "image":
+        rig.stamp(rig.queue, (1,), None, memory)
+    del memory
+    rig.queue.finish()
+    assert eventually(lambda: growth() == (0, 0, 0, 0)), growth()
+
+
+def test_many_are_all_let_go_of(rig, debug, growth):
+    buffers = [cl.Buffer(rig.ctx, RW, 64) for _ in range(300)]
+    handles = [C(buffer).retain() for buffer in buffers]
+    del buffers
+    assert growth()[0] == 300 * 64
+    for handle in handles:
+        handle.release()
+    assert growth()[0] == 0
+
+
+def test_a_budget_does_not_refuse_for_the_sake_of_memory_that_was_given_back(rig, debug):
+    context = cl.Context(rig.ctx.devices)
+    with membrane.budget(hard=MIB, context=context):
+        for _ in range(5):
+            buffer = cl.Buffer(context, RW, MIB)
+            handle = C(buffer).retain()
+            buffer.release()
+            handle.release()
+        assert cl.Buffer(context, RW, MIB).size == MIB
