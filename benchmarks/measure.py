@@ -1,6 +1,7 @@
 """One side of a comparison: python measure.py MODE WORKLOAD CLOCK [LIVE]
 
 MODE is plain, membrane, debug or tracemalloc. LIVE is a number of buffers to keep alive meanwhile.
+WORKLOAD may have arguments, as in stencil,1000000,20.
 For each line of input it runs one batch, and prints the seconds for one operation.
 """
 
@@ -16,7 +17,8 @@ if mode != "plain":
 import workloads  # noqa: E402
 
 kept = [workloads.cl.Buffer(workloads.ctx, workloads.RW, 16) for _ in range(int(*live))]
-run, operations = getattr(workloads, name)()
+name, *sizes = name.split(",")
+run, operations = getattr(workloads, name)(*map(int, sizes))
 if mode == "tracemalloc":
     import tracemalloc
 

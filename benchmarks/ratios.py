@@ -22,20 +22,27 @@ CALLS = [
 PROGRAMS = ["stencil", "conjugate_gradient", "radix_sort"]
 
 
+def command(mode, *rest):
+    """The modes are those of measure.py, and `run` for plain under ``membrane run``."""
+    script = str(Path(__file__).with_name("measure.py"))
+    if mode == "run":
+        return [sys.executable, "-m", "membrane", "run", script, "plain", *rest]
+    return [sys.executable, script, mode, *rest]
+
+
 def alternate(first, second, turns=20):
     """Start two processes, and return the times of batches that they run in turn.
 
     The speed of a shared machine drifts within a second, so only neighbouring batches compare.
     """
-    script = [sys.executable, str(Path(__file__).with_name("measure.py"))]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
 
     def batch(process):
         process.stdin.write("\n")
         return float(process.stdout.readline())
 
-    with subprocess.Popen([*script, *first], **pipes) as a:
-        with subprocess.Popen([*script, *second], **pipes) as b:
+    with subprocess.Popen(command(*first), **pipes) as a:
+        with subprocess.Popen(command(*second), **pipes) as b:
             times = [(batch(a), batch(b)) for _ in range(turns + 1)]
     return times[1:]  # the first waits for set-up
 
@@ -52,16 +59,15 @@ def spread(values, scale=1.0):
     return f"{middle:.2f} ({low:.2f} to {high:.2f})"
 
 
-def compare(name, clock):
-    sides = [(mode, name, clock) for mode in ("plain", "membrane")]
-    batches = [alternate(*sides) for _ in range(ROUNDS)]
+def compare(name, clock, mode="membrane", turns=20):
+    batches = [alternate(("plain", name, clock), (mode, name, clock), turns) for _ in range(ROUNDS)]
     ratios = [statistics.median(ours / plain for plain, ours in pairs) for pairs in batches]
     columns = zip(*(pair for pairs in batches for pair in pairs), strict=True)
     plain, ours = (1e6 * statistics.median(column) for column in columns)
-    print(f"{name:22}{plain:12.2f}{ours:12.2f}   {spread(ratios)}", flush=True)
+    print(f"{name:32}{plain:12.2f}{ours:12.2f}   {spread(ratios)}", flush=True)
 
 
 if __name__ == "__main__":
-    print(f"{'':22}{'plain µs':>12}{'membrane µs':>12}   ratio (range)")
+    print(f"{'':32}{'plain µs':>12}{'membrane µs':>12}   ratio (range)")
     for name in sys.argv[1:] or [*CALLS, *PROGRAMS]:
         compare(name, "wall" if name in PROGRAMS else "cpu")

@@ -68,8 +68,8 @@ def typed_in_two_steps():
     return _launch(TWO_STEPS, typed=True)
 
 
-def array_add():
-    return repeat("a + a", a=cla.to_device(queue, np.ones(1024, np.float32)))
+def array_add(n=1024, steps=500):
+    return repeat("a + a", steps, a=cla.to_device(queue, np.ones(n, np.float32)))
 
 
 def array_add_pooled():
@@ -94,14 +94,14 @@ def create_and_drop():
     return repeat("cl.Buffer(ctx, RW, 4096)", times=5000)
 
 
-def stencil():
-    kernel, n = cl.Kernel(program, "smooth"), 1024
+def stencil(n=1024, steps=2000):
+    kernel = cl.Kernel(program, "smooth")
     start = np.random.default_rng(0).random(n, np.float32)
 
     def run():
         old, new = cl.Buffer(ctx, RW, start.nbytes), cl.Buffer(ctx, RW, start.nbytes)
         cl.enqueue_copy(queue, old, start)
-        for _ in range(2000):
+        for _ in range(steps):
             kernel(queue, (n,), None, new, old, np.float32(0.25), np.int32(n))
             old, new = new, old
         cl.enqueue_copy(queue, np.empty_like(start), old)
@@ -109,15 +109,15 @@ def stencil():
     return run, 1
 
 
-def conjugate_gradient():
+def conjugate_gradient(n=4096, steps=100):
     rng = np.random.default_rng(0)
-    diagonal = cla.to_device(queue, 1 + 1000 * rng.random(4096))
-    b = cla.to_device(queue, rng.random(4096))
+    diagonal = cla.to_device(queue, 1 + 1000 * rng.random(n))
+    b = cla.to_device(queue, rng.random(n))
 
     def run():
         x, r, p = cla.zeros_like(b), b.copy(), b.copy()
         rr = cla.dot(r, r).get().item()
-        for _ in range(100):
+        for _ in range(steps):
             ap = diagonal * p
             alpha = rr / cla.dot(p, ap).get().item()
             x += alpha * p
@@ -129,12 +129,12 @@ def conjugate_gradient():
     return run, 1
 
 
-def radix_sort():
+def radix_sort(n=20_000, steps=5):
     sort = RadixSort(ctx, "int *ary", key_expr="ary[i]", sort_arg_names=["ary"])
-    values = cla.to_device(queue, np.random.default_rng(0).integers(0, 1 << 16, 20_000, np.int32))
+    values = cla.to_device(queue, np.random.default_rng(0).integers(0, 1 << 16, n, np.int32))
 
     def run():
-        for _ in range(5):
+        for _ in range(steps):
             (result,), _ = sort(values, key_bits=16)
         result.get()
 

@@ -53,6 +53,9 @@ class History(listeners.ObjectListener):
         lifecycle.catch_up()
         listeners.of_objects.remove(self)
 
+    def members(self) -> int:
+        return len(self._tally_of)
+
     def run(self) -> Run:
         return Run(self.first_tick, self.now)
 

@@ -24,7 +24,7 @@ from .history import History
 from .survey import survey
 from .tallies import Tally
 
-_SHARE = 0.05  # of the run, that may go on looking
+_SHARE = 0.04  # of the run, that may go on looking
 _FIRST, _AGAIN = 2.0, 0.5  # seconds more: for what has never been seen, and for what has doubled
 _LONGEST_HOLD_UP = 60.0  # seconds
 _RETRY = 0.01  # seconds
@@ -37,6 +37,7 @@ class Lookout(ObjectListener, CommandListener):
     def __init__(self, history: History, on_progress: Callable[[], None] = lambda: None) -> None:
         """`on_progress` is called at the first birth, after a look, and as the work grows."""
         self.seconds = self._latest = self._not_before = 0.0
+        self._members = 1  # of all piles, at the latest look
         self._history, self._on_progress = history, on_progress
         self._lengths: Lengths = {}
         history.on_alarm, history.alarm = self._on_alarm, 0
@@ -45,6 +46,19 @@ class Lookout(ObjectListener, CommandListener):
         # The program may drop a copy's event while it is held here.
         with holding(heap_walk, _LONGEST_HOLD_UP), events.never_waiting():
             survey(self._history, self._lengths, newborn)
+
+    def look_last(self) -> None:
+        """Look once more at the end, unless that would be slow and every pile has been seen."""
+        run, tallies = self._history.run(), self._history.tallies.copy().values()
+        unseen = (t for t in tallies if not (t.is_gone or t.valid_sighting()) and t.is_growing(run))
+        if tallies and (self._can_afford(_FIRST) or any(unseen)):
+            start = time.monotonic()
+            self.look()
+            self.seconds += time.monotonic() - start
+
+    def _can_afford(self, head_start: float) -> bool:
+        expected = self._latest * max(self._history.members() / self._members, 1)
+        return self.seconds + expected <= _SHARE * self._history.levels.seconds() + head_start
 
     def submitting(self, command: Command) -> None:
         _give_way()
@@ -87,8 +101,7 @@ class Lookout(ObjectListener, CommandListener):
     def _try_to_look(self, newborn: object, tally: Tally, head_start: float) -> bool:
         """Return False if it should be tried again soon."""
         start = time.monotonic()
-        allowed = _SHARE * self._history.levels.seconds() + head_start
-        if self.seconds + self._latest > allowed:
+        if not self._can_afford(head_start):
             return True
         if start < self._not_before or heap_walk._is_owned():  # as from a finalizer, in a look
             return False
@@ -105,7 +118,7 @@ class Lookout(ObjectListener, CommandListener):
                 # Other threads may change the heap under the walk. That must not fail this call.
                 with ignoring(RuntimeError, LookupError, AttributeError, ValueError):
                     self.look(newborn)
-                self._latest = time.monotonic() - start
+                self._latest, self._members = time.monotonic() - start, self._history.members() or 1
             finally:
                 if has_turn:
                     _leave(listeners.of_objects, self)

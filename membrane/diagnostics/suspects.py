@@ -41,7 +41,7 @@ def judge(history: History) -> Verdict:
     piles: list[_Pile] = []
     for tally in tallies:
         if tally.is_growing(run):
-            sighting = _valid_sighting(tally)
+            sighting = tally.valid_sighting()
             if sighting is not None:
                 holders = [h for h in sighting.holders if _stands(h, tally, tallies, run)]
                 piles += _pile(tally, sighting, tuple(holders), sites)
@@ -58,14 +58,6 @@ def judge(history: History) -> Verdict:
     most = max((tally.made for tally in tallies), default=0)
     seen = Seen.ENOUGH if most >= FEW else Seen.TOO_LITTLE if most else Seen.NOTHING
     return Verdict(worst_first(leaks), worst_first(undecided), worst_first(collected), seen)
-
-
-def _valid_sighting(tally: Tally) -> Sighting | None:
-    """Return the last sighting, unless it was of an earlier batch, or of a much smaller pile."""
-    sighting = tally.sighting
-    if sighting is None or tally.deepest_fall() > 2 * sighting.fall:
-        return None
-    return sighting if sighting.holders or 4 * sighting.members >= len(tally.pile()) else None
 
 
 def _extent(tally: Tally) -> tuple[int, int]:

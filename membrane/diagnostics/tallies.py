@@ -99,6 +99,13 @@ class Tally:
         """Return when its growth is judged from: a batch only refills what was there before."""
         return self.first if self.deepest_fall() else onset(steps)
 
+    def valid_sighting(self) -> Sighting | None:
+        """Return the last sighting, unless it was of an earlier batch or a much smaller pile."""
+        sighting = self.sighting
+        if sighting is None or self.deepest_fall() > 2 * sighting.fall:
+            return None
+        return sighting if sighting.holders or 4 * sighting.members >= len(self.pile()) else None
+
     def could_show(self, steps: int) -> bool:
         """Tell whether a pile of this size is more than what a single Array keeps."""
         return steps > _EVENTS_OF_AN_ARRAY or self.kind is not records.EVENT or bool(self.top_bytes)

@@ -41,6 +41,7 @@ from .timelines import Timeline, busy
 W = TypeVar("W", bound=Wrapped)
 R = TypeVar("R", bound=Record)
 
+_BELOW_SUBMIT = 5  # frames from `capture` up, of which the last is the caller of `submit`
 FORKED = "It belongs to the parent process."
 
 _events, _forget_event = EVENT.members, EVENT.members.discard
@@ -82,7 +83,9 @@ def adopt_event(event: Any, cls: type[Record], serial: int) -> None:
     record = event._mb_record = cls(event, note_death if _listeners else _forget_event)
     record.serial = serial
     _events.add(record)
-    if tracing or _listeners or len(_events) > EVENT.peak:
+    if tracing:
+        record.site = capture(_BELOW_SUBMIT)
+    if _listeners or len(_events) > EVENT.peak:
         _announce(event, record, True)
 
 
@@ -121,8 +124,8 @@ def publish(wrapper: Wrapped, address: int) -> None:
 
 
 def _announce(wrapper: Wrapped, record: Record, created: bool) -> None:
-    if tracing:
-        record.site = record.site or capture(3)
+    if tracing and not record.site:
+        record.site = capture(4)
     if record.allocation is not None:
         changes.append(record)  # type: ignore[arg-type]
         catch_up(BRIEFLY if _listeners else 0)

@@ -21,7 +21,7 @@ _library_depth = 1
 _MOST_CACHED = 20_000  # generated code could otherwise grow the cache without end
 _INLINE = frozenset({"<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>", "<lambda>"})
 
-USER, LIBRARY, STANDARD, PYOPENCL, MEMBRANE, LAUNCHER = range(6)  # USER is false
+USER, LIBRARY, LAUNCHER, STANDARD, PYOPENCL, MEMBRANE = range(6)
 
 _MEMBRANE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _PYOPENCL = os.path.dirname(getattr(find_spec("pyopencl"), "origin", "")) + os.sep
@@ -46,11 +46,14 @@ class _Roles(dict[str, int]):
             role = STANDARD
         else:
             role = USER
+        if role in (STANDARD, PYOPENCL, MEMBRANE):
+            _passed.add(file)
         self[file] = role
         return role
 
 
 roles = _Roles()
+_passed: set[str] = set()  # the files that `capture` passes over; faster to ask than `roles`
 
 # Keyed by code identity and offset, since line numbers are slow to compute. The value holds the
 # code objects so that their ids stay theirs.
@@ -76,13 +79,13 @@ def capture(skip: int = 1) -> Site:
     key: tuple[int, ...] = ()
     left = left_of_library = _depth
     while frame is not None:
-        code = frame.f_code
-        role = roles[code.co_filename]
-        if role != PYOPENCL:
-            if not role:
+        if frame.f_code.co_filename not in _passed:
+            code = frame.f_code
+            role = roles[code.co_filename]
+            if role == USER:
                 key += (id(code), frame.f_lasti)
-                left, left_of_library = left - (code.co_name not in _INLINE), 0
-                if not left:
+                left_of_library = 0
+                if code.co_name not in _INLINE and not (left := left - 1):
                     break
             elif role == LAUNCHER:
                 break
@@ -90,8 +93,8 @@ def capture(skip: int = 1) -> Site:
                 key += (id(code), frame.f_lasti)
                 left_of_library -= 1
         frame = frame.f_back
-    if key in _sites:
-        return _sites[key][0]
+    if found := _sites.get(key):
+        return found[0]
     site, codes = _read(skip + 1)
     if key and len(_sites) < _MOST_CACHED:
         _sites[key] = site, codes

@@ -68,8 +68,7 @@ class Watch(ABC):
     def conclude(self) -> None:
         """Take a last look, and stop."""
         if self.history in listeners.of_objects:
-            if self.history.tallies:
-                self.lookout.look()
+            self.lookout.look_last()
             self._stop_listening()
 
     @abstractmethod
