@@ -198,7 +198,9 @@ def test_an_interpreter_without_membrane_notices_nothing(tmp_path):
 
 def test_nothing_is_left_behind(tmp_path):
     (tmp_path / "temporary").mkdir()
-    (tmp_path / "p.py").write_text(WORKER + "    mp.Process(target=leak).start()")
+    (tmp_path / "p.py").write_text(
+        WORKER + "    mp.get_context('spawn').Process(target=leak).start()"
+    )
     done = python("-mmembrane", "run", "p.py", cwd=tmp_path, env={"TMPDIR": "temporary"})
     assert "1 leak found" in done.stderr and not os.listdir(tmp_path / "temporary")
 

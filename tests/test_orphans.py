@@ -4,6 +4,7 @@ import pytest
 from support import MAKERS, MIB, RW, C, cl, eventually
 
 import membrane
+from membrane.registry import allocations
 
 
 @pytest.mark.parametrize("end", [cl.Buffer.release, lambda buffer: None])
@@ -58,6 +59,18 @@ def test_many_are_all_let_go_of(rig, debug, growth):
     for handle in handles:
         handle.release()
     assert growth()[0] == 0
+
+
+def test_a_fast_loop_does_not_pile_up_what_was_given_back(rig, debug, no_gc):
+    rig.queue.finish()
+    before, most = allocations.device.now, 0
+    for _ in range(100):
+        buffer = cl.Buffer(rig.ctx, RW, MIB)
+        handle = C(buffer).retain()
+        buffer.release()
+        handle.release()
+        most = max(most, allocations.device.now - before)  # stats() would ask the driver
+    assert most <= 3 * MIB
 
 
 def test_a_budget_does_not_refuse_for_the_sake_of_memory_that_was_given_back(rig, debug):

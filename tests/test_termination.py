@@ -22,6 +22,7 @@ def serve():
 serve()
 """
 READY = "print(flush=True)\n"
+NAPS = "while True: time.sleep(0.05)"  # a signal just before a long sleep would not end it
 
 
 @pytest.fixture
@@ -80,7 +81,7 @@ def test_sigterm_gives_the_report_and_the_files_and_kills(stop, need, tmp_path, 
 @pytest.mark.parametrize(
     "body, status",
     [
-        ("signal.signal(signal.SIGTERM, lambda *_: sys.exit(7))\n" + READY + "time.sleep(200)", 7),
+        ("signal.signal(signal.SIGTERM, lambda *_: sys.exit(7))\n" + READY + NAPS, 7),
         ("signal.signal(signal.SIGTERM, signal.SIG_IGN)\n" + READY + "time.sleep(1)", 0),
         (
             """
@@ -95,7 +96,8 @@ def test_sigterm_gives_the_report_and_the_files_and_kills(stop, need, tmp_path, 
             """
             if signal.getsignal(15) == signal.SIG_DFL:  # as libraries ask
                 signal.signal(15, lambda *_: sys.exit(7))
-            print(flush=True), time.sleep(200)
+            print(flush=True)
+            while True: time.sleep(0.05)
             """,
             7,
         ),
@@ -113,7 +115,8 @@ def test_a_handler_may_end_by_the_default_action(stop):
             signal.signal(15, signal.SIG_DFL)
             os.kill(os.getpid(), 15)
         signal.signal(15, handle)
-        print(flush=True), time.sleep(200)
+        print(flush=True)
+        while True: time.sleep(0.05)
     """)
     assert (status, out) == (-signal.SIGTERM, "tidied\n") and "1 leak found" in err
 

@@ -26,6 +26,7 @@ from .tallies import Tally
 
 _SHARE = 0.04  # of the run, that may go on looking
 _FIRST, _AGAIN = 2.0, 0.5  # seconds more: for what has never been seen, and for what has doubled
+_PER_MEMBER = 20e-6  # seconds that one more object adds to a look, roughly
 _LONGEST_HOLD_UP = 60.0  # seconds
 _RETRY = 0.01  # seconds
 _MOST_TRIES = 3  # to find the cycle of one site
@@ -37,7 +38,7 @@ class Lookout(ObjectListener, CommandListener):
     def __init__(self, history: History, on_progress: Callable[[], None] = lambda: None) -> None:
         """`on_progress` is called at the first birth, after a look, and as the work grows."""
         self.seconds = self._latest = self._not_before = 0.0
-        self._members = 1  # of all piles, at the latest look
+        self._members = 0  # of all piles, at the latest look
         self._history, self._on_progress = history, on_progress
         self._lengths: Lengths = {}
         history.on_alarm, history.alarm = self._on_alarm, 0
@@ -57,7 +58,8 @@ class Lookout(ObjectListener, CommandListener):
             self.seconds += time.monotonic() - start
 
     def _can_afford(self, head_start: float) -> bool:
-        expected = self._latest * max(self._history.members() / self._members, 1)
+        more = self._history.members() - self._members
+        expected = self._latest and self._latest + _PER_MEMBER * more  # the first is always taken
         return self.seconds + expected <= _SHARE * self._history.levels.seconds() + head_start
 
     def submitting(self, command: Command) -> None:
@@ -118,7 +120,7 @@ class Lookout(ObjectListener, CommandListener):
                 # Other threads may change the heap under the walk. That must not fail this call.
                 with ignoring(RuntimeError, LookupError, AttributeError, ValueError):
                     self.look(newborn)
-                self._latest, self._members = time.monotonic() - start, self._history.members() or 1
+                self._latest, self._members = time.monotonic() - start, self._history.members()
             finally:
                 if has_turn:
                     _leave(listeners.of_objects, self)

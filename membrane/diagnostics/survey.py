@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ..boundary.objects import orphans
 from ..registry import records, upkeep
 from ..registry.allocations import Allocation
 from ..registry.records import Record
+from ..registry.sites import Site
 from .bounds import Bounds, Lengths
 from .heap import Heap, Held, hold_everything
 from .history import History
@@ -20,10 +21,22 @@ _VIEWING = (*(kind for kind in records.LISTED if kind.is_memory), records.HELPER
 
 def survey(history: History, lengths: Lengths, newborn: object = None) -> None:
     """`newborn` is a wrapper that the program has not been given yet."""
-    everything = hold_everything()  # before the wrappers, or they would outlast their cycles
     upkeep.settle()
-    outside = orphans.owned_elsewhere()
+    outside = orphans.owned_elsewhere()  # first, or the anchors that it drops would be held too
+    # Before the wrappers, or they would outlast their cycles. And outside the function that works
+    # on them, or its closures would seem to be holders.
+    everything = hold_everything()
     upkeep.settle()
+    _survey(history, lengths, newborn, everything, outside)
+
+
+def _survey(
+    history: History,
+    lengths: Lengths,
+    newborn: object,
+    everything: list[object],
+    outside: Mapping[Allocation, Site],
+) -> None:
     run, tallies = history.run(), list(history.tallies.copy().values())
     growing = [tally for tally in tallies if not tally.is_gone and tally.is_growing(run)]
     views = _views_of(growing)

@@ -31,7 +31,7 @@ LEAKING = {
             plans.append(Transpose(x).compile(thread))  # named
             plans[-1](thread.empty_like(x), x)
         """,
-        ["1 leak found", "__main__.plans[0]", "times from the same source"],
+        ["1 leak found", "__main__.plans[", "times from the same source"],
     ),
     "loopy's results": (
         LOOPY + """

@@ -18,6 +18,7 @@ from .. import driver
 from .bindings import Anchor
 
 _AT_A_TIME = 64  # since every wait and every figure runs the chores
+_FOR_EACH_NEW_ONE = 8
 
 # One for each address, or none would ever be the last. The next to be asked about come first.
 orphans: OrderedDict[int, Anchor] = OrderedDict()
@@ -25,6 +26,7 @@ orphans: OrderedDict[int, Anchor] = OrderedDict()
 
 def adopt(anchor: Anchor) -> bool:
     """The sequel of a record whose address was given out."""
+    _let_go_of_some(_FOR_EACH_NEW_ONE)  # or a fast loop would outrun the chore
     if driver.memory_count(anchor.native) > 1:
         orphans.setdefault(anchor.record.address, anchor)
         chores.waiting.add(_ask_in_turn)
