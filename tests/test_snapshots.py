@@ -82,7 +82,34 @@ def test_version_1_opens_whole(tmp_path):
     (group,) = snapshot.filter(kind="buffer", label="state").by_site()
     assert (group.count, group.bytes, str(group.site[0])) == (12, 12 * 4096, "sample.py:10")
     snapshot.save(tmp_path / "again.json")
-    assert json.loads((tmp_path / "again.json").read_text()) == json.loads(SAMPLE.read_text())
+    assert has_all_of(content(tmp_path / "again.json"), content(SAMPLE))
+
+
+def content(path):
+    """Return what a file says, with its sites in place of their numbers."""
+    sites = json.loads(path.read_text())["sites"]
+    document = json.loads(
+        path.read_text(), object_hook=lambda d: d | {"site": sites[d["site"]]} if "site" in d else d
+    )
+    del document["sites"], document["version"]
+    return document | {"objects": [[*row[:-1], sites[row[-1]]] for row in document["objects"]]}
+
+
+def has_all_of(new, old):
+    if isinstance(old, dict):
+        return all(has_all_of(new[key], old[key]) for key in old)
+    if isinstance(old, list):
+        return len(new) == len(old) and all(map(has_all_of, new, old))
+    return new == old
+
+
+def test_version_2_opens_whole(tmp_path):
+    sample = SAMPLE.with_name("snapshot-v2.json")
+    snapshot = Snapshot.load(sample)
+    (group,) = snapshot.filter(label="state").by_site()
+    assert (group.site[0].function, group.site[0].library[0].function) == ("save", "allocate")
+    snapshot.save(tmp_path / "again.json")
+    assert has_all_of(content(tmp_path / "again.json"), content(sample))
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

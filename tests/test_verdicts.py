@@ -50,8 +50,10 @@ def test_builds_of_one_source_are_counted(report):
         for n in range(5):
             cl.Program(ctx, "kernel void same() {}").build()
             cl.Program(ctx, "kernel void other() {}").build([f"-DN={n}"])
+            [cl.Program(ctx, f"kernel void {name}() {{}}").build() for name in "ab"]
     """)
-    assert status == 0 and text.count("was built") == 1
+    assert status == 0 and text.count(" built ") == 2
+    assert "built 10 times from the same 2 sources at p.py:11," in text
     assert "built 5 times from the same source at p.py:9," in text
 
 

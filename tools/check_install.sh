@@ -13,6 +13,7 @@ for source in wheels/*.whl "git+file://$root"; do
     env/bin/python "$root/tools/driver.py" env/bin/membrane run --html report.html demo.py \
         >out 2>&1 || { cat out; exit 1; }
     grep "Caught UseAfterReleaseError" out
-    grep "^membrane: no leaks found" out
+    grep "^membrane: .*; 1 fault raised" out
+    test -f env/lib/python*/site-packages/membrane/running/startup/sitecustomize.py
     env/bin/pip uninstall -q -y pyopencl-membrane
 done

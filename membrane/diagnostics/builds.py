@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable
+
 from ..registry.sites import Site
 from .growth import FEW
 from .values import Rebuild, SiteReader
@@ -22,5 +24,24 @@ class Builds:
 
     def repeated(self) -> tuple[Rebuild, ...]:
         sites = SiteReader()
-        found = sorted(self._by_recipe.copy().values(), key=lambda each: -each[2])
-        return tuple(Rebuild(sites[site], n, seconds) for site, n, seconds in found if n >= FEW)
+        found = self._by_recipe.copy().values()
+        return by_site((Rebuild(sites[site], 1, n, s) for site, n, s in found if n >= FEW), sum)
+
+
+def by_site(
+    rebuilds: Iterable[Rebuild], join_sources: Callable[[Iterable[int]], int]
+) -> tuple[Rebuild, ...]:
+    """Add up those of each site, and put the slowest first."""
+    alike: dict[object, list[Rebuild]] = {}
+    for each in rebuilds:
+        alike.setdefault(each.site, []).append(each)
+    sums = (
+        Rebuild(
+            found[0].site,
+            join_sources(each.sources for each in found),
+            sum(each.count for each in found),
+            sum(each.seconds for each in found),
+        )
+        for found in alike.values()
+    )
+    return tuple(sorted(sums, key=lambda rebuild: -rebuild.seconds))

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections.abc import Sequence
+from itertools import pairwise
 
 FEWEST = 3  # steps that make a trend
 FEW = 4  # steps that make a leak of something heavy
@@ -26,6 +27,13 @@ def keeps_growing(steps: Sequence[int], start: int, end: int) -> bool:
         return False
     # An even pace up to some closing work, or else an even pace on top of an early load.
     return 2 * second >= first or (2 * last >= second and min(second, last) >= FEW)
+
+
+def grows_by_leaps(steps: Sequence[int], end: int) -> bool:
+    """Tell whether the last steps came ever further apart, as when a full buffer is doubled."""
+    gaps = [later - earlier for earlier, later in pairwise(steps[-FEW - 1 :])]
+    is_slowing = len(gaps) == FEW and all(4 * b > 5 * a for a, b in pairwise(gaps))
+    return is_slowing and end - steps[-1] < 3 * gaps[-1]
 
 
 def onset(steps: Sequence[int]) -> int:

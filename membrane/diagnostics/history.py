@@ -17,6 +17,7 @@ from .builds import Builds
 from .growth import FEWEST, Run
 from .hoards import Hoard
 from .levels import Levels
+from .regrowth import Regrowth
 from .resident import Growth
 from .tallies import Key, Tally, last_use
 
@@ -154,18 +155,13 @@ class History(listeners.ObjectListener):
             self.levels.change(tally, -size)
             if len(steps) >= FEWEST and record.serial < steps[len(steps) // 2]:
                 tally.used_at = max(tally.used_at, last_use(record))
-            # Doubling is left out: that is a pyramid, or a grid that is refined.
-            if size < tally.latest_size < 2 * size and last_use(record) > steps[-1]:
-                self._note_regrowth(tally)
+            if size < tally.latest_size <= 2 * size and last_use(record) > steps[-1]:
+                regrowth = tally.regrowth = tally.regrowth or Regrowth()
+                regrowth.note(size, tally.latest_size, steps[-1])
+                if not regrowth.holder:
+                    tally.look_above = 0
         tally.members.pop(record, None)
         self._tally_of.pop(record, None)
-
-    def _note_regrowth(self, tally: Tally) -> None:
-        if tally.latest_size > tally.regrown_size:
-            tally.regrown_size = tally.latest_size
-            tally.regrown.add(tally.steps[-1])
-            if not tally.regrown_holder:
-                tally.look_above = 0
 
     @contextmanager
     def building(self, record: Record, recipe: int) -> Iterator[None]:

@@ -21,6 +21,7 @@ from ..registry.sites import ignoring
 from .bounds import Lengths
 from .growth import SEVERAL, is_enough
 from .history import History
+from .regrowth import FEWEST_COPIES
 from .survey import survey
 from .tallies import Tally
 
@@ -88,7 +89,8 @@ class Lookout(ObjectListener, CommandListener):
         count, run, sighting = len(tally.members), self._history.run(), tally.sighting
         if tally.collected.count and not tally.cycle and tally.tries < _MOST_TRIES and count > 1:
             return _AGAIN
-        if tally.regrown.count >= SEVERAL and not tally.regrown_holder:
+        regrowth = tally.regrowth
+        if regrowth and not regrowth.holder and regrowth.steps.count >= FEWEST_COPIES - 1:
             return _FIRST
         if tally.kind.is_memory:
             if any(not h.holder and h.is_leak(run) for h in self._history.hoards.copy().values()):

@@ -49,9 +49,9 @@ def _survey(
 
     for tally in tallies:
         _note_garbage(tally, heap)
-        if tally.regrown.count:
+        if regrowth := tally.regrowth:
             held = [each for each in _wrappers(tally) if heap.held(each) is Held.PROGRAM]
-            tally.regrown_holder = heap.holder_of(held[-1:]) if held else tally.regrown_holder
+            regrowth.holder = heap.holder_of(held[-1:]) if held else regrowth.holder
     bounds = Bounds(heap, lengths, run.now)
     for tally, pile in piles.items():
         if 2 * len(tally.garbage) < len(pile):

@@ -10,7 +10,7 @@ from attrs import evolve
 from ..registry import records
 from ..registry.formatting import format_size
 from . import remedies
-from .growth import FEW, FEWEST, LARGE, MANY, SEVERAL, Run, is_enough
+from .growth import FEW, FEWEST, LARGE, MANY, Run, is_enough
 from .history import History
 from .tallies import Holder, Sighting, Tally
 from .values import Group, Seen, SiteReader, Suspect, largest_first, worst_first
@@ -139,12 +139,12 @@ def _suspect(cause: list[_Pile], sites: SiteReader) -> Suspect:
 
 def _regrown(tallies: Iterable[Tally], run: Run, sites: SiteReader) -> Iterator[Suspect]:
     for tally in tallies:
-        freed_at = None if tally.members else tally.fell_at
-        if tally.regrown.count >= SEVERAL and run.shows_growth(tally.regrown.ticks, None, freed_at):
+        regrowth = tally.regrowth
+        if regrowth and regrowth.is_leak(run, None if tally.members else tally.fell_at):
             yield Suspect(
-                Group(tally.noun, sites[tally.site], 1, tally.regrown_size),
-                f"copied into a larger one {tally.regrown.count:,} times",
-                tally.regrown_holder or _UNSEEN,
+                Group(tally.noun, sites[tally.site], 1, regrowth.size),
+                f"copied into a larger one {regrowth.steps.count:,} times",
+                regrowth.holder or _UNSEEN,
                 "Keep only the part that is still needed, or move finished parts to the host.",
             )
 

@@ -9,6 +9,7 @@ from ..registry import records
 from ..registry.records import Kind, Record
 from ..registry.sites import Site
 from .growth import FEWEST, LARGE, SEVERAL, Run, Steps, onset
+from .regrowth import Regrowth
 
 Key = tuple[Kind, "Site | None"]
 
@@ -47,8 +48,8 @@ class Tally:
     __slots__ = (
         "bytes", "collected", "collected_bytes", "cycle", "fall", "fell_at", "first", "garbage",
         "high", "kind", "latest_size", "longest_wait", "look_above", "made", "made_at_high",
-        "made_bytes", "members", "noun", "regrown", "regrown_holder", "regrown_size", "sighting",
-        "site", "steps", "top_bytes", "tries", "used_at",
+        "made_bytes", "members", "noun", "regrowth", "sighting", "site", "steps", "top_bytes",
+        "tries", "used_at",
     )  # fmt: skip
 
     def __init__(self, record: Record) -> None:
@@ -65,8 +66,7 @@ class Tally:
         self.high = self.fall = 0  # the most members, and the most that it has been below that
         self.made_at_high = self.longest_wait = 0  # in births; the wait is for a new high
         self.fell_at = self.used_at = 0  # the latest death, and the latest use of an old member
-        # Replacements of one object by a larger one that it was copied into.
-        self.regrown, self.regrown_size, self.regrown_holder = Steps(), 0, ""
+        self.regrowth: Regrowth | None = None
         self.collected, self.collected_bytes = Steps(), 0  # births of what the collector freed
         self.garbage: list[Record] = []  # what was waiting for the collector at the last look
         self.cycle, self.tries = "", 0

@@ -170,9 +170,10 @@ class Suspect:
 
 @frozen
 class Rebuild:
-    """Programs that were built from one source with the same options."""
+    """The builds at one site of sources that were each built often, with the same options."""
 
-    site: Site  # of the latest
+    site: Site
+    sources: int
     count: int
     seconds: float
 

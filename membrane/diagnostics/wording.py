@@ -6,7 +6,7 @@ import os
 from collections.abc import Sequence
 
 from ..registry.formatting import format_size
-from .values import Findings, Frame, Group, Seen, Site, Stats, Suspect, counted
+from .values import Findings, Frame, Group, Rebuild, Seen, Site, Stats, Suspect, counted
 
 
 def size(value: int, sign: str = "") -> str:
@@ -52,7 +52,7 @@ def headline(suspect: Suspect) -> str:
 def companion(group: Group, beside: Group) -> str:
     """Describe a lesser group of a leak, by the first line that tells it from the largest."""
     frames = [frame for frame in group.site if frame not in beside.site] or group.site
-    return amount(group) + (f", made at {position(frames[0])}" if frames else "")
+    return amount(group) + "".join(f", made at {position(at)}{_inside(at)}" for at in frames[:1])
 
 
 def processes(names: Sequence[str]) -> str:
@@ -113,16 +113,22 @@ def notes(findings: Findings) -> list[str]:
             )
     if cut_off := [child.name for child in findings.children if not child.has_ended]:
         found.append(f"Killed or still running, so judged only in part: {processes(cut_off)}.")
-    for rebuild in findings.rebuilds[:4]:
-        where = "".join(f" at {frame}" for frame in rebuild.site[:1])
-        where += "".join(f" (inside {frame})" for f in rebuild.site[:1] for frame in f.library[:1])
-        found.append(
-            f"A program was built {rebuild.count:,} times from the same source{where}, "
-            f"which took {rebuild.seconds:.2f} s. Build it once, and keep it."
-        )
+    found += map(_rebuilt, findings.rebuilds[:4])
     if len(findings.rebuilds) > 4:
-        found.append(f"So were {counted(len(findings.rebuilds) - 4, 'other program')}.")
+        found.append(f"The same goes for {counted(len(findings.rebuilds) - 4, 'more site')}.")
     return found
+
+
+def _rebuilt(rebuild: Rebuild) -> str:
+    where = "".join(f" at {frame}{_inside(frame)}" for frame in rebuild.site[:1])
+    how = f"A program was built {rebuild.count:,} times from the same source"
+    if rebuild.sources > 1:
+        how = f"Programs were built {rebuild.count:,} times from the same {rebuild.sources} sources"
+    return f"{how}{where}, which took {rebuild.seconds:.2f} s. Build once, and keep the result."
+
+
+def _inside(frame: Frame) -> str:
+    return "".join(f" (inside {inner})" for inner in frame.library[:1])
 
 
 def children(findings: Findings) -> str:

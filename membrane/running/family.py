@@ -13,8 +13,9 @@ from pathlib import Path
 from attrs import evolve
 
 from ..diagnostics.bounds import alike
+from ..diagnostics.builds import by_site
 from ..diagnostics.snapshots import Snapshot
-from ..diagnostics.values import Findings, Group, Rebuild, Seen, Suspect, worst_first
+from ..diagnostics.values import Findings, Group, Seen, Suspect, worst_first
 from . import child
 
 _STARTUP = os.path.join(os.path.dirname(__file__), "startup")
@@ -60,7 +61,7 @@ class Family:
             collected=merged(lambda findings: findings.collected),
             faults=tuple(fault for each in everyone.values() for fault in each.faults),
             seen=max((each.seen for each in everyone.values()), key=list(Seen).index),
-            rebuilds=_merge_rebuilds(r for each in everyone.values() for r in each.rebuilds),
+            rebuilds=by_site((r for each in everyone.values() for r in each.rebuilds), max),
             children=tuple(findings.children[0] for findings in theirs),
         )
         return evolve(snapshot, findings=findings)
@@ -95,13 +96,3 @@ def _sum(alike_ones: list[tuple[str, Suspect]]) -> Suspect:
         return alike_ones[0][1]
     first, *others = sums.values()
     return evolve(alike_ones[0][1], group=first, other_groups=tuple(others), processes=names)
-
-
-def _merge_rebuilds(rebuilds: Iterable[Rebuild]) -> tuple[Rebuild, ...]:
-    sums: dict[object, Rebuild] = {}
-    for each in rebuilds:
-        old = sums.get(each.site, evolve(each, count=0, seconds=0.0))
-        sums[each.site] = evolve(
-            old, count=old.count + each.count, seconds=old.seconds + each.seconds
-        )
-    return tuple(sorted(sums.values(), key=lambda rebuild: -rebuild.seconds))

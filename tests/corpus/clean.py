@@ -123,6 +123,15 @@ CLEAN = {
             levels = [cl.Buffer(ctx, RW, 16 << level) for level in range(20)]
             work(levels[0])
     """,
+    "a grid that is refined": """
+        grid = rig.buffer()
+        for _ in range(12):
+            finer = cl.Buffer(ctx, RW, 2 * grid.size)
+            cl.enqueue_copy(queue, finer, grid, byte_count=grid.size)
+            grid = finer
+            for _ in range(10):
+                work(grid)
+    """,
     "a scratch buffer that follows the largest input": """
         scratch = rig.buffer()
         for size in np.random.default_rng(0).integers(1, MIB, 300):

@@ -413,6 +413,21 @@ LEAKING = {
         """,
         ["1 leak found", "200 events", "__main__.timings[0]"],
     ),
+    "one buffer that is doubled when it is full": (
+        """
+        def main():
+            store = rig.buffer(0, 4)
+            for count in range(1, 400):
+                if count * 16 > store.size:
+                    larger = cl.Buffer(ctx, RW, 2 * store.size)  # named
+                    cl.enqueue_copy(queue, larger, store, byte_count=store.size)
+                    store = larger
+                    del larger
+                work()
+        main()
+        """,
+        ["1 leak found", "copied into a larger one", "store (a local of main()"],
+    ),
     "one array that is copied into a larger one": (
         """
         track = cla.zeros(queue, 1024, np.float32)
