@@ -16,6 +16,9 @@ from support import MAKERS, RW, USE_HOST, C, eventually, script
 
 import membrane
 from membrane import UseAfterReleaseError
+from membrane.diagnostics.examination import findings_of
+from membrane.diagnostics.history import History
+from membrane.diagnostics.lookout import Lookout
 from membrane.registry import lifecycle
 
 COUNT = "kernel void add(global int *p, int amount) { p[0] += amount; }"
@@ -285,6 +288,33 @@ SIGNALS = """
     stats = membrane.stats()
     assert stats.device_bytes == stats.host_bytes == stats.pool_bytes == 0, stats
 """
+
+
+@pytest.mark.parametrize("injected", ["an exception", "a finalizer"])
+def test_the_history_survives(rig, debug, no_gc, injected):
+    def grow():
+        old = None
+        for size in (64, 96):
+            new = cl.Buffer(rig.ctx, RW, size)
+            if old is not None:
+                cl.enqueue_copy(rig.queue, new, old, byte_count=64)
+            old = new
+
+    def scenario(run):
+        history = History()
+        Lookout(history)
+        history.start()
+        try:
+            if injected == "an exception":
+                interrupted(run, grow)
+            else:
+                run(collecting(grow), grow)
+            grow()
+        finally:
+            history.stop()
+        assert findings_of(history, "").leaks == ()
+
+    sweep(scenario, "line")
 
 
 @pytest.mark.parametrize("error", ["TimeoutError", "SystemExit", "KeyboardInterrupt"])

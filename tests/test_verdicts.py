@@ -45,6 +45,11 @@ def test_memory_that_opencl_explains_is_no_news(report):
     assert text.startswith("membrane: no leaks found.\n"), text
 
 
+def test_nor_is_what_many_small_objects_cost(report):
+    _, text = report("kept = [cla.empty(queue, 1, np.uint8) for _ in range(100_000)]")
+    assert text.startswith("membrane: 1 leak found") and "grew by" not in text, text
+
+
 def test_builds_of_one_source_are_counted(report):
     status, text = report("""
         for n in range(5):

@@ -155,7 +155,7 @@ class History(listeners.ObjectListener):
             self.levels.change(tally, -size)
             if len(steps) >= FEWEST and record.serial < steps[len(steps) // 2]:
                 tally.used_at = max(tally.used_at, last_use(record))
-            if size < tally.latest_size <= 2 * size and last_use(record) > steps[-1]:
+            if size < tally.latest_size <= 2 * size and steps and last_use(record) > steps[-1]:
                 regrowth = tally.regrowth = tally.regrowth or Regrowth()
                 regrowth.note(size, tally.latest_size, steps[-1])
                 if not regrowth.holder:

@@ -25,9 +25,9 @@ from .regrowth import FEWEST_COPIES
 from .survey import survey
 from .tallies import Tally
 
-_SHARE = 0.04  # of the run, that may go on looking
+_SHARE = 0.03  # of the run, that may go on looking
 _FIRST, _AGAIN = 2.0, 0.5  # seconds more: for what has never been seen, and for what has doubled
-_PER_MEMBER = 20e-6  # seconds that one more object adds to a look, roughly
+_PER_MEMBER = 40e-6  # seconds that one more object adds to a look, roughly
 _LONGEST_HOLD_UP = 60.0  # seconds
 _RETRY = 0.01  # seconds
 _MOST_TRIES = 3  # to find the cycle of one site
@@ -53,7 +53,7 @@ class Lookout(ObjectListener, CommandListener):
         """Look once more at the end, unless that would be slow and every pile has been seen."""
         run, tallies = self._history.run(), self._history.tallies.copy().values()
         unseen = (t for t in tallies if not (t.is_gone or t.valid_sighting()) and t.is_growing(run))
-        if tallies and (self._can_afford(_FIRST) or any(unseen)):
+        if tallies and (self._can_afford(_AGAIN) or any(unseen)):
             start = time.monotonic()
             self.look()
             self.seconds += time.monotonic() - start

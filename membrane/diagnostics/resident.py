@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from ..registry.sites import ignoring
 
 _SLACK = 128 << 20  # a driver's threads, and the compiler that it runs at a first launch
+_PER_OBJECT = 4096  # the most that the driver, pyopencl and membrane need for one, beside its bytes
 
 
 def _resident() -> int:
@@ -39,7 +40,8 @@ class Growth:
             if self._base:
                 self._base += max(_resident() - before, 0)
 
-    def unexplained(self, peak: int) -> int:
+    def unexplained(self, peak: int, objects: int) -> int:
         """Return the growth beyond OpenCL's `peak` if it is much more than that, and else 0."""
         grown = max(self._latest, _resident() - self._base) if self._base else 0
+        grown -= _PER_OBJECT * objects
         return grown - peak if grown > 2 * peak + _SLACK else 0

@@ -50,10 +50,11 @@ class ChildWatch(Watch):
         self._file = os.path.join(folder, f"{os.getpid()}-{os.urandom(4).hex()}.json")
         self._writing = new_lock()
         self._written_at = self._looked_for = 0.0
-        self._has_ended = False
+        self._name, self._has_ended = "", False
 
     def on_progress(self) -> None:
         if not self._written_at:
+            self._name = _own_name()
             self.guard_the_end()
             atexit.register(self._at_exit)  # later than pyopencl's, so it sees the caches
         super().on_progress()
@@ -78,13 +79,13 @@ class ChildWatch(Watch):
                 return
             self._has_ended = is_last
             findings = findings_of(self.history, "")
-            itself = Child(_name(), is_last, findings.peak_bytes, findings.unexplained_bytes)
+            itself = Child(self._name, is_last, findings.peak_bytes, findings.unexplained_bytes)
             findings = evolve(findings, children=(itself,), times=(), series=())
             with suppress(OSError):  # the parent has gone, and the folder with it
                 snapshot_file.save(self._file, time.time(), totals, (), findings)
 
 
-def _name() -> str:
+def _own_name() -> str:
     module = sys.modules.get("multiprocessing.process")
     if module is not None and module.parent_process() is not None:
         name = module.current_process().name
