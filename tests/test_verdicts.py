@@ -97,6 +97,18 @@ def test_the_peak_one_cycle_and_swallowed_faults_are_named_but_are_no_leak(repor
         assert phrase in text
 
 
+def test_the_peak_has_the_pools_as_they_were_then(report):
+    _, text = report("""
+        pool = rig.pool()
+        pool(8 * MIB)
+        kept = cl.Buffer(ctx, RW, MIB)
+        pool.free_held()
+        later = cl.Buffer(ctx, RW, 2 * MIB)
+    """)
+    peak = text.partition("At the peak")[2].partition("At the end")[0]
+    assert "MiB  unused in pools" in peak and "kept =" in peak and "later" not in peak, text
+
+
 @pytest.mark.parametrize(
     "steps, freed_at, is_growth",
     [

@@ -99,8 +99,9 @@ class Heap:
         excused = [obj for obj in excused if id(type(obj)) not in _LEAVES]
         for blocked in (*caches, *excused):
             self._parent[id(blocked)] = _ROOT
-        roots, asking = self._program_roots(caller)
+        roots, passing, asking = self._program_roots(caller)
         self._walk(roots, Held.PROGRAM)
+        self._walk(passing, Held.PROGRAM)
         self._walk([self._root(obj, f"<{type_name(obj)}>") for obj in excused], Held.EXCUSED)
         name, after = (
             "pyopencl.tools._first_arg_dependent_caches[{}]",
@@ -136,8 +137,8 @@ class Heap:
         self._parent[id(root)] = _ROOT
         return root
 
-    def _program_roots(self, caller: FrameType | None) -> tuple[list[Any], list[Any]]:
-        """Return the roots, those the user would think of first, and the caller's variables."""
+    def _program_roots(self, caller: FrameType | None) -> tuple[list[Any], list[Any], list[Any]]:
+        """Return the roots that the user would think of, libraries' variables, and the caller's."""
         namespaces = []
         for name, module in sorted(sys.modules.copy().items(), key=lambda m: m[0] != "__main__"):
             if is_a(module, ModuleType) and id(module) not in self._parent:
@@ -146,7 +147,8 @@ class Heap:
                 self._root(namespace, name, is_namespace=True)
                 if name.partition(".")[0] != "membrane":
                     namespaces.append(namespace)
-        variables: dict[tuple[int, str], list[Any]] = {}  # threads and recursion repeat them
+        own: dict[tuple[int, str], list[Any]] = {}  # threads and recursion repeat a variable
+        passing: dict[tuple[int, str], list[Any]] = {}
         asking = []
         held = {id(obj) for obj in self._everything if type(obj) is dict}
         for frame in _running_frames():
@@ -154,13 +156,15 @@ class Heap:
                 namespaces.append(self._root(frame.f_globals, "", is_namespace=True))
             where = sites.format_frame(frame.f_code.co_filename, frame.f_lineno or 0)
             after = f" (a local of {frame.f_code.co_name}() at {where})"
+            variables = own if sites.roles[frame.f_code.co_filename] == sites.USER else passing
             for name, value in locals_of(frame, held).items():
                 if frame is caller and id(value) in self._missing:
                     asking.append((value, name, after))
                 elif id(type(value)) not in _LEAVES:
                     variable = self._name({name: value}, "", after, is_namespace=True)
                     variables.setdefault((id(frame.f_code), name), []).append(variable)
-        return [*namespaces[:1], *map(self._bundle, variables.values()), *namespaces[1:]], asking
+        roots = [*namespaces[:1], *map(self._bundle, own.values()), *namespaces[1:]]
+        return roots, list(map(self._bundle, passing.values())), asking
 
     def _walk(self, level: list[Any], held: Held) -> None:
         parent, missing, leaves = self._parent, self._missing, self._leaves

@@ -68,33 +68,30 @@ class History(listeners.ObjectListener):
             tally = self._new_tally(record)
         self._tally_of[record] = tally
         members, allocation = tally.members, record.allocation
+        count, tick = len(members) + 1, record.serial
+        self.now = tick
+        tally.made += 1
+        if count > tally.high:
+            tally.longest_wait = max(tally.longest_wait, tally.made - tally.made_at_high)
+            tally.high, tally.made_at_high = count, tally.made
+        elif tally.high - count > tally.fall:
+            tally.note_fall(tally.high - count)
+        tally.steps[count - 1 :] = (tick,)
         if allocation is None or allocation.views > 1 or record.kind is records.HELPER:
             members[record] = None
         else:
             size = tally.latest_size = allocation.size
             sized: list[Any] = [size]
-            members[record] = sized
             if self.on_alarm is not None:
                 # The collector skips the callback of a weak reference that is garbage itself. So
                 # this fires only on a plain drop, and no Python code runs in a collection.
                 wrapper.__dict__["_mb_canary"] = weakref.ref(wrapper, sized.append)
             tally.made_bytes += size
-            levels, level = self.levels, self._measure()
-            if level > levels.peak:
-                levels.note_peak(level)
-            levels.change(tally, size)
+            self.levels.change(tally, size, self._measure())
+            members[record] = sized
             tally.top_bytes = tally.bytes
             if managed.now != self._managed:
                 self._pool_changed(getattr(wrapper, "_mb_keep", None), tally)
-        count, tick = len(members), record.serial
-        self.now = tick
-        tally.made += 1
-        tally.steps[count - 1 :] = (tick,)
-        if count > tally.high:
-            tally.longest_wait = max(tally.longest_wait, tally.made - tally.made_at_high)
-            tally.high, tally.made_at_high = count, tally.made
-        elif tally.high - count > tally.fall:
-            tally.fall = tally.high - count
         if (count > tally.look_above or tick >= self.alarm) and self.on_alarm is not None:
             self.on_alarm(wrapper, tally)
 
@@ -155,7 +152,7 @@ class History(listeners.ObjectListener):
             self.levels.change(tally, -size)
             if len(steps) >= FEWEST and record.serial < steps[len(steps) // 2]:
                 tally.used_at = max(tally.used_at, last_use(record))
-            if size < tally.latest_size <= 2 * size and steps and last_use(record) > steps[-1]:
+            if size < tally.latest_size <= 2 * size and last_use(record) > steps[-1]:
                 regrowth = tally.regrowth = tally.regrowth or Regrowth()
                 regrowth.note(size, tally.latest_size, steps[-1])
                 if not regrowth.holder:

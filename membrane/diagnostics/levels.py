@@ -20,6 +20,7 @@ class Levels:
     def __init__(self, level: int) -> None:
         self.peak, self.peak_seconds = level, 0.0
         self._at_peak: dict[Layer, tuple[int, int]] | None = {}  # None while the peak is now
+        self._totals_at_peak = 0, 0
         self._holding: set[Tally] = set()  # those with bytes
         self._samples: list[Sample] = []
         self._start = self._changed_at = self._next_sample = monotonic()
@@ -28,12 +29,13 @@ class Levels:
     def seconds(self) -> float:
         return monotonic() - self._start
 
-    def note_peak(self, level: int) -> None:
-        self.peak, self.peak_seconds, self._at_peak = level, self.seconds(), None
-
-    def change(self, tally: Tally, size: int) -> None:
-        if self._at_peak is None and size < 0:
-            self._at_peak = self._now()
+    def change(self, tally: Tally, size: int, level: int = 0) -> None:
+        """`level` is the sum of all layers, if this change has raised it."""
+        if level > self.peak:
+            self.peak, self.peak_seconds, self._at_peak = level, self.seconds(), None
+            self._totals_at_peak = _totals()  # these change without notice
+        elif self._at_peak is None:
+            self._at_peak = self.at_peak()
         now = monotonic()
         if now >= self._next_sample:
             self._sample(now)
@@ -44,22 +46,22 @@ class Levels:
         else:
             self._holding.discard(tally)
 
-    def _now(self) -> dict[Layer, tuple[int, int]]:
+    def _layers(self, totals: tuple[int, int]) -> dict[Layer, tuple[int, int]]:
         """Return the count and the bytes of each layer."""
         found: dict[Layer, tuple[int, int]] = {
             tally: (len(tally.members), tally.bytes) for tally in self._holding.copy()
         }
-        for name, size in ((POOLS, allocations.unused()), (QUEUED, allocations.pending.now)):
+        for name, size in zip((POOLS, QUEUED), totals, strict=True):
             if size > 0:
                 found[name] = 0, size
         return found
 
     def at_peak(self) -> dict[Layer, tuple[int, int]]:
-        return self._now() if self._at_peak is None else self._at_peak
+        return self._layers(self._totals_at_peak) if self._at_peak is None else self._at_peak
 
     def _sample(self, now: float) -> None:
         self._next_sample = now + self._interval
-        levels = _largest(self._now())
+        levels = _largest(self._layers(_totals()))
         # These levels have held since the last change, which may be long ago.
         self._samples += [(at - self._start, levels) for at in (self._changed_at, now)]
         if len(self._samples) > _MOST_SAMPLES:
@@ -67,10 +69,14 @@ class Levels:
             self._samples = [max(old[at : at + 2], key=_total) for at in range(0, len(old), 2)]
 
     def samples(self) -> list[Sample]:
-        levels = _largest(self._now())
+        levels = _largest(self._layers(_totals()))
         ends = [(self._changed_at - self._start, levels), (self.seconds(), levels)]
         peak = self.peak_seconds, _largest(self.at_peak())
         return sorted([(0.0, {}), *self._samples, peak, *ends], key=lambda sample: sample[0])
+
+
+def _totals() -> tuple[int, int]:
+    return allocations.unused(), allocations.pending.now
 
 
 def _largest(levels: dict[Layer, tuple[int, int]]) -> dict[Layer, int]:

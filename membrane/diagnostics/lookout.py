@@ -13,7 +13,7 @@ import time
 from collections.abc import Callable
 
 from ..boundary.objects import events
-from ..registry import listeners
+from ..registry import listeners, upkeep
 from ..registry.listeners import Command, CommandListener, ObjectListener
 from ..registry.locks import heap_walk, holding
 from ..registry.records import Record
@@ -27,6 +27,7 @@ from .tallies import Tally
 
 _SHARE = 0.03  # of the run, that may go on looking
 _FIRST, _AGAIN = 2.0, 0.5  # seconds more: for what has never been seen, and for what has doubled
+_QUICK = 1.5  # seconds that the last look may take in any case
 _PER_MEMBER = 40e-6  # seconds that one more object adds to a look, roughly
 _LONGEST_HOLD_UP = 60.0  # seconds
 _RETRY = 0.01  # seconds
@@ -51,17 +52,22 @@ class Lookout(ObjectListener, CommandListener):
 
     def look_last(self) -> None:
         """Look once more at the end, unless that would be slow and every pile has been seen."""
+        upkeep.settle()
         run, tallies = self._history.run(), self._history.tallies.copy().values()
         unseen = (t for t in tallies if not (t.is_gone or t.valid_sighting()) and t.is_growing(run))
-        if tallies and (self._can_afford(_AGAIN) or any(unseen)):
+        if tallies and (self._next_look() < _QUICK or self._can_afford(_AGAIN) or any(unseen)):
             start = time.monotonic()
             self.look()
             self.seconds += time.monotonic() - start
 
-    def _can_afford(self, head_start: float) -> bool:
+    def _next_look(self) -> float:
+        """Guess its seconds. The first is always worth taking."""
         more = self._history.members() - self._members
-        expected = self._latest and self._latest + _PER_MEMBER * more  # the first is always taken
-        return self.seconds + expected <= _SHARE * self._history.levels.seconds() + head_start
+        return self._latest and self._latest + _PER_MEMBER * more
+
+    def _can_afford(self, head_start: float) -> bool:
+        allowed = _SHARE * self._history.levels.seconds() + head_start
+        return self.seconds + self._next_look() <= allowed
 
     def submitting(self, command: Command) -> None:
         _give_way()

@@ -101,5 +101,6 @@ def _describe(tally: Tally, hold: Hold, heap: Heap) -> Holder:
         name = chain.after
     size = tally.size_of(member)
     problem, remedy = remedies.diagnose(member, size, path, node, hold.held, bool(repeats))
-    is_unseen = hold.held is Held.UNKNOWN
-    return Holder(name, chain.with_owner, problem, remedy, is_incidental, is_unseen, function)
+    is_unseen, is_in_threads = hold.held is Held.UNKNOWN, not heap.is_namespace(hold.above[0])
+    words = name, chain.with_owner, problem, remedy
+    return Holder(*words, is_incidental, is_unseen, function, bool(function) and is_in_threads)

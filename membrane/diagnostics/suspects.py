@@ -40,6 +40,8 @@ def judge(history: History) -> Verdict:
     collected: list[Suspect] = []
     piles: list[_Pile] = []
     for tally in tallies:
+        if tally.before_threads_ended and tally.is_gone:
+            tally = tally.before_threads_ended
         if tally.is_growing(run):
             sighting = tally.valid_sighting()
             if sighting is not None:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from copy import copy
 from itertools import pairwise
 from typing import NamedTuple
 
 from ..registry import records
 from ..registry.records import Kind, Record
 from ..registry.sites import Site
-from .growth import FEWEST, LARGE, SEVERAL, Run, Steps, onset
+from .growth import FEWEST, LARGE, MANY, SEVERAL, Run, Steps, onset
 from .regrowth import Regrowth
 
 Key = tuple[Kind, "Site | None"]
@@ -27,6 +28,7 @@ class Holder(NamedTuple):
     is_incidental: bool = False  # they are events that Arrays keep, a dozen each at most
     is_unseen: bool = False  # it is compiled code, or an expression being evaluated
     local_of: str = ""  # the function whose variable it is
+    is_in_threads: bool = False  # several calls of that function are running
     exposed_at: Site = ()  # where addresses were taken, if it is compiled code
 
 
@@ -46,10 +48,10 @@ class Tally:
     """A site's pile is its members: the live objects, and those whose memory is still in use."""
 
     __slots__ = (
-        "bytes", "collected", "collected_bytes", "cycle", "fall", "fell_at", "first", "garbage",
-        "high", "kind", "latest_size", "longest_wait", "look_above", "made", "made_at_high",
-        "made_bytes", "members", "noun", "regrowth", "sighting", "site", "steps", "top_bytes",
-        "tries", "used_at",
+        "before_threads_ended", "bytes", "collected", "collected_bytes", "cycle", "fall", "fell_at",
+        "first", "garbage", "high", "kind", "latest_size", "longest_wait", "look_above", "made",
+        "made_at_high", "made_bytes", "members", "noun", "regrowth", "sighting", "site", "steps",
+        "top_bytes", "tries", "used_at",
     )  # fmt: skip
 
     def __init__(self, record: Record) -> None:
@@ -72,6 +74,23 @@ class Tally:
         self.cycle, self.tries = "", 0
         self.look_above = FEWEST
         self.sighting: Sighting | None = None
+        self.before_threads_ended: Tally | None = None
+
+    def note_fall(self, fall: int) -> None:
+        """Threads that end one by one look like batches, so keep the pile as it was before."""
+        if self.sighting is None:  # threads' copies can keep a look from being taken
+            may_be_in_threads = self.high >= MANY
+        else:
+            may_be_in_threads = any(holder.is_in_threads for holder in self.sighting.holders)
+        is_first = not self._is_deep(self.fall, self.high) and self._is_deep(fall, self.high)
+        if is_first and may_be_in_threads:
+            before = self.before_threads_ended = copy(self)
+            before.members, before.steps = {}, self.steps[:]
+        self.fall = fall
+
+    @staticmethod
+    def _is_deep(fall: int, count: int) -> bool:
+        return fall >= max(FEWEST, count / 8)
 
     def size_of(self, record: Record) -> int:
         sized = self.members.get(record)
@@ -93,7 +112,7 @@ class Tally:
         """Return how far it has ever shrunk, if that is far enough to speak of batches."""
         count = len(self.pile())
         fall = max(self.fall, self.high - count)
-        return fall if fall >= max(FEWEST, count / 8) else 0
+        return fall if self._is_deep(fall, count) else 0
 
     def start(self, steps: list[int]) -> int:
         """Return when its growth is judged from: a batch only refills what was there before."""
@@ -125,7 +144,7 @@ class Tally:
     def _is_at_work(self, steps: list[int], end: int) -> bool:
         """Tell whether it has stopped, and commands have gone on to use its older members."""
         rest, middle = end - steps[-1], steps[len(steps) // 2]
-        if 10 * rest < end - steps[0] or rest <= 2 * max(b - a for a, b in pairwise(steps)):
+        if 5 * rest < end - steps[0] or rest <= 2 * max(b - a for a, b in pairwise(steps)):
             return False
         uses = (last_use(record) for record in self.members.copy() if record.serial < middle)
         return max(uses, default=0) > steps[-1] or self.used_at > steps[-1]

@@ -278,6 +278,18 @@ CLEAN = {
             except ValueError as error:
                 errors.append(str(error))
     """,
+    "rounds of threads": """
+        turn, together = threading.Lock(), threading.Barrier(3)
+        def serve():
+            parts = []
+            for _ in range(20):
+                together.wait()
+                with turn:
+                    parts.append(rig.buffer())
+        for _ in range(3):
+            threads = [threading.Thread(target=serve) for _ in range(3)]
+            [thread.start() for thread in threads], [thread.join() for thread in threads]
+    """,
     "a thread for each request": """
         def serve():
             parts = [rig.buffer() for _ in range(10)]

@@ -334,6 +334,34 @@ LEAKING = {
         """,
         ["1 leak found", "answers[0] (a local of serve()"],
     ),
+    "locals of threads that end one by one": (
+        """
+        turn = threading.Lock()
+        def serve(more):
+            answers = []
+            for step in range(40 + more):
+                if step < 40:
+                    together.wait()
+                with turn:
+                    answers.append(rig.buffer())  # named
+                time.sleep(0.02 * (step >= 40))
+        together = threading.Barrier(3)
+        for more in (0, 5, 10):
+            threading.Thread(target=serve, args=[more]).start()
+        """,
+        ["1 leak found", "answers[0] (a local of serve()"],
+    ),
+    "a history that is used at the end": (
+        """
+        history = []
+        for _ in range(50):
+            history.append(rig.buffer())  # named
+            [work() for _ in range(5)]
+        for state in history:
+            work(state)
+        """,
+        ["1 leak found", "__main__.history[0]"],
+    ),
     "thread-local storage": (
         """
         local = threading.local()
