@@ -27,7 +27,10 @@ _MEMBRANE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _PYOPENCL = os.path.dirname(getattr(find_spec("pyopencl"), "origin", "")) + os.sep
 _STDLIB = os.path.dirname(os.__file__) + os.sep
 # A site ends at these. Beyond the second lies the start-up of a worker, or its parent's stack.
-_LAUNCHERS = _MEMBRANE + "launcher.py", os.path.join(_STDLIB, "multiprocessing", "process.py")
+_LAUNCHERS = (
+    os.path.join(_MEMBRANE, "running", "launcher.py"),
+    os.path.join(_STDLIB, "multiprocessing", "process.py"),
+)
 
 
 class _Roles(dict[str, int]):

@@ -7,10 +7,9 @@ import sys
 from contextlib import suppress
 from functools import partial
 
-from .. import launcher
 from ..diagnostics.examination import examine
 from ..diagnostics.snapshots import Snapshot
-from . import child
+from . import child, launcher
 from .family import Family
 from .outputs import Outputs
 from .watch import Watch
