@@ -45,7 +45,8 @@ def test_memory_that_opencl_explains_is_no_news(report):
     assert text.startswith("membrane: no leaks found.\n"), text
 
 
-def test_nor_is_what_many_small_objects_cost(report):
+def test_nor_is_what_many_small_objects_cost(report, need):
+    need("many buffers")
     _, text = report("kept = [cla.empty(queue, 1, np.uint8) for _ in range(100_000)]")
     assert text.startswith("membrane: 1 leak found") and "grew by" not in text, text
 
