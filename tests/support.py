@@ -113,7 +113,7 @@ def _has_threads(rig):
 ABILITIES = {
     "SVM": lambda rig: rig.ctx.devices[0].svm_capabilities,
     "threads": _has_threads,
-    "many buffers": lambda rig: rig.queue.device.platform.name != "Oclgrind",  # it has 65,536
+    "many buffers": lambda rig: rig.queue.device.platform.name != "Oclgrind",  # it stops at 65,534
     "out-of-order queues": lambda rig: (
         _has_threads(rig) and rig.ctx.devices[0].queue_properties & OUT_OF_ORDER
     ),
