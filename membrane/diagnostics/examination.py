@@ -39,7 +39,7 @@ def findings_of(history: History, program: str) -> Findings:
         seen=verdict.seen,
         undecided=verdict.undecided,
         rebuilds=history.builds.repeated(),
-        unexplained_bytes=history.growth.unexplained(
+        unexplained_bytes=history.resident.unexplained(
             levels.peak, sum(kind.peak for kind in records.LISTED)
         ),
     )

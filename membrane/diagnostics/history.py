@@ -18,7 +18,7 @@ from .growth import FEWEST, Run
 from .hoards import Hoard
 from .levels import Levels
 from .regrowth import Regrowth
-from .resident import Growth
+from .resident import ResidentMemory
 from .tallies import Key, Tally, last_use
 
 _IGNORED = frozenset({records.PLATFORM, records.DEVICE, records.PROGRAM_HANDLE})
@@ -37,7 +37,7 @@ class History(listeners.ObjectListener):
         lifecycle.catch_up()
         self.tallies: dict[Key, Tally] = {}
         self.hoards: dict[Record, Hoard] = {}
-        self.levels, self.builds, self.growth = Levels(measure()), Builds(), Growth()
+        self.levels, self.builds, self.resident = Levels(measure()), Builds(), ResidentMemory()
         self.first_tick = self.now = next(clock)
         # `on_alarm` is called inside a birth, at this tick or above a tally's `look_above`.
         self.alarm = _NEVER
@@ -97,7 +97,7 @@ class History(listeners.ObjectListener):
 
     def _new_tally(self, record: Record) -> Tally:
         if record.kind is records.CONTEXT:
-            self.growth.start()
+            self.resident.start()
         if len(self.tallies) > _MOST_SITES:  # generated code
             self.tallies = {k: t for k, t in self.tallies.copy().items() if t.members or t.sighting}
         return self.tallies.setdefault((record.kind, record.site), Tally(record))
@@ -163,6 +163,6 @@ class History(listeners.ObjectListener):
     @contextmanager
     def building(self, record: Record, recipe: int) -> Iterator[None]:
         start = time.perf_counter()
-        with self.growth.excused():
+        with self.resident.excused():
             yield
         self.builds.add(recipe, record.site, time.perf_counter() - start)

@@ -80,7 +80,7 @@ class Lookout(ObjectListener, CommandListener):
         has_progressed = history.now >= history.alarm
         if has_progressed:
             history.alarm = history.now + SEVERAL + (history.now - history.first_tick) // 16
-            history.growth.sample()
+            history.resident.sample()
         if count > tally.look_above:
             tally.look_above = count + count // 8
             head_start = self._wanted(tally)

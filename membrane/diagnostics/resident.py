@@ -18,7 +18,7 @@ def _resident() -> int:
     return 0
 
 
-class Growth:
+class ResidentMemory:
     """Counted from the first context on, since imports and the driver's start are no news."""
 
     def __init__(self) -> None:
