@@ -21,6 +21,19 @@ def test_a_leak_is_named(report, name):
     assert [pattern for pattern in patterns if not re.search(pattern, findings)] == [], text
 
 
+SLOW_MACHINE = """\
+import types, time, membrane.diagnostics.lookout as lookout
+lookout.time = types.SimpleNamespace(monotonic=lambda: 100 * time.monotonic())
+"""
+
+
+@pytest.mark.parametrize("name", ["cycles, collected as it goes", "a local of main"])
+def test_a_slow_machine_takes_the_same_looks(report, name):
+    source, (verdict, *phrases) = LEAKING[name]
+    _, text = report(source, start=SLOW_MACHINE + START)
+    assert [phrase for phrase in (verdict, *phrases) if phrase not in text] == [], text
+
+
 @pytest.mark.parametrize("name", CLEAN)
 def test_a_clean_program_gets_a_short_calm_report(report, name):
     status, text = report(CLEAN[name])

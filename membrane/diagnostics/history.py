@@ -129,6 +129,8 @@ class History(listeners.ObjectListener):
             allocation = record.allocation
             if sized and allocation is not None and allocation.views and record.kind.is_memory:
                 self._lingering[allocation] = record
+                if record.exposed and not tally.orphaned_at:
+                    tally.orphaned_at = self.now
                 return
             self._leave(tally, record, sized)
         if self._lingering:

@@ -11,6 +11,7 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Callable
+from functools import partial
 
 from ..boundary.objects import events
 from ..registry import listeners, upkeep
@@ -28,7 +29,8 @@ from .tallies import Tally
 _SHARE = 0.03  # of the run, that may go on looking
 _FIRST, _AGAIN = 2.0, 0.5  # seconds more: for what has never been seen, and for what has doubled
 _QUICK = 1.5  # seconds that the last look may take in any case
-_PER_MEMBER = 40e-6  # seconds that one more object adds to a look, roughly
+_PER_MEMBER = 40e-6  # seconds that one more OpenCL object adds to a look, roughly
+_PER_OBJECT = 3e-6  # and that any object on the heap does, on a usual machine
 _LONGEST_HOLD_UP = 60.0  # seconds
 _RETRY = 0.01  # seconds
 _MOST_TRIES = 3  # to find the cycle of one site
@@ -41,14 +43,16 @@ class Lookout(ObjectListener, CommandListener):
         """`on_progress` is called at the first birth, after a look, and as the work grows."""
         self.seconds = self._latest = self._not_before = 0.0
         self._members = 0  # of all piles, at the latest look
+        self._walked = self._latest_heap = 0  # objects: of all looks, and of the latest
         self._history, self._on_progress = history, on_progress
         self._lengths: Lengths = {}
         history.on_alarm, history.alarm = self._on_alarm, 0
 
-    def look(self, newborn: object = None) -> None:
+    def look(self, newborn: object = None, is_wanted: Callable[[], object] = lambda: True) -> int:
+        """Return the number of objects that were walked."""
         # The program may drop a copy's event while it is held here.
         with holding(heap_walk, _LONGEST_HOLD_UP), events.never_waiting():
-            survey(self._history, self._lengths, newborn)
+            return survey(self._history, self._lengths, newborn, is_wanted)
 
     def look_last(self) -> None:
         """Look once more at the end, unless that would be slow and every pile has been seen."""
@@ -61,13 +65,16 @@ class Lookout(ObjectListener, CommandListener):
             self.seconds += time.monotonic() - start
 
     def _next_look(self) -> float:
-        """Guess its seconds. The first is always worth taking."""
+        """Guess its seconds on a usual machine. The first is always worth taking."""
         more = self._history.members() - self._members
-        return self._latest and self._latest + _PER_MEMBER * more
+        return self._latest_heap and _PER_OBJECT * self._latest_heap + _PER_MEMBER * more
 
     def _can_afford(self, head_start: float) -> bool:
+        # The head start is counted in objects, so a short run's verdict is the same on any machine.
+        if _PER_OBJECT * self._walked + self._next_look() <= head_start:
+            return True
         allowed = _SHARE * self._history.levels.seconds() + head_start
-        return self.seconds + self._next_look() <= allowed
+        return self.seconds + max(self._latest, self._next_look()) <= allowed
 
     def submitting(self, command: Command) -> None:
         _give_way()
@@ -94,7 +101,7 @@ class Lookout(ObjectListener, CommandListener):
         """Return the seconds that a look for this tally's sake may overspend, or 0 for none."""
         count, run, sighting = len(tally.members), self._history.run(), tally.sighting
         if tally.collected.count and not tally.cycle and tally.tries < _MOST_TRIES and count > 1:
-            return _AGAIN
+            return _FIRST
         regrowth = tally.regrowth
         if regrowth and not regrowth.holder and regrowth.steps.count >= FEWEST_COPIES - 1:
             return _FIRST
@@ -124,11 +131,14 @@ class Lookout(ObjectListener, CommandListener):
                 if _may_hold_a_running_copy(newborn):
                     self._not_before = time.monotonic() + _RETRY
                     return False
-                tally.tries += bool(tally.collected.count)
+                is_for_cycle, walked = bool(tally.collected.count), 0
                 # Other threads may change the heap under the walk. That must not fail this call.
                 with ignoring(RuntimeError, LookupError, AttributeError, ValueError):
-                    self.look(newborn)
-                self._latest, self._members = time.monotonic() - start, self._history.members()
+                    walked = self.look(newborn, partial(self._wanted, tally))
+                if walked:
+                    tally.tries += is_for_cycle
+                    self._walked, self._latest_heap = self._walked + walked, walked
+                    self._latest, self._members = time.monotonic() - start, self._history.members()
             finally:
                 if has_turn:
                     _leave(listeners.of_objects, self)

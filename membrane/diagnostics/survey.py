@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from ..boundary.objects import orphans
@@ -19,15 +19,28 @@ from .tallies import Sighting, Tally
 _VIEWING = (*(kind for kind in records.LISTED if kind.is_memory), records.HELPER, records.HOLDER)
 
 
-def survey(history: History, lengths: Lengths, newborn: object = None) -> None:
-    """`newborn` is a wrapper that the program has not been given yet."""
+def survey(
+    history: History,
+    lengths: Lengths,
+    newborn: object = None,
+    is_wanted: Callable[[], object] = lambda: True,
+) -> int:
+    """Return the number of objects on the heap, or 0 if a collection has left no reason to look.
+
+    `newborn` is a wrapper that the program has not been given yet.
+    """
     upkeep.settle()
     outside = orphans.owned_elsewhere()  # first, or the anchors that it drops would be held too
     # Before the wrappers, or they would outlast their cycles. And outside the function that works
     # on them, or its closures would seem to be holders.
     everything = hold_everything()
     upkeep.settle()
+    if not is_wanted():
+        everything.clear()
+        return 0
+    size = len(everything)
     _survey(history, lengths, newborn, everything, outside)
+    return size
 
 
 def _survey(

@@ -47,7 +47,9 @@ def judge(history: History) -> Verdict:
             if sighting is not None:
                 holders = [h for h in sighting.holders if _stands(h, tally, tallies, run)]
                 piles += _pile(tally, sighting, tuple(holders), sites)
-            elif tally.could_show(len(tally.pile())) and not tally.collected.count:
+            elif tally.collected.count or tally.needs_the_drivers_word():
+                continue
+            elif tally.could_show(len(tally.pile())):
                 group = Group(tally.noun, sites[tally.site], *_extent(tally))
                 undecided.append(Suspect(group, remedies.PILING_UP, _UNSEEN, ""))
     for cause in _by_cause(piles):

@@ -50,8 +50,8 @@ class Tally:
     __slots__ = (
         "before_threads_ended", "bytes", "collected", "collected_bytes", "cycle", "fall", "fell_at",
         "first", "garbage", "high", "kind", "latest_size", "longest_wait", "look_above", "made",
-        "made_at_high", "made_bytes", "members", "noun", "regrowth", "sighting", "site", "steps",
-        "top_bytes", "tries", "used_at",
+        "made_at_high", "made_bytes", "members", "noun", "orphaned_at", "regrowth", "sighting",
+        "site", "steps", "top_bytes", "tries", "used_at",
     )  # fmt: skip
 
     def __init__(self, record: Record) -> None:
@@ -68,6 +68,7 @@ class Tally:
         self.high = self.fall = 0  # the most members, and the most that it has been below that
         self.made_at_high = self.longest_wait = 0  # in births; the wait is for a new high
         self.fell_at = self.used_at = 0  # the latest death, and the latest use of an old member
+        self.orphaned_at = 0  # the first time that a member stayed only for the driver's count
         self.regrowth: Regrowth | None = None
         self.collected, self.collected_bytes = Steps(), 0  # births of what the collector freed
         self.garbage: list[Record] = []  # what was waiting for the collector at the last look
@@ -128,6 +129,10 @@ class Tally:
     def could_show(self, steps: int) -> bool:
         """Tell whether a pile of this size is more than what a single Array keeps."""
         return steps > _EVENTS_OF_AN_ARRAY or self.kind is not records.EVENT or bool(self.top_bytes)
+
+    def needs_the_drivers_word(self) -> bool:
+        """Tell whether it grew by orphans. On a slow driver, queued work alone piles them up."""
+        return 0 < self.orphaned_at < self.steps[-1]
 
     def is_growing(self, run: Run) -> bool:
         steps, freed_at = self.pile(), self.fell_at if self.is_gone else None

@@ -237,6 +237,19 @@ CLEAN = {
             assert buffer.int_ptr
         queue.finish()
     """,
+    **{
+        f"addresses that are only read, under {count} commands that are held up": f"""
+            for _ in range(4):
+                work(rig.buffer())
+            with rig.gate() as gate:
+                for _ in range({count}):
+                    buffer = cl.Buffer(ctx, RW, MIB)
+                    rig.stamp(queue, (1,), None, buffer, wait_for=[gate])
+                    assert buffer.int_ptr
+            queue.finish()
+        """
+        for count in (6, 50)
+    },
     "adopted from C with its reference": """
         create = C.library.clCreateBuffer
         create.restype = ctypes.c_void_p

@@ -122,6 +122,7 @@ LEAKING = {
         )
         for name, before, after in [
             ("collected as it goes", "gc.set_threshold(100)", "gc.collect()"),
+            ("collected all the time", "gc.set_threshold(40)", "gc.collect()"),
             ("collected once", "gc.disable()", "gc.collect()"),
             ("never collected", "gc.disable()", ""),
         ]
