@@ -7,23 +7,21 @@ import pyopencl as cl
 import pyopencl.array as cla
 
 import membrane
-from membrane.diagnostics import text
-from membrane.diagnostics.examination import examine
-from membrane.diagnostics.history import History
-from membrane.diagnostics.lookout import Lookout
+from membrane.diagnostics.examination import findings_of
+from membrane.diagnostics.watch import current
+from membrane.reports import text
+from membrane.reports.snapshots import with_findings
 
 queue = cl.CommandQueue(cl.create_some_context(interactive=False))
 template, kept = cla.empty(queue, 4, np.float32), []
 membrane.debug()
-history = History()
-history.start()
-lookout = Lookout(history)
-history.on_alarm = None  # only the last look is timed
+(watch,) = current
+watch.history.on_alarm = None  # only the last look is timed
 
 
 def report():
-    lookout.look()
-    snapshot = examine(history, __file__)
+    watch.lookout.look()
+    snapshot = with_findings(findings_of(watch.history, __file__))
     output = text.plain(text.run(snapshot._findings, snapshot.by_site(), snapshot.stats))
     assert "held by __main__.kept[" in output
 

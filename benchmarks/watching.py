@@ -14,7 +14,7 @@ ctx = cl.create_some_context(interactive=False)
 a = cla.zeros(queue := cl.CommandQueue(ctx), 16, np.float32)
 """
 LOOKS = """
-from membrane.running.watch import _current
+from membrane.diagnostics.watch import current
 kept, start = [], time.perf_counter()
 for step in range({count}):
     result = a + a
@@ -22,7 +22,7 @@ for step in range({count}):
         kept.append(result)
     if step % 1000 == 0:
         queue.finish()
-(watch,) = _current
+(watch,) = current
 watch.conclude()
 seconds = time.perf_counter() - start
 print(f"{{watch.lookout.seconds / seconds:.1%}} of {{seconds:.0f}} s")

@@ -18,8 +18,6 @@ from .boundary.errors import (
 )
 from .boundary.kinds import live
 from .boundary.patching.install import install as _install
-from .registry.debug import debug
-from .registry.debug import debug_from_environment as _debug_from_environment
 
 __all__ = [
     "Budget",
@@ -27,6 +25,8 @@ __all__ = [
     "DeferredRelease",
     "DoubleReleaseError",
     "ForkedProcessError",
+    "Leak",
+    "Leaks",
     "MembraneError",
     "OwnershipError",
     "Scope",
@@ -39,6 +39,7 @@ __all__ = [
     "deferred_release",
     "faults",
     "is_released",
+    "leaks",
     "live",
     "release",
     "report",
@@ -52,13 +53,16 @@ __all__ = [
 ]
 
 if _typing.TYPE_CHECKING:
+    from . import testing as testing
     from .control.budgets import Budget, budget
     from .control.deferral import DeferredRelease, deferred_release
     from .control.scopes import Scope, scope
     from .diagnostics.counters import faults, stats
-    from .diagnostics.heap import why_alive
-    from .diagnostics.snapshots import Snapshot, SnapshotDiff, report, snapshot
+    from .diagnostics.questions import why_alive
     from .diagnostics.values import Stats
+    from .diagnostics.watch import debug
+    from .reports.leaks import Leak, Leaks, leaks
+    from .reports.snapshots import Snapshot, SnapshotDiff, report, snapshot
 else:
     # The upper layers are loaded on first use, to keep the import quick.
     _LATER = {
@@ -66,9 +70,12 @@ else:
         ".control.deferral": ("DeferredRelease", "deferred_release"),
         ".control.scopes": ("Scope", "scope"),
         ".diagnostics.counters": ("faults", "stats"),
-        ".diagnostics.heap": ("why_alive",),
-        ".diagnostics.snapshots": ("Snapshot", "SnapshotDiff", "report", "snapshot"),
+        ".diagnostics.questions": ("why_alive",),
+        ".diagnostics.watch": ("debug",),
+        ".reports.leaks": ("Leak", "Leaks", "leaks"),
+        ".reports.snapshots": ("Snapshot", "SnapshotDiff", "report", "snapshot"),
         ".diagnostics.values": ("Stats",),
+        ".frontends.notebook": ("load_ipython_extension", "unload_ipython_extension"),
     }
 
     def __getattr__(name):
@@ -85,7 +92,8 @@ else:
 
 
 if _install():
-    _debug_from_environment()
+    if _os.environ.get("MEMBRANE_DEBUG", "").strip().lower() not in ("", "0", "false", "no", "off"):
+        _importlib.import_module(".diagnostics.watch", __name__).debug()
     if _os.environ.get("MEMBRANE_BUDGET"):
         _importlib.import_module(".control.budgets", __name__).budget_from_environment()
     if _os.environ.get("MEMBRANE_PARENT"):

@@ -6,16 +6,19 @@ import argparse
 import math
 import os
 import sys
-from contextlib import suppress
-from importlib.machinery import PathFinder
-from importlib.util import find_spec
+from importlib.metadata import version
+from pathlib import Path
 from typing import NoReturn
 
+import _membrane_settings
+from _membrane_settings import Settings
+
 from .control.sizes import parse_size
-from .diagnostics.snapshots import Snapshot
-from .running import child
+from .reports.snapshots import Snapshot
+from .running import child, programs
 from .running.family import Family
 from .running.main import LEAK_STATUS, MainWatch
+from .running.options import Options
 from .running.outputs import Outputs, complain
 
 
@@ -31,32 +34,41 @@ class _Parser(argparse.ArgumentParser):
 
 def _parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="membrane", description="Find lifetime mistakes in pyopencl programs.")
+    named = f"membrane {version('pyopencl-membrane')}"
+    parser.add_argument("--version", action="version", version=named)
     commands = parser.add_subparsers(dest="command", required=True)
     run = commands.add_parser(
         "run",
         help="run an unchanged program and report its leaks",
-        usage="membrane run [options] (script | -m module) [args ...]",
+        usage="membrane run [options] (script | command | -m module) [args ...]",
+        epilog="[tool.membrane] in pyproject.toml gives the defaults. SIGUSR1 asks for a report.",
         allow_abbrev=False,
     )
-    run.add_argument("--budget", metavar="SIZE", help="reclaim unused memory above SIZE, as 2GiB")
-    run.add_argument("--json", metavar="FILE", help="save the snapshot and the findings")
-    run.add_argument("--html", metavar="FILE", help="write the report as one self-contained page")
-    run.add_argument(
-        "--every", metavar="SECONDS", type=float, help="rewrite those files this often"
+    add, either = run.add_argument, argparse.BooleanOptionalAction
+    add("--version", action="version", version=named)
+    add(
+        "--allow",
+        metavar="PATTERN",
+        action="append",
+        help="excuse the findings whose holder or creation site matches; may be repeated",
     )
-    run.add_argument(
-        "--fail-on-leak", action="store_true", help=f"exit with {LEAK_STATUS} if there is a leak"
-    )
-    run.add_argument(
+    add("--budget", metavar="SIZE", help="reclaim unused memory above SIZE, as 2GiB")
+    add("--hard-budget", metavar="SIZE", help="refuse an allocation that would pass SIZE")
+    add("--json", metavar="FILE", help="save the snapshot and the findings")
+    add("--html", metavar="FILE", help="write the report as one self-contained page")
+    add("--every", metavar="SECONDS", type=float, help="rewrite those files this often")
+    add("--fail-on-leak", action=either, help=f"exit with {LEAK_STATUS} if there is a leak")
+    add(
         "--frames",
         metavar="N",
         type=int,
         help="record N frames of your code, and N of a library's (default: 4 and 1)",
     )
-    run.add_argument("--no-children", action="store_true", help="do not watch child processes")
-    run.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="run a module")
-    run.add_argument("script", nargs=argparse.REMAINDER, help="the program and its arguments")
+    add("--children", action=either, help="watch child processes, as is the default")
+    add("-m", dest="module", nargs=argparse.REMAINDER, help="run a module")
+    add("script", nargs=argparse.REMAINDER, help="the program and its arguments")
     show = commands.add_parser("show", help="print a saved snapshot")
+    show.add_argument("--html", metavar="OUT", help="draw it as one self-contained page instead")
     show.add_argument("file")
     diff = commands.add_parser("diff", help="print what changed between two saved snapshots")
     diff.add_argument("earlier")
@@ -65,16 +77,18 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main(argv: list[str] | None = None) -> int:
-    options = _parser().parse_args(argv)
-    if options.command == "run":
-        return _run(options)
-    from .diagnostics import text
+    flags = _parser().parse_args(argv)
+    if flags.command == "run":
+        return _run(flags)
+    if flags.command == "show" and flags.html is not None:
+        return _draw(flags.file, flags.html)
+    from .reports import text
 
-    if options.command == "show":
-        loaded = _load(options.file)
+    if flags.command == "show":
+        loaded = _load(flags.file)
         parts = text.saved(loaded._findings, loaded.by_site(), loaded.stats)
     else:
-        earlier, later = _load(options.earlier), _load(options.later)
+        earlier, later = _load(flags.earlier), _load(flags.later)
         parts = text.difference((later - earlier).groups, earlier.stats, later.stats)
     try:
         text.show(parts, sys.stdout)
@@ -92,51 +106,64 @@ def _load(path: str) -> Snapshot:
         _refuse(str(error))
 
 
-def _program(options: argparse.Namespace) -> tuple[str, list[str], bool]:
-    is_module = options.module is not None
-    words = [*(options.module or ()), *options.script]
+def _draw(file: str, html: str) -> int:
+    loaded = _load(file)
+    try:
+        outputs = Outputs(None, html, file, "the snapshot")
+    except ValueError as error:
+        _refuse(str(error))
+    return 0 if outputs.write(loaded) else 2
+
+
+def _program(flags: argparse.Namespace) -> tuple[str, list[str], bool]:
+    is_module = flags.module is not None
+    words = [*(flags.module or ()), *flags.script]
     if not is_module and words[:1] == ["--"]:
         del words[0]
     if not words:
-        _refuse("name a script, or a module after -m (see `membrane run --help`)")
+        raise ValueError("name a script, or a module after -m (see `membrane run --help`)")
     target, *args = words
     if is_module:
-        package = target.partition(".")[0]
-        with suppress(ValueError, ImportError):
-            if PathFinder.find_spec(package, [os.getcwd()]) or find_spec(package):
-                return target, args, True
-        _refuse(f"no module named {target!r}")
-    if not os.path.exists(target):
-        _refuse(f"cannot run {target}: no such file")
-    if not os.access(target, os.R_OK):
-        _refuse(f"cannot run {target}: permission denied")
-    return target, args, False
+        programs.check_module(target)
+    return (target if is_module else programs.find_script(target)), args, is_module
 
 
-def _run(options: argparse.Namespace) -> int:
-    target, args, is_module = _program(options)
-    if options.every is not None:
-        if not (0 < options.every < math.inf):
-            _refuse(f"--every takes a positive number of seconds, not {options.every:g}")
-        if not (options.json or options.html):
-            _refuse("--every rewrites the files of --json and --html: name at least one")
-    if options.frames is not None and options.frames < 1:
-        _refuse(f"--frames takes a positive number, not {options.frames}")
+def _settings(flags: argparse.Namespace, script: str | None) -> Settings:
+    """Return the project's settings, with the flags in their place. Patterns add up."""
+    is_named = script is not None and script in flags.script[:2]  # and not found on PATH
+    beside = [Path(os.path.abspath(script)).parent] if script and is_named else []
+    settings = _membrane_settings.find(*beside, Path.cwd())
+    given = {key: v for key in Settings._fields if (v := getattr(flags, key, None)) is not None}
+    for key in given.keys() & {"budget", "hard_budget"}:
+        given[key] = parse_size(given[key], "--" + key.replace("_", "-"))
+    if flags.every is not None and not (0 < flags.every < math.inf):
+        raise ValueError(f"--every takes a positive number of seconds, not {flags.every:g}")
+    if flags.frames is not None and flags.frames < 1:
+        raise ValueError(f"--frames takes a positive number, not {flags.frames}")
+    given["allow"] = (*settings.allow, *given.get("allow", ()))
+    settings = settings._replace(**given)
+    if flags.every is not None and not (settings.json or settings.html):
+        raise ValueError("--every rewrites the files of --json and --html: name at least one")
+    return settings
+
+
+def _run(flags: argparse.Namespace) -> int:
     try:
-        outputs = Outputs(options.json, options.html, target)
-        soft = None if options.budget is None else parse_size(options.budget, "--budget")
+        target, args, is_module = _program(flags)
+        settings = _settings(flags, None if is_module else target)
+        options = Options.of(settings)
+        outputs = Outputs(settings.json, settings.html, target, "the program")
     except ValueError as error:
         _refuse(str(error))
-    settings = child.Settings(options.frames, soft)
-    settings.apply()
+    options.apply()
     os.environ.pop(child.VARIABLE, None)  # of an outer run
     try:
-        family = None if options.no_children else Family(settings)
+        family = Family(options) if settings.children else None
     except OSError as error:
         _refuse(f"cannot watch child processes ({error}): set TMPDIR, or use --no-children")
 
-    watch = MainWatch(target, outputs, family, options.fail_on_leak)
-    status = watch.run(args, is_module, options.every)
+    watch = MainWatch(target, outputs, family, settings.fail_on_leak)
+    status = watch.run(args, is_module, settings.every if settings.json or settings.html else None)
     if status is None:
         sys.excepthook = lambda *_: None  # it has been printed
         raise KeyboardInterrupt  # so that the interpreter ends by the signal, as it would have

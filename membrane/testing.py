@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from .boundary import api, errors
-from .diagnostics.leak_check import LeakCheck
+from .diagnostics import allowances
+from .diagnostics.leftovers.spans import Span
+from .diagnostics.leftovers.verdicts import collect, leaked_by_block
 from .registry.debug import debugging
 
 __all__ = ["assert_live", "assert_released", "assert_same", "no_leaks"]
@@ -53,12 +55,16 @@ def _lines(obj: object) -> str:
 
 
 @contextmanager
-def no_leaks() -> Iterator[None]:
-    """Assert that every object created in the block is gone at its end, caches apart."""
+def no_leaks(*, allow: str | Iterable[str] = ()) -> Iterator[None]:
+    """Assert that what the block creates is gone at its end, or has a bound, or is excused."""
     __tracebackhide__ = True
+    allowed = allowances.patterns(allow)
     with debugging():
-        check = LeakCheck()
+        collect()
+        span = Span()
         yield
-    failure = check.failure()
-    if failure:
-        raise AssertionError(failure)
+    found, _ = allowances.excuse(leaked_by_block(span), allowed)
+    if found:
+        from .reports import text
+
+        raise AssertionError(text.leaked(found))

@@ -202,7 +202,7 @@ def python(*args, cwd=None, env=None, timeout=200, **options):
         capture_output=True,
         text=True,
         timeout=timeout,
-        stdin=subprocess.DEVNULL,
+        **({} if "input" in options else {"stdin": subprocess.DEVNULL}),
         **options,
     )
 

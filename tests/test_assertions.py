@@ -1,3 +1,6 @@
+import functools
+import re
+
 import numpy as np
 import pyopencl as cl
 import pyopencl.array as cla
@@ -55,3 +58,38 @@ def test_no_leaks_passes_caches_garbage_and_the_events_of_older_arrays(rig):
 def test_no_leaks_lets_the_blocks_own_error_through(rig):
     with pytest.raises(KeyError), no_leaks():
         raise KeyError(rig.buffer())
+
+
+def test_no_leaks_passes_a_bounded_cache_and_a_replaced_value(rig):
+    cached = functools.lru_cache(4)(lambda n: [rig.buffer(n)])
+    state = {"x": cla.zeros(rig.queue, 8, np.float32)}
+    with no_leaks():
+        cached(1)
+        state["x"] = state["x"] + 1
+    assert cached.cache_info().currsize == 1
+
+
+def test_no_leaks_is_not_put_off_by_what_else_has_ended(rig, no_gc):
+    kept, old, garbage = [], rig.sampler(), [rig.sampler()]
+    garbage.append(garbage)
+    del garbage
+    with pytest.raises(AssertionError, match=r"held by new \(a local"), no_leaks():
+        new = rig.sampler()
+    with pytest.raises(AssertionError, match=r"held by kept\[0\]"), no_leaks():
+        old.release()
+        kept.append(rig.sampler())
+    assert_live(new)
+
+
+def test_no_leaks_takes_the_pattern_that_it_shows(rig):
+    kept, kept_too = [], []
+    with pytest.raises(AssertionError) as caught, no_leaks():
+        kept.append(rig.buffer())
+    pattern = re.search('allow "(.*)"', str(caught.value))[1]
+    for allow in (pattern, [pattern], "support.py:*"):
+        with no_leaks(allow=allow):
+            kept.append(rig.buffer())
+    with pytest.raises(AssertionError, match="kept_too"), no_leaks(allow=pattern):
+        kept_too.append(rig.buffer())
+    with pytest.raises(TypeError, match="takes patterns"), no_leaks(allow=3):
+        pass

@@ -118,3 +118,35 @@ def test_a_walk_does_not_hold_a_tuple_that_another_thread_is_building():
         thread.join()
         assert len(built[0]) == 101 and any(obj is built for obj in everything)
     """)
+
+
+def test_a_loop_variable_is_the_last_resort():
+    lines = script("""
+        cache = {"k": [rig.buffer()]}
+        def tell(buffer):
+            print(membrane.why_alive(buffer))
+        for b in membrane.live(cl.Buffer):
+            print(membrane.why_alive(b))
+            tell(b)
+        for n, pair in enumerate([(b,)]):
+            del b
+            print(membrane.why_alive(pair[0]))
+        del pair
+        print(*[membrane.why_alive(each) for each in membrane.live(cl.Buffer)])
+        for b in membrane.live(cl.Buffer):
+            other = cache.pop("k")[0]
+            print(membrane.why_alive(b))
+            del other
+            print(membrane.why_alive(b))
+    """).splitlines()
+    assert lines == [*["__main__.cache['k'][0]"] * 4, "__main__.other", "__main__.b"]
+
+
+def test_an_entry_or_a_group_stands_for_its_objects(rig, debug):
+    kept = {n: membrane.wrap(rig.buffer(), label=f"asked {n}") for n in range(3)}
+    snapshot = membrane.snapshot().filter(label="asked *")
+    (group,), (last,) = snapshot.by_site(), snapshot.filter(label="* 2").by_site()
+    for described, key in (snapshot.objects[1], 1), (group, 0), (last, 2):
+        assert membrane.why_alive(described).startswith(f"kept[{key}] (a local of")
+    kept.clear()
+    assert all("is not alive" in membrane.why_alive(each) for each in (group, snapshot.objects[0]))

@@ -94,6 +94,8 @@ def test_fail_on_leak_and_the_files_that_show_and_diff_read(tmp_path):
         (["run", "--every", "1", "p.py"], "name at least one"),
         (["run", "--every", "0", "--json", "x", "p.py"], "positive"),
         (["run", "--budget", "1,5G", "p.py"], "ambiguous"),
+        (["run", "--budget=2G", "--hard-budget=1G", "p.py"], "above the hard budget"),
+        (["run", "--allow", " ", "p.py"], "pattern to allow is empty"),
         (["run", "--frames", "0", "p.py"], "--frames takes a positive number"),
         (["run", "--nonsense", "p.py"], "--nonsense"),
         (["show", "p.py"], "not a membrane snapshot"),

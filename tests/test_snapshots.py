@@ -9,7 +9,7 @@ from support import MIB, ROOT, RW
 
 import membrane
 from membrane import Snapshot
-from membrane.diagnostics import snapshot_file
+from membrane.reports import snapshot_file
 
 SAMPLE = ROOT / "tests/data/snapshot-v1.json"
 

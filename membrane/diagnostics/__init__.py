@@ -1,1 +1,1 @@
-"""What is alive and why: statistics, snapshots, holders and reports."""
+"""What is alive and why: statistics, growth, holders and findings."""

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from .growth import FEWEST, MANY
-from .heap import Heap
+from .heap import Heap, lists_an_arrays_events
 from .spelling import LruCache, attribute, is_a, packages_of
 
 # Classes that keep their items in a plain container, and its bound in an attribute.
@@ -26,6 +26,25 @@ def alike(name: str) -> str:
     return _NUMBERED.sub("0", name)
 
 
+def declares_bound(path: Sequence[Any]) -> bool:
+    """Tell whether a path ends at a container that has been given a largest size."""
+    node = path[-1]
+    if is_a(node, deque) and vars(deque)["maxlen"].__get__(node) is not None:
+        return True
+    # An lru_cache has some of its entries in a dict.
+    for cache in path[-2:] if type(node) is dict else path[-1:]:
+        if type(cache) is LruCache:
+            return LruCache.cache_info(cache).maxsize is not None
+    if not is_a(node, (list, dict, deque)):
+        return False
+    for owner in path[-3:-1]:  # its dict may lie between
+        for package in _BOUNDED_BY.keys() & packages_of(owner):
+            bound = attribute(owner, _BOUNDED_BY[package])
+            if type(bound) is int and bound > 0:
+                return True
+    return lists_an_arrays_events(path)
+
+
 class Bounds:
     """Remembers lengths from look to look, to know a container whose slots were there before."""
 
@@ -37,27 +56,15 @@ class Bounds:
 
     def has_bound(self, node: Any, branches: Sequence[Any], ticks: Sequence[int]) -> bool:
         """`branches` lead from `node` to a pile. `ticks` are the births on all but the largest."""
-        if type(node) is LruCache:
-            return LruCache.cache_info(node).maxsize is not None
-        if is_a(node, deque) and vars(deque)["maxlen"].__get__(node) is not None:
+        if declares_bound(self._heap.path(node, 3)):
             return True
-        if self._heap.lists_an_arrays_events(node):
-            return True
-        if len(branches) < FEWEST:
+        if len(branches) < FEWEST or type(node) is LruCache:
             return False
-        if self._owner_sets_bound(node) or self._kept_its_length(node, ticks):
+        if self._kept_its_length(node, ticks):
             return True
         return len(ticks) < MANY and (
             self._is_kernel_cache(node) or self._are_named(node, branches)
         )
-
-    def _owner_sets_bound(self, node: object) -> bool:
-        for owner in self._heap.path(node)[-3:-1]:  # its dict may lie between
-            for package in _BOUNDED_BY.keys() & packages_of(owner):
-                bound = attribute(owner, _BOUNDED_BY[package])
-                if type(bound) is int and bound > 0:
-                    return True
-        return False
 
     def _kept_its_length(self, node: Any, ticks: Sequence[int]) -> bool:
         cls: Any = next((cls for cls in (list, dict, np.ndarray) if is_a(node, cls)), None)

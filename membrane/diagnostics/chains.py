@@ -22,6 +22,7 @@ class Chain(NamedTuple):
     before: str
     steps: list[tuple[object, str]]  # an object, and the way from it to the next
     after: str
+    function: str  # whose variable it starts at, if any
 
     @property
     def words(self) -> list[str]:

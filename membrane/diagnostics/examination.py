@@ -1,29 +1,22 @@
-"""Turn a watched run into a snapshot with findings."""
+"""Turn a watched run into findings."""
 
 from __future__ import annotations
 
-import time
 from collections import Counter
 
 from ..registry import records
-from .counters import faults, stats
+from .counters import faults
 from .history import History
-from .levels import OTHER, Layer
-from .snapshots import Snapshot, entries_of
+from .levels import OTHER, Layer, Layers
 from .suspects import judge
 from .values import Findings, Group, Series, SiteReader, largest_first
 
-_LAYERS = 7
+_LAYERS = 60
 
 
-def examine(history: History, program: str) -> Snapshot:
-    totals, findings = stats(), findings_of(history, program)
-    return Snapshot(time.time(), totals, entries_of(records.live_records()), findings=findings)
-
-
-def findings_of(history: History, program: str) -> Findings:
+def findings_of(history: History, program: str, is_over: bool = True) -> Findings:
     """Join the figures with the holders that were seen. It touches no object and no driver."""
-    verdict, levels = judge(history), history.levels
+    verdict, levels = judge(history, is_over), history.levels
     samples = levels.samples()
     return Findings(
         program=program,
@@ -57,15 +50,20 @@ def groups_at_peak(history: History) -> tuple[Group, ...]:
     )
 
 
-def _series(samples: list[dict[Layer, int]]) -> tuple[Series, ...]:
+def _series(samples: list[Layers]) -> tuple[Series, ...]:
     highest: Counter[Layer] = Counter()
     for levels in samples:
-        highest |= Counter(levels)
+        for key, (_, size) in levels.items():
+            highest[key] = max(highest[key], size)
     del highest[OTHER]
-    shown, sites = [key for key, _ in highest.most_common(_LAYERS)], SiteReader()
+    shown, sites = dict(highest.most_common(_LAYERS)), SiteReader()
     series = []
     for key in shown:
         name, site = (key, ()) if isinstance(key, str) else (key.noun, sites[key.site])
-        series.append(Series(name, site, tuple(max(levels.get(key, 0), 0) for levels in samples)))
-    rest = tuple(max(sum(n for k, n in levels.items() if k not in shown), 0) for levels in samples)
+        counts, sizes = zip(*(levels.get(key, (0, 0)) for levels in samples), strict=True)
+        series.append(Series(name, site, tuple(max(size, 0) for size in sizes), counts))
+    rest = tuple(
+        max(sum(size for key, (_, size) in levels.items() if key not in shown), 0)
+        for levels in samples
+    )
     return (*series, Series(OTHER, (), rest)) if any(rest) else tuple(series)

@@ -2,33 +2,21 @@
 
 from __future__ import annotations
 
-import enum
-import sys
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from types import CodeType, FrameType, ModuleType
+from collections.abc import Collection, Iterable, Sequence
+from types import CodeType
 from typing import Any
 
 from ..boundary import api, relations
 from ..boundary.objects.bindings import Anchor, anchors
 from ..boundary.reachable import all_objects, referents
 from ..boundary.wrapper import Wrapper, classes
-from ..registry import records, sites
+from ..registry import records
 from ..registry.allocations import Allocation
+from ..registry.records import Record
 from .chains import Chain, fold, typical_path
 from .garbage import find_garbage
-from .spelling import Speller, attribute, is_a, locals_of, type_name
-
-
-class Held(enum.Enum):
-    """By what, in the order in which the walk looks."""
-
-    PROGRAM = enum.auto()  # from a global or a running frame, or by a native child of such
-    EXCUSED = enum.auto()
-    CACHE = enum.auto()
-    CYCLE = enum.auto()
-    CALLER = enum.auto()
-    UNKNOWN = enum.auto()
-
+from .roots import Held, Name, Question, Roots, bundle
+from .spelling import Speller, attribute, is_a, type_name
 
 _LEAVES = {id(cls) for cls in (int, float, complex, bool, str, bytes, type(None), CodeType)}
 _LEAVES |= {id(cls._mb_type) for cls in classes.values() if hasattr(cls, "_mb_type")}
@@ -48,29 +36,18 @@ def hold_everything() -> list[object]:
     return all_objects()
 
 
-def _running_frames() -> Iterator[FrameType]:
-    innermost = list(sys._current_frames().values())
-    while innermost:  # emptied, since it has this very frame and would make a cycle
-        frame: FrameType | None = innermost.pop()
-        while frame is not None:
-            if sites.roles[frame.f_code.co_filename] not in (sites.MEMBRANE, sites.LAUNCHER):
-                yield frame
-            frame = frame.f_back
-
-
 class Heap:
     """Shortest chains to `targets`. It holds all that it has seen, so drop it soon.
 
-    What is reached only through an `excused` object is told apart. So is a target that is held
-    only by a variable of the frame `caller`, which has it in order to ask. A `whole` walk does not
-    stop at the last target, and notes every reference, not only the first.
+    What is reached only through an `excused` object is told apart. A `whole` walk does not stop at
+    the last target, and notes every reference, not only the first.
     """
 
     def __init__(
         self,
         targets: Collection[Any],
         excused: Iterable[Any] = (),
-        caller: FrameType | None = None,
+        question: Question | None = None,
         everything: list[object] | None = None,
         whole: bool = False,
     ) -> None:
@@ -81,33 +58,35 @@ class Heap:
         self._parent: dict[int, Any] = {}
         self._further_parents: dict[int, list[Any]] | None = {} if whole else None
         self._held: dict[int, Held] = {}
+        self._held_from: dict[int, Held] = {}  # by a root's id
         self.roots: list[tuple[Any, Held]] = []  # those the user would think of first come first
-        self._names: dict[int, tuple[str, str, bool]] = {}  # before, after, is a namespace
         self._native: dict[int, str] = {}  # the attribute that leads from a native child
         self._garbage: dict[int, Any] = {}  # a holder for each object on or below a cycle
         self._seen: list[Any] = []  # so that no id is reused
         self.speller = Speller()
         self._everything = everything or hold_everything()
         try:
-            self._search(excused, caller)
+            self._search(excused, question)
         finally:
             self._everything.clear()  # it has this object
 
-    def _search(self, excused: Iterable[Any], caller: FrameType | None) -> None:
-        tools = sys.modules.get("pyopencl.tools")
-        caches = self.caches = list(getattr(tools, "_first_arg_dependent_caches", ()))
-        excused = [obj for obj in excused if id(type(obj)) not in _LEAVES]
-        for blocked in (*caches, *excused):
-            self._parent[id(blocked)] = _ROOT
-        roots, passing, asking = self._program_roots(caller)
-        self._walk(roots, Held.PROGRAM)
-        self._walk(passing, Held.PROGRAM)
-        self._walk([self._root(obj, f"<{type_name(obj)}>") for obj in excused], Held.EXCUSED)
-        name, after = (
-            "pyopencl.tools._first_arg_dependent_caches[{}]",
-            " (pyopencl's kernel caches)",
-        )
-        self._walk([self._root(c, name.format(n), after) for n, c in enumerate(caches)], Held.CACHE)
+    @classmethod
+    def of(cls, live: Iterable[Record], excused: Iterable[Any] = ()) -> Heap:
+        """Walk the whole heap for the wrappers of some records."""
+        everything = hold_everything()  # first, or the list of them would seem to be a holder
+        targets = [wrapper for record in live if (wrapper := record()) is not None]
+        return cls(targets, excused, everything=everything, whole=True)
+
+    def _search(self, excused: Iterable[Any], question: Question | None) -> None:
+        held_dicts = {id(obj) for obj in self._everything if type(obj) is dict}
+        roots = Roots(excused, question, held_dicts, _LEAVES)
+        self._names, self.caches = roots.names, roots.caches
+        self._seen += roots.blocked.values()
+        self._parent.update(dict.fromkeys(roots.blocked, _ROOT))
+        tiers = [(roots.tiers[tier], tier.held) for tier in sorted(roots.tiers)]
+        for level, held in tiers:
+            if held is not Held.CALLER:
+                self._walk(level, held)
         if self._missing:
             self._garbage, unheld = find_garbage(
                 self._everything, self._missing, self._parent, self._leaves, self
@@ -116,61 +95,20 @@ class Heap:
                 del self._missing[key]
                 self._held[key] = Held.CYCLE
             if self._further_parents is not None:
-                after = f" (held by {_UNSEEN})"
-                named = [self._name(obj, f"<{type_name(obj)}>", after) for obj in unheld]
-                self._walk([self._bundle(named)], Held.UNKNOWN)
-        self._walk(
-            [self._root(*root) for root in asking if id(root[0]) in self._missing], Held.CALLER
-        )
-
-    def _name(self, obj: Any, before: str, after: str = "", is_namespace: bool = False) -> Any:
-        self._names[id(obj)] = before, after, is_namespace
-        return obj
-
-    def _root(self, obj: Any, before: str, after: str = "", is_namespace: bool = False) -> Any:
-        self._parent[id(obj)] = _ROOT
-        return self._name(obj, before, after, is_namespace)
-
-    def _bundle(self, named: list[Any]) -> Any:
-        """Return one nameless root for several objects, so that they can be one holder."""
-        root = named[0] if len(named) == 1 else named
-        self._parent[id(root)] = _ROOT
-        return root
-
-    def _program_roots(self, caller: FrameType | None) -> tuple[list[Any], list[Any], list[Any]]:
-        """Return the roots that the user would think of, libraries' variables, and the caller's."""
-        namespaces = []
-        for name, module in sorted(sys.modules.copy().items(), key=lambda m: m[0] != "__main__"):
-            if is_a(module, ModuleType) and id(module) not in self._parent:
-                self._parent[id(module)] = _ROOT
-                namespace = vars(ModuleType)["__dict__"].__get__(module)
-                self._root(namespace, name, is_namespace=True)
-                if name.partition(".")[0] != "membrane":
-                    namespaces.append(namespace)
-        own: dict[tuple[int, str], list[Any]] = {}  # threads and recursion repeat a variable
-        passing: dict[tuple[int, str], list[Any]] = {}
-        asking = []
-        held = {id(obj) for obj in self._everything if type(obj) is dict}
-        for frame in _running_frames():
-            if id(frame.f_globals) not in self._parent:  # code under exec
-                namespaces.append(self._root(frame.f_globals, "", is_namespace=True))
-            where = sites.format_frame(frame.f_code.co_filename, frame.f_lineno or 0)
-            after = f" (a local of {frame.f_code.co_name}() at {where})"
-            variables = own if sites.roles[frame.f_code.co_filename] == sites.USER else passing
-            for name, value in locals_of(frame, held).items():
-                if frame is caller and id(value) in self._missing:
-                    asking.append((value, name, after))
-                elif id(type(value)) not in _LEAVES:
-                    variable = self._name({name: value}, "", after, is_namespace=True)
-                    variables.setdefault((id(frame.f_code), name), []).append(variable)
-        roots = [*namespaces[:1], *map(self._bundle, own.values()), *namespaces[1:]]
-        return roots, list(map(self._bundle, passing.values())), asking
+                for obj in unheld:
+                    self._names[id(obj)] = Name(f"<{type_name(obj)}>", f" (held by {_UNSEEN})")
+                self._walk([bundle(unheld)], Held.UNKNOWN)
+        for level, held in tiers:
+            if held is Held.CALLER:
+                self._walk(level, held)
 
     def _walk(self, level: list[Any], held: Held) -> None:
         parent, missing, leaves = self._parent, self._missing, self._leaves
         further = None if held is Held.UNKNOWN else self._further_parents
         start = len(self._seen)
         self.roots += [(root, held) for root in level]
+        self._held_from.update(dict.fromkeys(map(id, level), held))
+        parent.update(dict.fromkeys(map(id, level), _ROOT))
         while level and (missing or further is not None):
             self._seen += level
             for key in missing.keys() & map(id, level):
@@ -219,29 +157,29 @@ class Heap:
     def held(self, target: Any) -> Held:
         return self._held.get(id(target), Held.UNKNOWN)
 
+    def held_from(self, root: Any) -> Held:
+        return self._held_from.get(id(root), Held.UNKNOWN)
+
+    def is_the_programs(self, root: Any) -> bool:
+        return self.held_from(root) is Held.PROGRAM
+
     def is_namespace(self, obj: Any) -> bool:
-        return id(obj) in self._names and self._names[id(obj)][2]
+        return id(obj) in self._names and self._names[id(obj)].is_namespace
 
     def parents(self, obj: Any) -> list[Any]:
         """Return all that a whole walk has found to refer to `obj`, or nothing for a root."""
         first = self._parent.get(id(obj), _ROOT)
         return [] if first is _ROOT else [first, *(self._further_parents or {}).get(id(obj), ())]
 
-    def path(self, target: Any) -> list[Any]:
-        """Return the objects from a root to `target`."""
+    def path(self, target: Any, most: int = -1) -> list[Any]:
+        """Return the objects from a root to `target`, or the last few of them."""
         path = [target]
-        while self._parent.get(id(path[-1]), _ROOT) is not _ROOT:
+        while len(path) != most and self._parent.get(id(path[-1]), _ROOT) is not _ROOT:
             path.append(self._parent[id(path[-1])])
         return path[::-1]
 
     def is_of_array(self, event: Any) -> bool:
-        return self.lists_an_arrays_events(self._parent.get(id(event)))
-
-    def lists_an_arrays_events(self, obj: Any) -> bool:
-        holder = self._parent.get(id(obj)) if type(obj) is list else None
-        if type(holder) is dict:
-            holder = self._parent.get(id(holder))
-        return api.is_array(holder) and attribute(holder, "events") is obj
+        return lists_an_arrays_events(self.path(event, 4)[:-1])
 
     def _ring(self, target: Any) -> tuple[list[Any], list[Any]]:
         """Return the cycle above `target`, and the path from its first object down."""
@@ -267,16 +205,19 @@ class Heap:
             )
         return self.spell(self.path(target)).text if id(target) in self._held else _UNSEEN
 
+    def typical(self, targets: Sequence[Any]) -> Any:
+        return typical_path(targets, self.path)[-1]
+
     def holder_of(self, targets: Sequence[Any]) -> str:
         """Return the chain of a typical one, and the class that it passes through."""
-        path = typical_path(targets, self.path)
-        is_held = self.held(path[-1]) is Held.PROGRAM
-        return self.spell(path).with_owner if is_held else self.chain(path[-1])
+        target = self.typical(targets)
+        is_held = self.held(target) is Held.PROGRAM
+        return self.spell(self.path(target)).with_owner if is_held else self.chain(target)
 
     def spell(self, path: list[Any]) -> Chain:
         """Put a path from a root into words."""
         path = path[id(path[0]) not in self._names :]
-        before, after, is_namespace = self._names[id(path[0])]
+        before, after, is_namespace, function = self._names[id(path[0])]
         steps: list[tuple[object, str]] = []
         start = 0
         for at, obj in enumerate(path):
@@ -285,7 +226,13 @@ class Heap:
                 steps.append((path[at - 1], "." + self._native[id(obj)]))
                 start = at
         steps += self.speller.steps(path[start:], is_namespace and not start)
-        return Chain(before, steps, after)
+        return Chain(before, steps, after, function)
+
+
+def lists_an_arrays_events(path: Sequence[Any]) -> bool:
+    """Tell whether a path ends at ``Array.events``. The Array's dict may lie between."""
+    owners = (owner for owner in path[-3:-1] if api.is_array(owner))
+    return any(attribute(owner, "events") is path[-1] for owner in owners)
 
 
 def _is_whole(wrapper: Any) -> bool:
@@ -293,13 +240,3 @@ def _is_whole(wrapper: Any) -> bool:
         return object.__getattribute__(wrapper, "_mb_native") is not None
     except AttributeError:
         return False
-
-
-def why_alive(obj: object) -> str:
-    """Return the shortest chain of references to an OpenCL object, or to an Array's buffer."""
-    target = api.subject_of(obj, "membrane.why_alive")
-    if target is None:
-        return "an empty Array has no buffer"
-    if api.is_released(target):
-        return f"{target!r} is not alive"
-    return Heap([target], caller=sys._getframe(1)).chain(target)

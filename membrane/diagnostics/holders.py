@@ -12,9 +12,11 @@ from typing import Any
 from ..registry.records import Record
 from .bounds import Bounds
 from .growth import FEWEST
-from .heap import Heap, Held
+from .heap import Heap
+from .roots import Held
 
 _MOST_HOLDERS = 8
+_BLAMED = (Held.PROGRAM, Held.CACHE, Held.UNKNOWN)  # what IPython keeps is found without growth
 
 Children = Mapping[int, list[Any]]
 
@@ -110,20 +112,28 @@ class Hold:
         return steps
 
 
+def children_above(targets: Iterable[Any], parents: Callable[[Any], Iterable[Any]]) -> Children:
+    """Return the references that lead to `targets`, however far away."""
+    todo = list(targets)
+    children: dict[int, list[Any]] = {}
+    known = set(map(id, todo))
+    for node in todo:
+        for parent in parents(node):
+            if id(parent) not in known:
+                known.add(id(parent))
+                todo.append(parent)
+            children.setdefault(id(parent), []).append(node)
+    return children
+
+
 def holds(heap: Heap, members: Mapping[Record, list[Any]], bounds: Bounds) -> Iterator[Hold]:
     """Yield the holders of some members, each given with the objects that keep it."""
     pile = {id(target): member for member, each in members.items() for target in each}
-    children: dict[int, list[Any]] = {}
-    todo = [target for each in members.values() for target in each]
-    for node in todo:
-        for parent in heap.parents(node):
-            if id(parent) not in children and id(parent) not in pile:
-                todo.append(parent)
-            children.setdefault(id(parent), []).append(node)
+    children = children_above((t for each in members.values() for t in each), heap.parents)
     roots = {
         id(root): (root, held)
         for root, held in heap.roots
-        if (id(root) in children or id(root) in pile) and held is not Held.EXCUSED
+        if (id(root) in children or id(root) in pile) and held in _BLAMED
     }
     removed: set[int] = set()
     for _ in range(_MOST_HOLDERS):

@@ -8,10 +8,10 @@ no walk while one of them may have a copy running.
 
 from __future__ import annotations
 
+import math
 import threading
 import time
 from collections.abc import Callable
-from functools import partial
 
 from ..boundary.objects import events
 from ..registry import listeners, upkeep
@@ -32,6 +32,7 @@ _QUICK = 1.5  # seconds that the last look may take in any case
 _PER_MEMBER = 40e-6  # seconds that one more OpenCL object adds to a look, roughly
 _PER_OBJECT = 3e-6  # and that any object on the heap does, on a usual machine
 _LONGEST_HOLD_UP = 60.0  # seconds
+_LONGEST_WAIT = 2.0  # seconds, for a look that the program has asked for
 _RETRY = 0.01  # seconds
 _MOST_TRIES = 3  # to find the cycle of one site
 
@@ -53,6 +54,13 @@ class Lookout(ObjectListener, CommandListener):
         # The program may drop a copy's event while it is held here.
         with holding(heap_walk, _LONGEST_HOLD_UP), events.never_waiting():
             return survey(self._history, self._lengths, newborn, is_wanted)
+
+    def look_now(self) -> None:
+        """Look because the program asks, as soon as no other thread can be harmed by it."""
+        spent, deadline = self.seconds, time.monotonic() + _LONGEST_WAIT
+        while not self._try_to_look(None, None, math.inf) and time.monotonic() < deadline:
+            time.sleep(_RETRY)
+        self.seconds = spent
 
     def look_last(self) -> None:
         """Look once more at the end, unless that would be slow and every pile has been seen."""
@@ -115,7 +123,7 @@ class Lookout(ObjectListener, CommandListener):
             return _AGAIN if sighting is not None and sighting.members >= SEVERAL else _FIRST
         return 0
 
-    def _try_to_look(self, newborn: object, tally: Tally, head_start: float) -> bool:
+    def _try_to_look(self, newborn: object, tally: Tally | None, head_start: float) -> bool:
         """Return False if it should be tried again soon."""
         start = time.monotonic()
         if not self._can_afford(head_start):
@@ -131,11 +139,11 @@ class Lookout(ObjectListener, CommandListener):
                 if _may_hold_a_running_copy(newborn):
                     self._not_before = time.monotonic() + _RETRY
                     return False
-                is_for_cycle, walked = bool(tally.collected.count), 0
+                is_for_cycle, walked = bool(tally and tally.collected.count), 0
                 # Other threads may change the heap under the walk. That must not fail this call.
                 with ignoring(RuntimeError, LookupError, AttributeError, ValueError):
-                    walked = self.look(newborn, partial(self._wanted, tally))
-                if walked:
+                    walked = self.look(newborn, lambda: tally is None or self._wanted(tally))
+                if walked and tally is not None:
                     tally.tries += is_for_cycle
                     self._walked, self._latest_heap = self._walked + walked, walked
                     self._latest, self._members = time.monotonic() - start, self._history.members()

@@ -14,7 +14,7 @@ from ..boundary.objects.events import is_running
 from ..boundary.objects.maps import MemoryMap
 from ..registry import records
 from ..registry.records import Record
-from .heap import Held
+from .roots import Held
 from .spelling import LruCache, attribute, is_a
 
 PILING_UP = "piling up"
@@ -38,6 +38,16 @@ def diagnose(
     if held is Held.CACHE:
         more = ", or make one context and reuse it" * (member.kind is records.CONTEXT)
         return "piling up in pyopencl's kernel caches", f"{_CLEAR_CACHES}{more}."
+    if held is Held.OUTPUT:
+        return "kept only by IPython's output cache", (
+            "Empty the cache with %reset -f out, or drop output N with %xdel _N. "
+            "A semicolon at the end of a cell keeps its value out of the cache."
+        )
+    if held is Held.TRACEBACK:
+        return "kept only by the last traceback", (
+            "IPython keeps the last error, with its functions' variables, for %debug. "
+            "Replace it with one that holds nothing: run 1/0 in a cell, and then gc.collect()."
+        )
     below = path[next((at for at, obj in enumerate(path) if obj is holder), 0) :]
     if any(is_a(obj, (TracebackType, FrameType)) for obj in below):
         return "kept by tracebacks", (

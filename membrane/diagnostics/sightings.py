@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter
 from collections.abc import Mapping
 from typing import Any
@@ -17,14 +16,13 @@ from . import remedies
 from .bounds import Bounds, alike
 from .chains import first_repeat, typical_path
 from .growth import FEWEST, Run, keeps_growing
-from .heap import Heap, Held
+from .heap import Heap, lists_an_arrays_events
 from .holders import Hold, holds
+from .roots import Held
 from .spelling import is_a
 from .tallies import Holder, Sighting, Tally
 
 Pile = dict[Record, list[Any]]  # each member, oldest first, with the objects that keep it
-
-_LOCAL = re.compile(r" \(a local of (.*)\(\) at .*")
 
 
 def sight(
@@ -87,7 +85,7 @@ def _are_distinct_kernels(pile: Pile) -> bool:
 def _describe(tally: Tally, hold: Hold, heap: Heap) -> Holder:
     path = typical_path(hold.members, hold.path)
     member, node = hold.member_at(path), hold.above[-1]
-    is_incidental = len(path) > 1 and heap.lists_an_arrays_events(path[-2])
+    is_incidental = lists_an_arrays_events(path[:-1])
     if is_a(path[-1], Anchor) and any(is_a(obj, Wrapper) for obj in path):
         # The way from a wrapper to its anchor is membrane's own.
         path = path[: max(at for at, obj in enumerate(path) if is_a(obj, Wrapper)) + 1]
@@ -95,7 +93,7 @@ def _describe(tally: Tally, hold: Hold, heap: Heap) -> Holder:
     start, _, repeats = first_repeat(chain.words)
     above = set(map(id, hold.above[:-1]))
     way = [text for obj, text in chain.steps[:start] if id(obj) in above]
-    function = local[1] if (local := _LOCAL.fullmatch(chain.after)) else ""
+    function = chain.function
     name = chain.before + "".join(way) + (f" in {function}" if function else chain.after)
     if hold.held is Held.CACHE:
         name = chain.after

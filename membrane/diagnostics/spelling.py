@@ -98,7 +98,7 @@ def _key(key: Any) -> str:
         with ignoring(ValueError):  # an int too long to print
             text = repr(key)
             return text if len(text) <= 60 else text[:57] + "..."
-    if type(key) is tuple and 0 < len(key) <= 4:
+    if type(key) is tuple and len(key) <= 4:
         return f"({', '.join(map(_key, key))}{',' * (len(key) == 1)})"
     return f"<{type_name(key)}>"
 

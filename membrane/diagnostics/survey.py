@@ -11,8 +11,9 @@ from ..registry.allocations import Allocation
 from ..registry.records import Record
 from ..registry.sites import Site
 from .bounds import Bounds, Lengths
-from .heap import Heap, Held, hold_everything
+from .heap import Heap, hold_everything
 from .history import History
+from .roots import Held
 from .sightings import Pile, sight
 from .tallies import Sighting, Tally
 

@@ -33,7 +33,8 @@ class _Pile(NamedTuple):
     is_shared: bool
 
 
-def judge(history: History) -> Verdict:
+def judge(history: History, is_over: bool) -> Verdict:
+    """While the program goes on, a pile that it has freed is no finding, unless it was a local."""
     run, tallies, sites = history.run(), list(history.tallies.copy().values()), SiteReader()
     leaks: list[Suspect] = []
     undecided: list[Suspect] = []
@@ -46,10 +47,12 @@ def judge(history: History) -> Verdict:
             sighting = tally.valid_sighting()
             if sighting is not None:
                 holders = [h for h in sighting.holders if _stands(h, tally, tallies, run)]
+                if tally.is_gone and not is_over:
+                    holders = [holder for holder in holders if holder.local_of]
                 piles += _pile(tally, sighting, tuple(holders), sites)
             elif tally.collected.count or tally.needs_the_drivers_word():
                 continue
-            elif tally.could_show(len(tally.pile())):
+            elif tally.could_show(len(tally.pile())) and (is_over or not tally.is_gone):
                 group = Group(tally.noun, sites[tally.site], *_extent(tally))
                 undecided.append(Suspect(group, remedies.PILING_UP, _UNSEEN, ""))
     for cause in _by_cause(piles):

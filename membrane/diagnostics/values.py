@@ -5,11 +5,19 @@ from __future__ import annotations
 import enum
 import linecache
 from collections.abc import Iterable, Iterator, Mapping
+from typing import Protocol
 
 from attrs import evolve, field, frozen
 
 from ..registry import sites
+from ..registry.cells import cell_name
 from ..registry.formatting import format_size
+
+
+class Printer(Protocol):
+    """What IPython gives to ``_repr_pretty_``."""
+
+    def text(self, text: str, /) -> None: ...
 
 
 @frozen
@@ -21,9 +29,10 @@ class Frame:
     source: str
     function: str = field(default="", eq=False)
     library: tuple[Frame, ...] = field(default=(), eq=False)  # where its call led, innermost first
+    cell: str = field(default="", eq=False)  # such as In[7], if the file stands for one
 
     def __str__(self) -> str:
-        return sites.format_frame(self.file, self.line)
+        return sites.format_frame(self.cell or self.file, self.line)
 
 
 Site = tuple[Frame, ...]  # innermost first; empty if debug mode was off
@@ -39,10 +48,12 @@ class SiteReader(dict["sites.Site | None", Site]):
 
 
 def _frames(positions: sites.Site) -> Site:
-    return tuple(
-        Frame(file, line, linecache.getline(file, line).strip()[:200], function)
-        for file, line, function in positions
-    )
+    return tuple(_frame(*position) for position in positions)
+
+
+def _frame(file: str, line: int, function: str) -> Frame:
+    source = linecache.getline(file, line).strip()[:200]
+    return Frame(file, line, source, function, cell=cell_name(file))
 
 
 @frozen
@@ -108,6 +119,9 @@ class Stats:
                 lines.append(f"{counted(kind.count, name)}{size} (peak {kind.peak_count})")
         return "\n".join(lines)
 
+    def _repr_pretty_(self, printer: Printer, is_cycle: bool) -> None:
+        printer.text(str(self))
+
 
 @frozen
 class Fault:
@@ -164,6 +178,10 @@ class Suspect:
         return self.group, *self.other_groups
 
     @property
+    def holders(self) -> tuple[str, ...]:
+        return self.holder, *self.other_holders
+
+    @property
     def bytes(self) -> int:
         return sum(group.bytes for group in self.groups)
 
@@ -179,6 +197,16 @@ class Rebuild:
 
 
 @frozen
+class Series:
+    """One layer of the timeline: a site, or else a total that `name` describes."""
+
+    name: str
+    site: Site
+    bytes: tuple[int, ...]  # each holds from its moment until the next
+    counts: tuple[int, ...] = ()
+
+
+@frozen
 class Child:
     """A child process that used OpenCL."""
 
@@ -186,6 +214,9 @@ class Child:
     has_ended: bool  # if not, its findings are those of its last look
     peak_bytes: int
     unexplained_bytes: int
+    peak_seconds: float = 0.0
+    times: tuple[float, ...] = ()
+    series: tuple[Series, ...] = ()
 
 
 class Seen(enum.Enum):
@@ -197,17 +228,8 @@ class Seen(enum.Enum):
 
 
 @frozen
-class Series:
-    """One layer of the timeline: a site, or else a total that `name` describes."""
-
-    name: str
-    site: Site
-    bytes: tuple[int, ...]
-
-
-@frozen
 class Findings:
-    """What ``membrane run`` concluded from watching a program."""
+    """What was concluded from watching a program."""
 
     program: str
     seconds: float
@@ -224,12 +246,17 @@ class Findings:
     rebuilds: tuple[Rebuild, ...] = ()
     unexplained_bytes: int = 0  # of the process's growth, if that is much more than OpenCL's
     children: tuple[Child, ...] = ()
+    excused: tuple[Suspect, ...] = ()  # by a pattern
+    has_ended: bool = True  # if not, the program went on afterwards
+
+
+def noun(kind: str) -> str:
+    return kind.replace("_", " ").replace("svm", "SVM allocation")
 
 
 def counted(count: int, kind: str, sign: str = "") -> str:
     """Return such as ``1 buffer`` or ``3 pooled SVM allocations``."""
-    noun = kind.replace("_", " ").replace("svm", "SVM allocation")
-    return f"{count:{sign},} {noun}{'' if abs(count) == 1 else 's'}"
+    return f"{count:{sign},} {noun(kind)}{'' if abs(count) == 1 else 's'}"
 
 
 def worst_first(suspects: Iterable[Suspect]) -> tuple[Suspect, ...]:

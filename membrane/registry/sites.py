@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from importlib.util import find_spec
 from types import CodeType, FrameType
 
+from .cells import cell_name
 from .formatting import printable
 
 Position = tuple[str, int, str]  # file, line and function
@@ -26,9 +27,10 @@ USER, LIBRARY, LAUNCHER, STANDARD, PYOPENCL, MEMBRANE = range(6)
 _MEMBRANE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _PYOPENCL = os.path.dirname(getattr(find_spec("pyopencl"), "origin", "")) + os.sep
 _STDLIB = os.path.dirname(os.__file__) + os.sep
-# A site ends at these. Beyond the second lies the start-up of a worker, or its parent's stack.
+# A site ends at these. Beyond the last lies the start-up of a worker, or its parent's stack.
 _LAUNCHERS = (
     os.path.join(_MEMBRANE, "running", "launcher.py"),
+    os.path.join(_MEMBRANE, "frontends", "notebook.py"),
     os.path.join(_STDLIB, "multiprocessing", "process.py"),
 )
 
@@ -193,7 +195,7 @@ def calling_library() -> str:
 
 
 def format_frame(file: str, line: int) -> str:
-    return f"{printable(os.path.basename(file))}:{line}"
+    return f"{cell_name(file) or printable(os.path.basename(file))}:{line}"
 
 
 def format_site(site: Site) -> str:

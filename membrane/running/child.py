@@ -9,19 +9,17 @@ import sys
 import time
 from contextlib import suppress
 from functools import partial
-from typing import NamedTuple
 
 from attrs import evolve
 
-from ..control.budgets import budget
-from ..diagnostics import snapshot_file
 from ..diagnostics.counters import stats
 from ..diagnostics.examination import findings_of
 from ..diagnostics.values import Child, Stats
-from ..registry import sites
 from ..registry.background import start_thread
 from ..registry.locks import holding, new_lock
-from .watch import Watch
+from ..reports import snapshot_file
+from .options import Options
+from .watch import ProcessWatch
 
 VARIABLE = "MEMBRANE_PARENT"
 
@@ -29,20 +27,7 @@ _PAUSE = 0.5  # seconds between files, unless there has been a look
 _LONGEST_WRITE = 5.0  # seconds
 
 
-class Settings(NamedTuple):
-    """What ``membrane run`` passes down."""
-
-    frames: int | None
-    budget: int | None
-
-    def apply(self) -> None:
-        if self.frames is not None:
-            sites.set_depth(self.frames)
-        if self.budget is not None:
-            budget(self.budget)
-
-
-class ChildWatch(Watch):
+class ChildWatch(ProcessWatch):
     """Until the process makes an OpenCL object, it changes nothing and writes nothing."""
 
     def __init__(self, folder: str) -> None:
@@ -79,7 +64,12 @@ class ChildWatch(Watch):
                 return
             self._has_ended = is_last
             findings = findings_of(self.history, "")
-            itself = Child(self._name, is_last, findings.peak_bytes, findings.unexplained_bytes)
+            itself = evolve(
+                Child(self._name, is_last, findings.peak_bytes, findings.unexplained_bytes),
+                peak_seconds=findings.peak_seconds,
+                times=findings.times,
+                series=findings.series,
+            )
             findings = evolve(findings, children=(itself,), times=(), series=())
             with suppress(OSError):  # the parent has gone, and the folder with it
                 snapshot_file.save(self._file, time.time(), totals, (), findings)
@@ -94,18 +84,18 @@ def _own_name() -> str:
     return f"{name} (pid {os.getpid()})"
 
 
-def invitation(folder: str, settings: Settings) -> str:
+def invitation(folder: str, options: Options) -> str:
     """Return the value of the variable."""
-    return json.dumps([folder, *settings])
+    return json.dumps([folder, *options])
 
 
 def join() -> None:
     """Start watching, if the run that the variable names is still going on."""
     try:
         folder, *values = json.loads(os.environ[VARIABLE])
-        settings, is_running = Settings(*values), os.path.isdir(folder)
+        options, is_running = Options(*values), os.path.isdir(folder)
     except (TypeError, ValueError):
         raise ValueError(f"{VARIABLE} is for `membrane run` to set: unset it") from None
     if is_running:
-        settings.apply()
+        options.apply()
         ChildWatch(folder).start()

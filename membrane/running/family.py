@@ -14,18 +14,20 @@ from attrs import evolve
 
 from ..diagnostics.bounds import alike
 from ..diagnostics.builds import by_site
-from ..diagnostics.snapshots import Snapshot
-from ..diagnostics.values import Findings, Group, Seen, Suspect, worst_first
+from ..diagnostics.values import Child, Findings, Group, Seen, Suspect, worst_first
+from ..reports.snapshots import Snapshot
 from . import child
+from .options import Options
 
 _STARTUP = os.path.join(os.path.dirname(__file__), "startup")
 _MAIN = "the main process"
+_MOST_TIMELINES = 16
 
 
 class Family:
-    def __init__(self, settings: child.Settings) -> None:
+    def __init__(self, options: Options) -> None:
         self.folder = tempfile.mkdtemp(prefix="membrane-")
-        os.environ[child.VARIABLE] = child.invitation(self.folder, settings)
+        os.environ[child.VARIABLE] = child.invitation(self.folder, options)
         # An empty entry would stand for the current directory.
         path = filter(None, [_STARTUP, os.environ.get("PYTHONPATH")])
         os.environ["PYTHONPATH"] = os.pathsep.join(path)
@@ -62,12 +64,18 @@ class Family:
             faults=tuple(fault for each in everyone.values() for fault in each.faults),
             seen=max((each.seen for each in everyone.values()), key=list(Seen).index),
             rebuilds=by_site((r for each in everyone.values() for r in each.rebuilds), max),
-            children=tuple(findings.children[0] for findings in theirs),
+            children=_with_few_timelines([findings.children[0] for findings in theirs]),
         )
         return evolve(snapshot, findings=findings)
 
     def close(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)
+
+
+def _with_few_timelines(children: list[Child]) -> tuple[Child, ...]:
+    largest = sorted(children, key=lambda each: -each.peak_bytes)[:_MOST_TIMELINES]
+    names = {each.name for each in largest}
+    return tuple(c if c.name in names else evolve(c, times=(), series=()) for c in children)
 
 
 def _merge(suspects: Iterable[tuple[str, Suspect]]) -> tuple[Suspect, ...]:

@@ -7,19 +7,24 @@ import sys
 from contextlib import suppress
 from functools import partial
 
-from ..diagnostics.examination import examine
-from ..diagnostics.snapshots import Snapshot
+from attrs import evolve
+
+from ..diagnostics import allowances
+from ..diagnostics.examination import findings_of
+from ..registry.background import start_thread
+from ..reports.snapshots import Snapshot, with_findings
 from . import child, launcher
 from .family import Family
 from .outputs import Outputs
-from .watch import Watch
+from .signals import Tap
+from .watch import ProcessWatch
 
 LEAK_STATUS = 3  # 1 is an exception and 2 is bad usage
 
 _FOR_CHILDREN = 2.0  # seconds, after SIGTERM
 
 
-class MainWatch(Watch):
+class MainWatch(ProcessWatch):
     def __init__(
         self, program: str, outputs: Outputs, family: Family | None, fail_on_leak: bool
     ) -> None:
@@ -28,6 +33,8 @@ class MainWatch(Watch):
         self._path = sys.path[1:]  # without the program's folder, which may shadow a module
         self._program, self._failure = program, 0
         self._final: Snapshot | None = None
+        self._request = Tap("SIGUSR1", self._on_request, self._report_so_far)
+        self._taps.append(self._request)
 
     def run(self, args: list[str], is_module: bool, every: float | None) -> int | None:
         """Return the exit status, or None if Ctrl-C ended the program."""
@@ -48,33 +55,51 @@ class MainWatch(Watch):
 
     def _last_snapshot(self) -> Snapshot:
         self.conclude()
-        self._final = self._final or examine(self.history, self._program)
+        self._final = self._final or with_findings(findings_of(self.history, self._program))
         return self._final
 
     def _snapshot_so_far(self) -> Snapshot:
-        snapshot = examine(self.history, self._program)
-        return snapshot if self._family is None else self._family.join(snapshot)
+        findings = evolve(findings_of(self.history, self._program), has_ended=False)
+        return self._complete(with_findings(findings))
+
+    def _complete(self, own: Snapshot) -> Snapshot:
+        joined = own if self._family is None else self._family.join(own)
+        assert joined._findings is not None
+        return evolve(joined, findings=allowances.apply(joined._findings, allowances.of_project))
+
+    def _on_request(self) -> None:
+        # Not in the handler, which may have interrupted a write to the same stream.
+        if not self._request.is_listening:
+            start_thread(self._report_so_far)
+
+    def _report_so_far(self) -> None:
+        self._outputs.in_turn(lambda: self._tell(self._snapshot_so_far()))
+
+    def _tell(self, snapshot: Snapshot) -> bool:
+        """Write the files, so that they are there for whoever sees the report, and print it."""
+        from ..reports import text
+
+        is_written = self._outputs.write(snapshot)
+        # The program may have closed the stream, or been interrupted in a write to it.
+        with suppress(OSError, RuntimeError, ValueError):
+            assert sys.__stderr__ is not None
+            parts = text.saved(snapshot._findings, snapshot.by_site(), snapshot.stats)
+            text.show(parts, sys.__stderr__)
+        return is_written
 
     def report(self, is_signalled: bool) -> None:
         self._outputs.stop()
         snapshot = self._last_snapshot()
         if self._family is not None:
             self._family.wait(_FOR_CHILDREN if is_signalled else 0)
-            snapshot = self._family.join(snapshot)
+        snapshot = self._complete(snapshot)
+        if self._family is not None:
             self._family.close()
-        path, sys.path[:] = sys.path[:], self._path
-        from ..diagnostics import text
-
-        # The program may have closed either stream, or been interrupted in a write to it.
         if not is_signalled:
             with suppress(AttributeError, OSError, RuntimeError, ValueError):
                 sys.stdout.flush()
-        with suppress(OSError, RuntimeError, ValueError):
-            assert sys.__stderr__ is not None
-            text.show(
-                text.saved(snapshot._findings, snapshot.by_site(), snapshot.stats), sys.__stderr__
-            )
-        is_written = self._outputs.write(snapshot)
+        path, sys.path[:] = sys.path[:], self._path
+        is_written = self._tell(snapshot)
         sys.path[:] = path
         has_leaked = bool(snapshot._findings and snapshot._findings.leaks)
         self._failure = LEAK_STATUS if self._fail_on_leak and has_leaked else 0 if is_written else 2

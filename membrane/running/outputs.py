@@ -7,11 +7,11 @@ import sys
 import threading
 from collections.abc import Callable
 
-from ..diagnostics import files
-from ..diagnostics.snapshots import Snapshot
 from ..registry.background import start_thread
 from ..registry.formatting import printable
 from ..registry.locks import holding, new_lock
+from ..reports import files
+from ..reports.snapshots import Snapshot
 
 _LONGEST_WRITE = 10.0  # seconds
 
@@ -21,8 +21,8 @@ def complain(message: str) -> None:
 
 
 class Outputs:
-    def __init__(self, json: str | None, html: str | None, program: str) -> None:
-        """Raise ValueError if a file could not be written."""
+    def __init__(self, json: str | None, html: str | None, source: str, role: str) -> None:
+        """Raise ValueError if a file could not be written, or is `source`."""
         for path in (json, html):
             if path is None:
                 continue
@@ -30,8 +30,8 @@ class Outputs:
                 files.check_writable(path or os.curdir)
             except OSError as error:
                 raise ValueError(f"cannot write {path}: {error.strerror}") from None
-            if os.path.realpath(path) == os.path.realpath(program):
-                raise ValueError(f"cannot write {path}: it is the program itself")
+            if os.path.realpath(path) == os.path.realpath(source):
+                raise ValueError(f"cannot write {path}: it is {role} itself")
         # Absolute, since the program may change directory.
         self._json, self._html = (path and os.path.abspath(path) for path in (json, html))
         if json and self._json == self._html:
@@ -40,15 +40,8 @@ class Outputs:
         self._finished = threading.Event()
 
     def write(self, snapshot: Snapshot) -> bool:
-        def write_page(path: str) -> None:
-            from ..diagnostics import page
-
-            assert snapshot._findings is not None
-            data = page.report(snapshot._findings, snapshot.by_site(), snapshot.stats)
-            files.write_atomically(path, data)
-
         written = True
-        for path, write in ((self._json, snapshot.save), (self._html, write_page)):
+        for path, write in ((self._json, snapshot.save), (self._html, snapshot._save_page)):
             try:
                 if path:
                     write(path)
@@ -57,12 +50,16 @@ class Outputs:
                 written = False
         return written
 
+    def in_turn(self, step: Callable[[], object]) -> None:
+        """Run a step that writes, unless the last report has begun."""
+        with holding(self._writing, _LONGEST_WRITE):
+            if not self._finished.is_set():
+                step()
+
     def keep_fresh(self, seconds: float, take: Callable[[], Snapshot]) -> None:
         def rewrite() -> None:
             while not self._finished.wait(seconds):
-                with holding(self._writing, _LONGEST_WRITE):
-                    if not self._finished.is_set():
-                        self.write(take())
+                self.in_turn(lambda: self.write(take()))
 
         self.write(take())  # also makes the imports, before the program can shadow a module
         start_thread(rewrite)

@@ -12,58 +12,42 @@ from functools import cache, wraps
 from typing import NoReturn
 
 from ..boundary import errors
-from ..diagnostics.history import History
-from ..diagnostics.lookout import Lookout
+from ..diagnostics.watch import Watch, current
 from ..registry import listeners
-from ..registry.debug import debug
 from . import termination
 from .termination import Termination
 
-_current: list[Watch] = []  # one at most
 
-
-class Watch(ABC):
+class ProcessWatch(Watch, ABC):
     """A subclass says where the findings go."""
 
-    def __init__(self, for_forks: Callable[[], Watch] | None) -> None:
+    def __init__(self, for_forks: Callable[[], ProcessWatch] | None) -> None:
+        super().__init__()
         self._for_forks = for_forks
-        self.history = History()
-        self.lookout = Lookout(self.history, self.on_progress)
         self.termination = Termination(self.report)
+        self._taps = [self.termination.tap]
 
     def start(self) -> None:
-        for outer in _current:  # `membrane run` inside `membrane run`
-            outer.abandon()
-        _current[:] = [self]
-        debug()
-        self.history.start()
+        super().start()
         _watch_forks()
 
     def guard_the_end(self) -> None:
         """See to it that SIGTERM and ``os._exit`` get a report, and a crash gets a stack."""
-        self.termination.arm()
+        for tap in self._taps:
+            tap.arm()
         _watch_exit()
         if not faulthandler.is_enabled():
             with suppress(AttributeError, OSError, RuntimeError, ValueError):  # there is no stderr
                 faulthandler.enable(sys.__stderr__ or 2)
 
     def abandon(self) -> None:
-        self._stop_listening()
-        self.termination.abandon()
-        _current.clear()
-
-    def _stop_listening(self) -> None:
-        for listener in (self.history, self.lookout):
-            if listener in listeners.of_objects:
-                listeners.of_objects.remove(listener)
-
-    @property
-    def is_current(self) -> bool:
-        return self in _current
+        super().abandon()
+        for tap in self._taps:
+            tap.abandon()
 
     def on_progress(self) -> None:
-        """Called inside the program's own calls, from its first OpenCL object on."""
-        self.termination.listen()
+        for tap in self._taps:
+            tap.listen()
 
     def conclude(self) -> None:
         """Take a last look, and stop."""
@@ -79,6 +63,10 @@ class Watch(ABC):
         return status
 
 
+def _current() -> list[ProcessWatch]:
+    return [watch for watch in current if isinstance(watch, ProcessWatch)]
+
+
 @cache
 def _watch_forks() -> None:
     if hasattr(os, "register_at_fork"):
@@ -91,7 +79,7 @@ def _watch_forks() -> None:
 
 def _in_forked_child() -> None:
     try:
-        for parent in _current[:]:
+        for parent in _current():
             parent.abandon()
             errors.recent.clear()
             if parent._for_forks is not None:
@@ -108,7 +96,7 @@ def _watch_exit() -> None:
     @wraps(plain)
     def _exit(status: int) -> NoReturn:
         try:
-            for watch in _current[:]:
+            for watch in _current():
                 watch.termination.finish()
                 status = watch.status(status)
         finally:

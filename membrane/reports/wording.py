@@ -4,9 +4,21 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from datetime import timedelta
+from typing import Literal
 
-from ..registry.formatting import format_size
-from .values import Findings, Frame, Group, Rebuild, Seen, Site, Stats, Suspect, counted
+from ..diagnostics.values import (
+    Findings,
+    Frame,
+    Group,
+    Rebuild,
+    Seen,
+    Site,
+    Stats,
+    Suspect,
+    counted,
+)
+from ..registry.formatting import format_size, printable
 
 
 def size(value: int, sign: str = "") -> str:
@@ -20,10 +32,26 @@ def what(group: Group, sign: str = "") -> str:
     return " ".join([counted(group.count, group.kind, sign), *map(repr, group.labels)])
 
 
+def function(frame: Frame) -> str:
+    return f" in {frame.function}" if frame.function not in ("", "<module>") else ""
+
+
 def position(frame: Frame) -> str:
     """Return such as ``solver.py:12 in step: x = x + 1``."""
-    function = f" in {frame.function}" if frame.function not in ("", "<module>") else ""
-    return f"{frame}{function}: {frame.source}" if frame.source else f"{frame}{function}"
+    return f"{frame}{function(frame)}" + (f": {frame.source}" if frame.source else "")
+
+
+def duration(seconds: float) -> str:
+    return f"{seconds:.1f} s" if seconds < 120 else str(timedelta(seconds=round(seconds)))
+
+
+def end(findings: Findings) -> str:
+    return "At the end" if findings.has_ended else "Still running"
+
+
+def live(groups: Sequence[Group]) -> str:
+    count = counted(sum(group.count for group in groups), "live object")
+    return f"{count}, {format_size(sum(group.bytes for group in groups))}."
 
 
 def site_lines(site: Site) -> list[str]:
@@ -34,6 +62,10 @@ def library_lines(site: Site) -> list[str]:
     """Return the way from the user's line into a library, outermost first."""
     frames = site[0].library[::-1] if site else ()
     return [_folder_in_library(frame.file) + position(frame) for frame in frames]
+
+
+def in_library(frame: Frame) -> str:
+    return printable(_folder_in_library(frame.file)) + str(frame)
 
 
 def _folder_in_library(file: str) -> str:
@@ -60,26 +92,44 @@ def processes(names: Sequence[str]) -> str:
     return f"{len(names)} processes: {listed}" if len(names) > 1 else listed
 
 
-def is_all_clear(findings: Findings) -> bool:
-    return verdict(findings) == "no leaks found."
+def extent(found: Sequence[Suspect]) -> tuple[str, str]:
+    count = sum(group.count for suspect in found for group in suspect.groups)
+    return counted(count, "OpenCL object"), format_size(sum(suspect.bytes for suspect in found))
+
+
+def left_behind(found: Sequence[Suspect]) -> str:
+    if not found:
+        return "This cell left no OpenCL object behind."
+    return "This cell left {} behind, {}.".format(*extent(found))
+
+
+def _doubt(findings: Findings) -> str:
+    """Return why no all-clear can be given, though no leak was found."""
+    grown = findings.unexplained_bytes + sum(c.unexplained_bytes for c in findings.children)
+    if findings.seen is Seen.NOTHING:
+        return "nothing was watched: no OpenCL object was made"
+    if grown:
+        return f"memory grew by {format_size(grown)} that OpenCL objects do not explain"
+    if findings.undecided or findings.seen is Seen.TOO_LITTLE:
+        return "the run was too short to judge"
+    if cut_off := sum(not child.has_ended for child in findings.children):
+        return f"no leaks so far, but {cut_off} of the child processes gave no final report"
+    return ""
+
+
+def tone(findings: Findings) -> Literal["bad", "unsure", "good"]:
+    return "bad" if findings.leaks or findings.faults else "unsure" if _doubt(findings) else "good"
 
 
 def verdict(findings: Findings) -> str:
-    grown = findings.unexplained_bytes + sum(c.unexplained_bytes for c in findings.children)
     if findings.leaks:
         total = sum(suspect.bytes for suspect in findings.leaks)
         text = f"{counted(len(findings.leaks), 'leak')} found"
         text += f", {format_size(total)}" if total else ""
-    elif findings.seen is Seen.NOTHING:
-        text = "nothing was watched: no OpenCL object was made"
-    elif grown:
-        text = f"memory grew by {format_size(grown)} that OpenCL objects do not explain"
-    elif findings.undecided or findings.seen is Seen.TOO_LITTLE:
-        text = "the run was too short to judge"
-    elif cut_off := sum(not child.has_ended for child in findings.children):
-        text = f"no leaks so far, but {cut_off} of the child processes gave no final report"
     else:
-        text = "no leaks found"
+        text = _doubt(findings) or "no leaks found"
+    if findings.excused:
+        text += f"; {len(findings.excused)} excused"
     if findings.faults:
         text += f"; {counted(len(findings.faults), 'fault')} raised"
     return text + "."
@@ -103,6 +153,8 @@ def notes(findings: Findings) -> list[str]:
         )
     elif findings.seen is Seen.TOO_LITTLE and not findings.leaks:
         found.append("No line was repeated often enough to show growth. Run more steps.")
+    if findings.excused:
+        found.append("Excused by allow patterns: {}, {}.".format(*extent(findings.excused)))
     grown = [("The process", findings.unexplained_bytes)]
     grown += [(child.name, child.unexplained_bytes) for child in findings.children]
     for name, size in sorted(grown, key=lambda each: -each[1])[:4]:

@@ -10,10 +10,10 @@ from fnmatch import fnmatchcase
 from attrs import evolve, field, frozen
 
 from ..boundary.kinds import KindSpec, kinds_of
-from ..registry import records, usage
-from ..registry.records import Record
-from .counters import stats
-from .values import Entry, Findings, Group, Site, SiteReader, Stats, largest_first
+from ..diagnostics.census import entries_of, group
+from ..diagnostics.counters import stats
+from ..diagnostics.values import Entry, Findings, Group, Printer, Site, Stats, largest_first
+from ..registry import records
 
 
 @frozen(repr=False)
@@ -74,6 +74,11 @@ class Snapshot:
 
         snapshot_file.save(path, self.time, self.stats, self.objects, self._findings)
 
+    def _save_page(self, path: str | os.PathLike[str]) -> None:
+        from . import files, page
+
+        files.write_atomically(path, page.report(self._findings, self.by_site(), self.stats))
+
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Snapshot:
         """Read a saved snapshot. A file that is not one raises ValueError."""
@@ -94,6 +99,9 @@ class Snapshot:
         from . import page
 
         return page.table(self.by_site())
+
+    def _repr_pretty_(self, printer: Printer, is_cycle: bool) -> None:
+        printer.text(str(self))
 
 
 @frozen(repr=False)
@@ -125,6 +133,18 @@ class SnapshotDiff:
 
         return page.table(self.groups, sign="+")
 
+    def _repr_pretty_(self, printer: Printer, is_cycle: bool) -> None:
+        printer.text(str(self))
+
+
+class _Table(str):
+    """A str that IPython shows as it prints."""
+
+    __slots__ = ()
+
+    def _repr_pretty_(self, printer: Printer, is_cycle: bool) -> None:
+        printer.text(self)
+
 
 def _matches(text: str, pattern: str) -> bool:
     return text == pattern or fnmatchcase(text, pattern)
@@ -139,40 +159,8 @@ def _mentions(site: Site, file: str) -> bool:
     )
 
 
-def group(entries: Iterable[Entry]) -> tuple[Group, ...]:
-    # By identity first: a snapshot shares its sites, and hashing one for each entry is slow.
-    alike: dict[tuple[str, int], list[Entry]] = {}
-    for entry in entries:
-        alike.setdefault((entry.kind, id(entry.site)), []).append(entry)
-    merged: dict[tuple[str, Site], list[Entry]] = {}
-    for members in alike.values():
-        merged.setdefault((members[0].kind, members[0].site), []).extend(members)
-    return largest_first(
-        Group(
-            kind,
-            _common_site(members),
-            len(members),
-            sum(entry.device_bytes + entry.host_bytes for entry in members),
-            tuple(dict.fromkeys(e.label for e in members if e.label is not None))[:3],
-        )
-        for (kind, _), members in merged.items()
-    )
-
-
-def _common_site(members: list[Entry]) -> Site:
-    """One line may reach several places in a library, and then none of them speaks for all."""
-    first, last = members[0].site, members[-1].site
-    if first and first[0].library != last[0].library:
-        return evolve(first[0], library=()), *first[1:]
-    return first
-
-
-def entries_of(live: Iterable[Record]) -> tuple[Entry, ...]:
-    sites = SiteReader()
-    return tuple(
-        Entry(record.serial, record.kind.name, record.label, device, host, sites[record.site])
-        for record, device, host in usage.attribute(live)
-    )
+def with_findings(findings: Findings) -> Snapshot:
+    return evolve(snapshot(), findings=findings)
 
 
 def snapshot() -> Snapshot:
@@ -186,6 +174,6 @@ def report() -> str:
 
     live = records.wrappers()
     if len(live) > 200:
-        return str(snapshot())
+        return _Table(snapshot())
     entries = entries_of(wrapper._mb_record for wrapper in live)
-    return text.plain(text.objects(list(map(repr, live)), entries, stats()))
+    return _Table(text.plain(text.objects(list(map(repr, live)), entries, stats())))

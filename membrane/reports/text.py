@@ -13,10 +13,11 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
+from ..diagnostics.allowances import pattern_for
+from ..diagnostics.values import Entry, Findings, Group, Site, Stats, Suspect, counted
 from ..registry.debug import HOW_TO_DEBUG
 from ..registry.formatting import format_size, printable
 from . import wording
-from .values import Entry, Findings, Group, Site, Stats, Suspect, counted
 
 Part = Text | Table | Padding
 
@@ -95,8 +96,7 @@ def objects(names: Sequence[str], entries: Sequence[Entry], stats: Stats) -> Ite
 
 
 def snapshot(found: Sequence[Group], stats: Stats) -> Iterator[Part]:
-    count, size = sum(g.count for g in found), format_size(sum(g.bytes for g in found))
-    yield line(f"{counted(count, 'live object')}, {size}.", "bold")
+    yield line(wording.live(found), "bold")
     yield from groups(found, 50)
     yield line(f"Whole process: {wording.totals(stats)}.")
     yield from _hint(group.site for group in found)
@@ -123,26 +123,38 @@ def _site(lead: str, site: Site) -> Iterator[Part]:
         yield line(f"     called from {text}")
 
 
-def suspects(found: Sequence[Suspect]) -> Iterator[Part]:
-    for number, suspect in enumerate(found[:MOST], 1):
+def suspect(found: Suspect, number: str = "", can_be_excused: bool = True) -> Iterator[Part]:
+    yield line(number + wording.headline(found), "bold")
+    if found.processes:
+        yield line(f"   in {wording.processes(found.processes)}")
+    yield from _site("made at", found.group.site)
+    yield from _site("address taken at", found.exposed_at)
+    for group in found.other_groups[:MOST]:
+        yield line(f"   with {wording.companion(group, found.group)}")
+    if more := found.other_groups[MOST:]:
+        yield line(f"   with the objects of {counted(len(more), 'more site')}")
+    yield line(f"   held by {found.holder}", "cyan")
+    for holder in found.other_holders:
+        yield line(f"   and by {holder}", "cyan")
+    if found.remedy:
+        yield line(f"   {found.remedy}", "green")
+    if can_be_excused:
+        yield line(f'   If this is intended, allow "{pattern_for(found)}"', "dim")
+
+
+def leaked(found: Sequence[Suspect]) -> str:
+    """Return the message of a test or a block that has leaked."""
+    count, size = wording.extent(found)
+    return plain([line(f"{count} leaked, {size}:"), *suspects(found)])
+
+
+def suspects(found: Sequence[Suspect], can_be_excused: bool = True) -> Iterator[Part]:
+    for number, each in enumerate(found[:MOST], 1):
         yield line()
-        yield line(f"{number}. {wording.headline(suspect)}", "bold")
-        if suspect.processes:
-            yield line(f"   in {wording.processes(suspect.processes)}")
-        yield from _site("made at", suspect.group.site)
-        yield from _site("address taken at", suspect.exposed_at)
-        for group in suspect.other_groups[:MOST]:
-            yield line(f"   with {wording.companion(group, suspect.group)}")
-        if more := suspect.other_groups[MOST:]:
-            yield line(f"   with the objects of {counted(len(more), 'more site')}")
-        yield line(f"   held by {suspect.holder}", "cyan")
-        for holder in suspect.other_holders:
-            yield line(f"   and by {holder}", "cyan")
-        if suspect.remedy:
-            yield line(f"   {suspect.remedy}", "green")
+        yield from suspect(each, f"{number}. ", can_be_excused)
     rest = found[MOST:]
     if rest:
-        size = format_size(sum(suspect.bytes for suspect in rest))
+        size = format_size(sum(each.bytes for each in rest))
         yield line()
         yield line(f"... and {len(rest)} more, {size}.")
 
@@ -153,14 +165,13 @@ def faults(found: Iterable[str]) -> Iterator[Part]:
 
 
 def run(findings: Findings, alive: Sequence[Group], stats: Stats) -> Iterator[Part]:
-    style = "bold green" if wording.is_all_clear(findings) else "bold yellow"
-    style = "bold red" if findings.leaks or findings.faults else style
-    yield line(f"membrane: {wording.verdict(findings)}", style)
+    colour = {"bad": "red", "unsure": "yellow", "good": "green"}[wording.tone(findings)]
+    yield line(f"membrane: {wording.verdict(findings)}", f"bold {colour}")
     yield from suspects(findings.leaks)
     for title, found in wording.lesser_suspects(findings):
         yield line()
         yield line(f"{title}:", "bold")
-        yield from suspects(found)
+        yield from suspects(found, found is findings.undecided)
     if findings.faults:
         yield line()
         yield line("Faults, whether or not the program caught them:", "bold")
@@ -178,7 +189,7 @@ def run(findings: Findings, alive: Sequence[Group], stats: Stats) -> Iterator[Pa
         if [(g.site, g.bytes) for g in findings.at_peak] != [(g.site, g.bytes) for g in holding]:
             yield from groups(findings.at_peak, 4, brief=True)
     count = counted(sum(group.count for group in alive), "live object")
-    yield line(f"At the end: {count}; {wording.totals(stats)}.")
+    yield line(f"{wording.end(findings)}: {count}; {wording.totals(stats)}.")
     yield from groups(holding, 4, brief=True)
 
 

@@ -13,9 +13,9 @@ from typing import Any
 import cattrs
 from attrs import asdict, frozen
 
+from ..diagnostics.values import ByKind, Child, Entry, Findings, Frame, KindStats, Site, Stats
 from ..registry.formatting import format_size
 from .files import write_atomically
-from .values import ByKind, Entry, Findings, Frame, KindStats, Site, Stats
 
 FORMAT = "membrane-snapshot"
 VERSION = 2  # it only adds keys to version 1, and those have defaults
@@ -148,6 +148,9 @@ def _structure(document: dict[str, Any]) -> Stored:
         where = cattrs.transform_error(error, root)[0].rpartition(" @ ")[2]
         raise _Refused(f"the snapshot is damaged (missing or invalid: {where[:80]!r})") from None
     findings = stored.findings
-    if findings and any(len(series.bytes) != len(findings.times) for series in findings.series):
-        raise _Refused("the snapshot is damaged (a series does not match its times)")
+    processes: list[Findings | Child] = [findings, *findings.children] if findings else []
+    for process in processes:
+        for series in process.series:
+            if {len(series.bytes), len(series.counts or series.bytes)} != {len(process.times)}:
+                raise _Refused("the snapshot is damaged (a series does not match its times)")
     return stored

@@ -1,0 +1,113 @@
+"""Read ``[tool.membrane]`` in pyproject.toml.
+
+This is outside the package because the pytest plugin reads it in every run, and importing membrane
+changes pyopencl.
+"""
+
+from __future__ import annotations
+
+import difflib
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+MODES = ("off", "marks", "warn", "leaks")  # of the pytest plugin
+
+
+class Settings(NamedTuple):
+    allow: tuple[str, ...] = ()
+    budget: int | str | None = None
+    hard_budget: int | str | None = None
+    frames: int | None = None
+    fail_on_leak: bool = False
+    children: bool = True
+    json: str | None = None
+    html: str | None = None
+    every: float | None = None
+    pytest: str = "off"
+    file: Path | None = None  # where they were read
+
+
+def _is_text(value: object) -> bool:
+    return isinstance(value, str) and bool(value.strip())
+
+
+_Rule = tuple[str, Callable[[Any], bool]]
+_TRUTH: _Rule = "true or false", lambda value: type(value) is bool
+_SIZE: _Rule = 'a size such as "2 GiB"', lambda value: type(value) in (int, float, str)
+_FILE: _Rule = "the name of a file", _is_text
+_RULES: dict[str, _Rule] = {
+    "allow": (
+        'a list of patterns such as ["*solver.history*"]',
+        lambda value: type(value) is list and all(map(_is_text, value)),
+    ),
+    "budget": _SIZE,
+    "hard-budget": _SIZE,
+    "frames": ("a positive whole number", lambda value: type(value) is int and value > 0),
+    "fail-on-leak": _TRUTH,
+    "children": _TRUTH,
+    "json": _FILE,
+    "html": _FILE,
+    "every": (
+        "a positive number of seconds",
+        lambda value: type(value) in (int, float) and 0 < value < float("inf"),
+    ),
+    "pytest": ("one of " + ", ".join(f'"{mode}"' for mode in MODES), lambda value: value in MODES),
+}
+
+
+def find(*folders: Path) -> Settings:
+    """Read the nearest pyproject.toml of the first folder that has settings there.
+
+    Raise ValueError if they are wrong.
+    """
+    for folder in folders:
+        files = (each / "pyproject.toml" for each in (folder, *folder.parents))
+        file = next(filter(Path.is_file, files), None)
+        if file is not None and (table := _read(file)) is not None:
+            return _check(table, file)
+    return Settings()
+
+
+def _read(file: Path) -> object:
+    try:
+        data = file.read_bytes()
+    except OSError as error:
+        raise ValueError(f"cannot read {file}: {error.strerror}") from None
+    if b"membrane" not in data.replace(b"\0", b""):  # then its faults are none of our business
+        return None
+    if sys.version_info >= (3, 11):
+        import tomllib
+    else:
+        import tomli as tomllib
+    try:
+        tools = tomllib.loads(data.decode("utf-8-sig")).get("tool")
+    except UnicodeDecodeError:
+        raise ValueError(f"{file}: TOML has to be saved as UTF-8") from None
+    except tomllib.TOMLDecodeError as error:
+        raise ValueError(f"{file}: not valid TOML: {error}") from None
+    return tools.get("membrane") if isinstance(tools, dict) else None
+
+
+def _check(table: object, file: Path) -> Settings:
+    where = f"{file}: [tool.membrane]"
+    if not isinstance(table, dict):
+        raise ValueError(f"{where} has to be a table")
+    values: dict[str, Any] = {}
+    for key, value in table.items():
+        name = key.replace("_", "-")
+        if name not in _RULES:
+            close = difflib.get_close_matches(name.lower(), _RULES, 1)
+            hint = f"did you mean {close[0]!r}?" if close else f"the keys are {', '.join(_RULES)}"
+            raise ValueError(f"{where} has an unknown key {key!r}: {hint}")
+        expected, is_valid = _RULES[name]
+        if not is_valid(value):
+            raise ValueError(f"{where} {key} has to be {expected}, not {value!r}")
+        if _RULES[name] is _FILE:
+            value = str(file.parent / Path(value).expanduser())
+        field = name.replace("-", "_")
+        if field in values:
+            raise ValueError(f"{where} has {name} twice")
+        values[field] = tuple(map(str.strip, value)) if name == "allow" else value
+    return Settings(**values, file=file)

@@ -1,0 +1,1 @@
+"""membrane inside pytest and IPython. Each is imported only by its host."""
