@@ -27,6 +27,7 @@ lint: $(VENV)/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict
+	$(BIN)/python tools/check_examples.py
 
 coverage: $(VENV)/installed
 	$(BIN)/coverage erase

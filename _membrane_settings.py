@@ -17,8 +17,8 @@ MODES = ("off", "marks", "warn", "leaks")  # of the pytest plugin
 
 class Settings(NamedTuple):
     allow: tuple[str, ...] = ()
-    budget: int | str | None = None
-    hard_budget: int | str | None = None
+    budget: float | str | None = None
+    hard_budget: float | str | None = None
     frames: int | None = None
     fail_on_leak: bool = False
     children: bool = True

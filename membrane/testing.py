@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .boundary import api, errors
 from .diagnostics import allowances
 from .diagnostics.leftovers.spans import Span
 from .diagnostics.leftovers.verdicts import collect, leaked_by_block
 from .registry.debug import debugging
+
+if TYPE_CHECKING:
+    from .boundary.hints import Subject
 
 __all__ = ["assert_live", "assert_released", "assert_same", "no_leaks"]
 
@@ -27,7 +30,7 @@ def _identify(obj: Any, operation: str) -> tuple[Any, int, str]:
     return subject, 0, repr(subject)
 
 
-def assert_same(a: object, b: object) -> None:
+def assert_same(a: Subject, b: Subject) -> None:
     """Assert that two things are one OpenCL object. Arrays must share buffer and offset."""
     __tracebackhide__ = True
     first, second = _identify(a, "assert_same"), _identify(b, "assert_same")
@@ -35,14 +38,14 @@ def assert_same(a: object, b: object) -> None:
         raise AssertionError(f"not the same object:\n  {first[2]}\n  {second[2]}")
 
 
-def assert_released(obj: object) -> None:
+def assert_released(obj: Subject) -> None:
     """Assert that an object, or an Array's buffer, has been released."""
     __tracebackhide__ = True
     if not api.is_released(obj):
         raise AssertionError(f"{_identify(obj, 'assert_released')[2]} is still live{_lines(obj)}")
 
 
-def assert_live(obj: object) -> None:
+def assert_live(obj: Subject) -> None:
     """Assert that an object, or an Array's buffer, has not been released."""
     __tracebackhide__ = True
     if api.is_released(obj):

@@ -3,33 +3,42 @@
 import re
 
 import pytest
-from support import ROOT, python
+from manual import EXAMPLES, PAGES
+from support import ROOT, python, script
 
 import membrane
 import membrane.testing
-
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-BLOCK = re.compile(r"```python\n(.*?)```\n(?:```text\n(.*?)```)?", re.S)
-EXAMPLES = [
-    pytest.param(*found, id=f"{page.stem}-{number}")
-    for page in PAGES
-    for number, found in enumerate(BLOCK.findall(page.read_text()))
-]
-SET_UP = BLOCK.search((ROOT / "docs/guide.md").read_text())[1]
 
 
 def without_what_varies(text):
     return re.sub(r"0x[0-9a-f]+|#\d+|app\.py:\d+", "_", text)
 
 
-@pytest.mark.parametrize("code, shown", EXAMPLES)
+@pytest.mark.parametrize("code, shown", EXAMPLES.values(), ids=EXAMPLES)
 def test_an_example(tmp_path, code, shown):
-    (tmp_path / "app.py").write_text(code if "import membrane" in code else SET_UP + code)
+    (tmp_path / "app.py").write_text(code)
     runner = ["-m", "pytest", "--membrane"] if "def test_" in code else []
     done = python(*runner, "app.py", cwd=tmp_path)
     assert done.returncode == ("Error:" in shown), done.stdout + done.stderr
     output = without_what_varies(done.stdout + done.stderr)
     assert [line for line in without_what_varies(shown).splitlines() if line not in output] == []
+
+
+def test_values_have_the_types_that_the_hints_promise():
+    script(f"""
+        import runpy, types, typing, typing_extensions
+        def has_type(value, hint):
+            origin, parts = typing.get_origin(hint), typing.get_args(hint)
+            if origin in (None, types.UnionType, typing.Union):
+                return isinstance(value, hint)
+            items = list(value.values() if origin is dict else value)
+            parts = parts if origin is tuple else parts[-1:] * len(items)
+            return isinstance(value, origin) and items and all(map(has_type, items, parts))
+        results = []
+        typing_extensions.assert_type = lambda *pair: results.append((has_type(*pair), pair))
+        runpy.run_path({str(ROOT / "tests/typed_program.py")!r})
+        assert len(results) > 20 and [pair for is_right, pair in results if not is_right] == []
+    """)
 
 
 def test_the_walk_through_a_leak(tmp_path):

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import sys
-from typing import Any, TypeVar
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from ..registry import lifecycle
 from . import errors
@@ -12,7 +13,15 @@ from .objects.programs import Program, ProgramHandle, program_of
 from .patching.natives import release_native
 from .wrapper import Wrapper, class_of, native_of, released_record, to_wrapper
 
-T = TypeVar("T")
+if TYPE_CHECKING:
+    from pyopencl._cl import _Program
+    from pyopencl.array import Array
+
+    from .hints import AnyProgram, Memory, Plain, Subject, Subjects
+
+P = TypeVar("P", bound="Plain")
+S = TypeVar("S", bound="Subject")
+T = TypeVar("T", bound="Subjects")
 
 
 def is_array(obj: object) -> bool:
@@ -79,7 +88,19 @@ def _wrap(obj: Any, label: str | None) -> Any:
     return wrapper
 
 
-def unwrap(obj: Any) -> Any:
+@overload
+def unwrap(obj: Array) -> Memory | None: ...
+@overload
+def unwrap(obj: AnyProgram) -> _Program: ...
+@overload
+def unwrap(obj: P) -> P: ...
+@overload
+def unwrap(obj: list[P]) -> list[P]: ...
+@overload
+def unwrap(obj: tuple[P, ...]) -> tuple[P, ...]: ...
+@overload
+def unwrap(obj: Sequence[Subjects]) -> Sequence[object]: ...
+def unwrap(obj: Any) -> object:
     """Return pyopencl's native object behind a wrapper, for code that membrane cannot reach.
 
     The native object holds the driver's reference for as long as you hold it.
@@ -105,7 +126,7 @@ def _release(wrapper: Any) -> None:
     wrapper._mb_release()
 
 
-def release(obj: object) -> None:
+def release(obj: Subject) -> None:
     """Take one owner from an object, or from an Array's buffer. With the last it is released."""
     subject = subject_of(obj, "membrane.release")
     if isinstance(subject, Wrapper | Program):
@@ -114,7 +135,7 @@ def release(obj: object) -> None:
         release_native(subject, _release)
 
 
-def retain(obj: T) -> T:
+def retain(obj: S) -> S:
     """Add an owner, so that one more release is needed. Return the wrapper."""
     subject_of(obj, "membrane.retain")
     obj = wrap(obj)
@@ -127,7 +148,7 @@ def retain(obj: T) -> T:
     return obj
 
 
-def is_released(obj: object) -> bool:
+def is_released(obj: Subject) -> bool:
     """Tell whether an object, or an Array's buffer, has been released."""
     subject = subject_of(obj, "membrane.is_released")
     if not isinstance(subject, Wrapper | Program):

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from ..registry import records
 from ..registry.records import Kind
 from .objects.programs import Program
 from .wrapper import classes
 
+if TYPE_CHECKING:
+    from .hints import Listed
+
+T = TypeVar("T", bound="Listed")
+U = TypeVar("U", bound="Listed")
 KindSpec = type | str | tuple[type | str, ...]
 
 
@@ -49,6 +54,12 @@ class Selection:
         return wrapper._mb_record.kind in self._named or isinstance(wrapper, self._types)
 
 
+@overload
+def live(kind: type[T]) -> list[T]: ...
+@overload
+def live(kind: tuple[type[T], type[U]]) -> list[T | U]: ...
+@overload
+def live(kind: KindSpec | None = None) -> list[Listed]: ...
 def live(kind: KindSpec | None = None) -> list[Any]:
     """Return the live wrappers, oldest first: all, or those of a class or a kind's name."""
     if kind is None:

@@ -175,8 +175,8 @@ def _update() -> None:
 
 
 def budget(
-    soft: int | str | None = None,
-    hard: int | str | None = None,
+    soft: float | str | None = None,
+    hard: float | str | None = None,
     *,
     context: cl.Context | None = None,
 ) -> Budget:
