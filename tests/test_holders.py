@@ -67,6 +67,18 @@ def test_chains_are_written_as_the_user_would():
     assert script(SETUP + steps).splitlines() == list(HOLDERS.values())
 
 
+def test_a_class_attribute_is_not_credited_to_the_metaclass():
+    code = """
+import abc
+class Device(abc.ABC):
+    cache = []
+membrane.debug()
+for _ in range(20):
+    Device.cache.append(rig.buffer())
+print(membrane.leaks()[0].holder)"""
+    assert script(code) == "__main__.Device.cache[0]\n"
+
+
 def test_native_parents_and_pyopencls_caches():
     lines = script("""
         import pyopencl.array as cla, weakref

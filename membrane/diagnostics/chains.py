@@ -8,7 +8,7 @@ from types import ModuleType
 from typing import NamedTuple, TypeVar
 
 from ..boundary.wrapper import Wrapper
-from .spelling import is_a, packages_of, type_name
+from .spelling import is_a, package_of, type_name
 
 T = TypeVar("T")
 
@@ -36,8 +36,8 @@ class Chain(NamedTuple):
     def with_owner(self) -> str:
         """The text, and the last ``Class.attribute`` of the program's own, if there is one."""
         for obj, text in reversed(self.steps):
-            if text[1:].isidentifier() and not is_a(obj, (Wrapper, ModuleType)):
-                if packages_of(obj)[0] not in _FOREIGN:
+            if text[1:].isidentifier() and not is_a(obj, (Wrapper, ModuleType, type)):
+                if package_of(obj) not in _FOREIGN:
                     return f"{self.text} (through {type_name(obj)}{text})"
         return self.text
 

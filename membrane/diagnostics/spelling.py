@@ -51,10 +51,19 @@ def type_name(obj: object) -> str:
     return str(_of_type(type(obj), "__name__"))
 
 
+def _package(cls: type) -> str:
+    module = _of_type(cls, "__module__")
+    return module.partition(".")[0] if type(module) is str else ""
+
+
+def package_of(obj: object) -> str:
+    """Return the top-level package of an object's class."""
+    return _package(type(obj))
+
+
 def packages_of(obj: object) -> list[str]:
-    """Return the top-level package of an object's class, and of each of its bases."""
-    modules = (_of_type(cls, "__module__") for cls in _of_type(type(obj), "__mro__"))
-    return [module.partition(".")[0] if type(module) is str else "" for module in modules]
+    """Return that of its class, and of each of its bases."""
+    return list(map(_package, _of_type(type(obj), "__mro__")))
 
 
 def attribute(obj: object, name: str) -> object:

@@ -18,7 +18,7 @@ from typing import Any
 
 from ...boundary.reachable import referents
 from ...registry import sites
-from ..spelling import is_a, locals_of, packages_of
+from ..spelling import is_a, locals_of, package_of
 from .ways import RUNNERS
 
 _MOST_STEPS = 20_000
@@ -52,7 +52,7 @@ def _named_by(obj: Any, names: Names) -> Iterator[tuple[Any, Names]]:
         yield from ((each, names) for each in (obj.func, *obj.args))
     elif type(obj) is CellType:
         yield from ((each, names) for each in referents(obj))
-    elif packages_of(obj)[0] not in RUNNERS:
+    elif package_of(obj) not in RUNNERS:
         for name in names:
             found = inspect.getattr_static(obj, name, None)
             if type(found) in (classmethod, staticmethod):

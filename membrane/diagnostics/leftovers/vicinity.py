@@ -20,7 +20,7 @@ from ...registry.sites import ignoring
 from ..bounds import declares_bound
 from ..holders import children_above
 from ..roots import namespace_of, pyopencls_caches
-from ..spelling import is_a, packages_of
+from ..spelling import is_a, package_of
 from .ways import RUNNERS, is_static
 
 _MOST_LANDMARKS = 100
@@ -82,7 +82,7 @@ class Vicinity:
 
     def _follows(self, obj: object) -> bool:
         if id(type(obj)) not in self._is_followed:
-            is_leaf = is_a(obj, (*_ATOMS, ModuleType)) or packages_of(obj)[0] in RUNNERS
+            is_leaf = is_a(obj, (*_ATOMS, ModuleType)) or package_of(obj) in RUNNERS
             self._is_followed[id(type(obj))] = not is_leaf
         return self._is_followed[id(type(obj))]
 

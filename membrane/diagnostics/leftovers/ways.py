@@ -11,7 +11,7 @@ import numpy as np
 
 from ...registry.records import Record
 from ..holders import Tree, children_above
-from ..spelling import LruCache, attribute, is_a, packages_of
+from ..spelling import LruCache, attribute, is_a, package_of
 from .places import Places
 
 _CONTAINERS = (list, tuple, dict, set, frozenset, deque, np.ndarray)
@@ -86,4 +86,4 @@ def growing_ways(graph: Graph, targets: Mapping[Record, Any], since: int) -> dic
 
 
 def _is_the_runners(path: Iterable[Any]) -> bool:
-    return any(packages_of(obj)[0] in RUNNERS for obj in path)
+    return any(package_of(obj) in RUNNERS for obj in path)
