@@ -108,6 +108,7 @@ def test_version_2_opens_whole(tmp_path):
     snapshot = Snapshot.load(sample)
     (group,) = snapshot.filter(label="state").by_site()
     assert (group.site[0].function, group.site[0].library[0].function) == ("save", "allocate")
+    assert snapshot._findings.excused and snapshot._findings.children[0].series[0].counts
     snapshot.save(tmp_path / "again.json")
     assert has_all_of(content(tmp_path / "again.json"), content(sample))
 
