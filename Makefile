@@ -52,6 +52,7 @@ bench: $(VENV)/installed
 	$(ON_DRIVER) $(BIN)/python benchmarks/costs.py
 	$(ON_DRIVER) $(BIN)/python benchmarks/scale.py
 	$(ON_DRIVER) $(BIN)/python benchmarks/watching.py
+	$(ON_DRIVER) $(BIN)/python benchmarks/plugin.py
 
 check-install: $(VENV)/installed
 	PYTHON=$(PYTHON) $(ON_DRIVER) sh tools/check_install.sh

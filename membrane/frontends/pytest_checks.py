@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Generator, Iterator
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import pytest
@@ -21,6 +22,7 @@ from ..registry import allocations, records
 from ..registry.debug import trace
 from ..registry.formatting import format_size
 from ..registry.journal import clock
+from ..registry.sites import Site
 from ..reports.wording import site_lines
 from ..running.options import Options
 from .pytest_summary import Notes
@@ -195,12 +197,16 @@ def _limit_of(item: pytest.Item) -> int | None:
 
 
 def _allocations(history: History) -> list[tuple[str, int]]:
-    sites = SiteReader()
     return [
-        (next(iter(site_lines(sites[site])), "an unknown place"), tally.made_bytes)
+        (_first_line(site), tally.made_bytes)
         for (kind, site), tally in history.tallies.items()
         if kind.is_memory and tally.made_bytes
     ]
+
+
+@lru_cache(maxsize=1024)
+def _first_line(site: Site | None) -> str:
+    return next(iter(site_lines(SiteReader()[site])), "an unknown place")
 
 
 def _over_limit(history: History, used: int, limit: int) -> str:
