@@ -47,7 +47,7 @@ def test_the_example(execute):
     *_, first, cell, _, second = execute(
         notebook=nbformat.read(ROOT / "examples/notebook.ipynb", 4)
     )
-    documented = re.search(r"%membrane\n(membrane: .*?\n)\n[^1]", read("docs/notebooks.md"), re.S)
+    documented = re.search(r"%membrane\n(membrane: .*?)```", read("docs/notebooks.md"), re.S)
     assert first.startswith(documented[1]), first
     assert "made at In[5]:2: x * 2\n   held by Out[5].base_data\n" in cell
     assert second.startswith("membrane: no leaks found.")
