@@ -80,6 +80,19 @@ def test_what_only_ipython_keeps_is_named_and_the_remedies_work(execute):
     assert after.startswith("membrane: no leaks found.") and after.endswith("\n1\n"), after
 
 
+def test_the_outputs_that_a_reset_leaves_have_a_remedy_that_works(execute):
+    count = "print(len(membrane.live(cl.Buffer)))"
+    *_, reset, found, after = execute(
+        START.replace("for _ in", "for n in"),
+        *["new()"] * 5,
+        f"%reset -f out\n{count}",
+        "%membrane",
+        f"%xdel -n _\n%xdel -n __\n%xdel -n ___\n{count}",
+    )
+    assert reset.endswith("\n0\n") or "%xdel -n _," in found, (reset, found)
+    assert after == "0\n"
+
+
 def test_a_pile_in_the_output_cache_is_one_cause(execute):
     found = execute(START, *["new()"] * 12, "%membrane", "%membrane 'Out[*'")
     assert found[-2].startswith("membrane: 1 leak found, 12 KiB") and "by Out[9]" in found[-2]

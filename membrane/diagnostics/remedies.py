@@ -12,7 +12,7 @@ from ..boundary import api
 from ..boundary.objects.buffers import Buffer
 from ..boundary.objects.events import is_running
 from ..boundary.objects.maps import MemoryMap
-from ..registry import records
+from ..registry import cells, records
 from ..registry.records import Record
 from .roots import Held
 from .spelling import LruCache, attribute, is_a
@@ -39,10 +39,7 @@ def diagnose(
         more = ", or make one context and reuse it" * (member.kind is records.CONTEXT)
         return "piling up in pyopencl's kernel caches", f"{_CLEAR_CACHES}{more}."
     if held is Held.OUTPUT:
-        return "kept only by IPython's output cache", (
-            "Empty the cache with %reset -f out, or drop output N with %xdel _N. "
-            "A semicolon at the end of a cell keeps its value out of the cache."
-        )
+        return "kept only by IPython's output cache", _of_output(path[0])
     if held is Held.TRACEBACK:
         return "kept only by the last traceback", (
             "IPython keeps the last error, with its functions' variables, for %debug. "
@@ -60,6 +57,18 @@ def diagnose(
             return problem, "Call finish() on the Arrays that keep these events."
         return problem, "Call wait() on them, which frees the arrays, or keep only timings."
     return _of_views(member, size, below) or (PILING_UP, _of_container(path, holder, is_chain))
+
+
+def _of_output(root: object) -> str:
+    if root is attribute(cells.shell(), "user_ns_hidden"):
+        return (
+            "IPython has the last three outputs there even after %reset -f out. "
+            "Drop them with %xdel -n _, and the same for __ and ___."
+        )
+    return (
+        "Drop output N with %xdel _N, or all but the last three with %reset -f out. "
+        "A semicolon at the end of a cell keeps its value out of the cache."
+    )
 
 
 def _of_views(member: Record, size: int, below: Sequence[Any]) -> tuple[str, str] | None:
