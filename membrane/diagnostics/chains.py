@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from types import ModuleType
 from typing import NamedTuple, TypeVar
 
 from ..boundary.wrapper import Wrapper
-from .spelling import is_a, package_of, type_name
+from .spelling import a_local_of, frame_of, is_a, package_of, type_name
 
 T = TypeVar("T")
 
@@ -16,6 +17,7 @@ _FEWEST_REPEATS = 4
 _LONGEST_PERIOD = 8
 _AT_EACH_END = 12
 _FOREIGN = ("builtins", "pyopencl", "numpy", "functools", "collections")
+_VARIABLE = re.compile(r"\.f_locals\['(\w+)'\]$")
 
 
 class Chain(NamedTuple):
@@ -40,6 +42,18 @@ class Chain(NamedTuple):
                 if package_of(obj) not in _FOREIGN:
                     return f"{self.text} (through {type_name(obj)}{text})"
         return self.text
+
+    def from_last_variable(self, among: Container[int]) -> Chain:
+        """Start at the last function among these ids, as if it were running.
+
+        Whether a look finds it running, suspended or failed is chance, and must not change the
+        holder, or a pattern would excuse it only in some runs.
+        """
+        for at, (obj, text) in reversed(list(enumerate(self.steps))):
+            if id(obj) in among and (name := _VARIABLE.search(text)) and (frame := frame_of(obj)):
+                steps = [(obj, "." + name[1]), *self.steps[at + 1 :]]
+                return Chain("", steps, a_local_of(frame), frame.f_code.co_name)
+        return self
 
 
 def first_repeat(words: Sequence[str]) -> tuple[int, int, int]:

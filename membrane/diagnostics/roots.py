@@ -16,7 +16,7 @@ from types import CodeType, FrameType, ModuleType
 from typing import Any, NamedTuple
 
 from ..registry import cells, sites
-from .spelling import attribute, is_a, locals_of, type_name
+from .spelling import a_local_of, attribute, is_a, locals_of, type_name
 
 _OUTPUT_VARIABLE = re.compile(r"_\d+|_{1,3}")
 _LAST_ERROR = ("last_traceback", "last_value", "last_exc")
@@ -162,8 +162,7 @@ class Roots:
         for frame in _running_frames():
             namespaces.append(frame.f_globals)
             code = frame.f_code
-            where = sites.format_frame(code.co_filename, frame.f_lineno or 0)
-            name = Name("", f" (a local of {code.co_name}() at {where})", True, code.co_name)
+            name = Name("", a_local_of(frame), True, code.co_name)
             usual = _MAIN if sites.roles[code.co_filename] == sites.USER else _LIBRARIES_LOCALS
             for variable, value in locals_of(frame, held_dicts).items():
                 if id(type(value)) not in leaves:

@@ -89,9 +89,9 @@ def _describe(tally: Tally, hold: Hold, heap: Heap) -> Holder:
     if is_a(path[-1], Anchor) and any(is_a(obj, Wrapper) for obj in path):
         # The way from a wrapper to its anchor is membrane's own.
         path = path[: max(at for at, obj in enumerate(path) if is_a(obj, Wrapper)) + 1]
-    chain = heap.spell(path)
-    start, _, repeats = first_repeat(chain.words)
     above = set(map(id, hold.above[:-1]))
+    chain = heap.spell(path).from_last_variable(above)
+    start, _, repeats = first_repeat(chain.words)
     way = [text for obj, text in chain.steps[:start] if id(obj) in above]
     function = chain.function
     name = chain.before + "".join(way) + (f" in {function}" if function else chain.after)

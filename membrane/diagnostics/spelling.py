@@ -26,7 +26,7 @@ from typing import Any
 
 import numpy as np
 
-from ..registry.sites import ignoring
+from ..registry.sites import format_frame, ignoring
 
 _SAFE_GETTERS = frozenset(
     "__dict__ __traceback__ __context__ __cause__ __defaults__ __kwdefaults__ __self__ args base "
@@ -70,6 +70,18 @@ def attribute(obj: object, name: str) -> object:
     """Return what the instance dict has under `name`, or None."""
     found = next((value for each, value in _attributes(obj) if each == "__dict__"), None)
     return found.get(name) if type(found) is dict else None
+
+
+def frame_of(obj: object) -> FrameType | None:
+    """Return it if it is a frame, and the frame of a generator or coroutine that has not ended."""
+    if id(type(obj)) in _FRAME_OF:
+        obj = getattr(obj, _FRAME_OF[id(type(obj))])
+    return obj if type(obj) is FrameType else None
+
+
+def a_local_of(frame: FrameType) -> str:
+    where = format_frame(frame.f_code.co_filename, frame.f_lineno or 0)
+    return f" (a local of {frame.f_code.co_name}() at {where})"
 
 
 def locals_of(frame: FrameType, held: Container[int] = ()) -> dict[str, Any]:
@@ -181,8 +193,7 @@ class Speller:
         return (".<member>" if is_a(parent, (set, frozenset)) else f".<{type_name(child)}>"), 1
 
     def _local(self, parent: Any, rest: Sequence[Any]) -> tuple[str, int] | None:
-        attribute = _FRAME_OF.get(id(type(parent)))
-        frame = parent if attribute is None else getattr(parent, attribute)
+        attribute, frame = _FRAME_OF.get(id(type(parent))), frame_of(parent)
         if frame is None or frame is rest[0]:
             return None
         length = 2 if type(rest[0]) in (CellType,) and len(rest) > 1 else 1

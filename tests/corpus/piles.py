@@ -324,6 +324,38 @@ LEAKING = {
         """,
         ["1 leak found", "answers"],
     ),
+    "a local of a coroutine that is waiting at the end": (
+        """
+        async def serve(full):
+            answers = {}
+            for step in range(50):
+                answers[step] = rig.buffer()  # named
+                await asyncio.sleep(0)
+            full.set_result(None)
+            await asyncio.sleep(1000)
+        loop = asyncio.new_event_loop()
+        full = loop.create_future()
+        task = loop.create_task(serve(full))
+        loop.run_until_complete(full)
+        """,
+        ["1 leak found", "by answers[0] (a local of serve()", "Bound the cache"],
+    ),
+    "a local of a function that has failed": (
+        """
+        def serve(depth):
+            if depth:
+                return serve(depth - 1)
+            answers = {}
+            for step in range(50):
+                answers[step] = rig.buffer()  # named
+            raise MemoryError
+        try:
+            serve(6)
+        except MemoryError as error:
+            failure = error
+        """,
+        ["1 leak found", "by answers[0] (a local of serve()", "Bound the cache"],
+    ),
     "a local of a thread": (
         """
         def serve():
