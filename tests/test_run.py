@@ -65,7 +65,7 @@ def test_a_failed_programs_variables_are_still_there(tmp_path, ending, status):
     body = LEAK.replace("from support import *\n", "").replace("\n", "; ")
     (tmp_path / "p.py").write_text(f"from support import *\ndef main(): {body}{ending}\nmain()")
     done = run("--fail-on-leak", tmp_path / "p.py")
-    assert done.returncode == status and "f_locals['kept'][" in done.stderr
+    assert done.returncode == status and "by kept[0] (a local of main()" in done.stderr
 
 
 def test_fail_on_leak_and_the_files_that_show_and_diff_read(tmp_path):
