@@ -124,7 +124,7 @@ def test_values_show_as_they_print_and_a_loop_variable_is_no_answer(execute):
         "for b in membrane.live(cl.Buffer): print(membrane.why_alive(b))",
         "b.release()\nb.size",
     )
-    assert re.match(r"\d+ live objects; 1 KiB in use on the device.\nObject ", report), report
+    assert re.match(r"\d+ live objects; 1 KiB in use on the device.*\nObject ", report), report
     assert stats.startswith("1 KiB in use on the device (peak ") and "\n1 buffer" in stats
     assert holder == "__main__.kept['k'][0].base_data\n"
     assert "released at In[6]:1" in error

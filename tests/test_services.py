@@ -15,11 +15,16 @@ from membrane import Snapshot
 
 # Each line of input is a request. An empty one ends the service.
 SERVICE = """
-import faulthandler, signal
+import faulthandler, signal, threading, time
 answers = []
 def serve():
     while print(flush=True) or input():
         answers.extend(rig.buffer() for _ in range(50))
+"""
+# A Python handler for a signal that comes just before a long read would wait for its end.
+WITH_NAPS = """
+threading.Thread(target=serve).start()
+while threading.active_count() > 1: time.sleep(0.05)
 """
 
 
@@ -63,7 +68,7 @@ def test_sigusr1_gives_the_report_and_the_files_and_the_program_goes_on(tmp_path
 
 
 def test_also_before_the_first_opencl_object(tmp_path):
-    with service(tmp_path, start="") as (job, _, log):
+    with service(tmp_path, WITH_NAPS, start="") as (job, _, log):
         ask(job, log, "nothing was watched")
         job.communicate("\n", timeout=100)
         assert job.returncode == 0
@@ -90,10 +95,7 @@ def test_also_while_the_main_thread_waits_in_the_driver(tmp_path, need):
 )
 def test_a_programs_own_handler_wins(tmp_path, handler, phrase):
     body = f"assert signal.getsignal(signal.SIGUSR1) == signal.SIG_DFL\n{handler}\n"
-    # With a nap, since a signal just before a long read would wait for its end.
-    body += "threading.Thread(target=serve).start()\n"
-    body += "while threading.active_count() > 1: time.sleep(0.05)"
-    with service(tmp_path, body) as (job, request, log):
+    with service(tmp_path, body + WITH_NAPS) as (job, request, log):
         request()
         ask(job, log, phrase)
         job.communicate("\n", timeout=100)

@@ -17,7 +17,7 @@ import membrane.testing
 ctx = cl.create_some_context(interactive=False)
 queue = cl.CommandQueue(ctx)
 membrane.debug()
-buffers = [cl.Buffer(ctx, cl.mem_flags.READ_WRITE, 64) for _ in range(20)]
+buffers = [cl.Buffer(ctx, cl.mem_flags.READ_WRITE, 64) for _ in range(2)]
 array = cla.zeros(queue, 4, np.float32)
 program = cl.Program(ctx, "kernel void f() {}")
 program.build()
@@ -44,6 +44,7 @@ for each in membrane.live():
     assert_type(membrane.is_released(each), bool)
 for group in membrane.snapshot().by_site():
     assert_type(membrane.why_alive(group), str)
+pile = [cl.Buffer(ctx, cl.mem_flags.READ_WRITE, 64) for _ in range(50)]
 assert_type(membrane.leaks()[0], membrane.Leak)
 assert_type(membrane.leaks()[0].site[0].line, int)
 
