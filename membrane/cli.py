@@ -6,7 +6,7 @@ import argparse
 import math
 import os
 import sys
-from importlib.metadata import version
+from importlib import metadata
 from pathlib import Path
 from typing import NoReturn
 
@@ -32,10 +32,19 @@ class _Parser(argparse.ArgumentParser):
         _refuse(f"{message} (see `{self.prog} --help`)")
 
 
+class _Version(argparse.Action):
+    """argparse's own wants the version at once, and a copy that is not installed has none."""
+
+    def __call__(self, *_: object, **__: object) -> NoReturn:
+        try:
+            print("membrane", metadata.version("pyopencl-membrane"))
+        except metadata.PackageNotFoundError:
+            _refuse("this copy has no version, since it is not installed")
+        raise SystemExit(0)
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="membrane", description="Find lifetime mistakes in pyopencl programs.")
-    named = f"membrane {version('pyopencl-membrane')}"
-    parser.add_argument("--version", action="version", version=named)
     commands = parser.add_subparsers(dest="command", required=True)
     run = commands.add_parser(
         "run",
@@ -44,8 +53,9 @@ def _parser() -> argparse.ArgumentParser:
         epilog="[tool.membrane] in pyproject.toml gives the defaults. SIGUSR1 asks for a report.",
         allow_abbrev=False,
     )
+    for each in (parser, run):
+        each.add_argument("--version", action=_Version, nargs=0, help="print the version and exit")
     add, either = run.add_argument, argparse.BooleanOptionalAction
-    add("--version", action="version", version=named)
     add(
         "--allow",
         metavar="PATTERN",

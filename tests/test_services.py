@@ -134,3 +134,14 @@ def test_the_version():
         line for line in (ROOT / "pyproject.toml").read_text().split("\n") if "version = " in line
     )
     assert python("-m", "membrane", "--version").stdout == f"membrane {line.split(chr(34))[1]}\n"
+
+
+def test_a_copy_that_is_not_installed_runs_and_says_why_it_has_no_version():
+    code = (
+        "import importlib.metadata as metadata, membrane.cli\n"
+        "metadata.Distribution.discover = lambda **_: iter(())\n"
+        "raise SystemExit(membrane.cli.main())"
+    )
+    assert python("-c", code, "show", ROOT / "tests/data/snapshot-v1.json").returncode == 0
+    done = python("-c", code, "run", "--version")
+    assert done.returncode == 2 and "it is not installed" in done.stderr
