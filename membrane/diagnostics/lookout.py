@@ -116,9 +116,8 @@ class Lookout(ObjectListener, CommandListener):
         if tally.kind.is_memory:
             if any(not h.holder and h.is_leak(run) for h in self._history.hoards.copy().values()):
                 return _FIRST
-        if sighting is not None and sighting.fall * 2 >= tally.deepest_fall():
-            if count < 2 * sighting.members:
-                return 0
+        if (seen := tally.sighting_of_this_batch()) is not None and count < 2 * seen.members:
+            return 0
         if is_enough(count, tally.is_heavy) and tally.could_show(count) and tally.is_growing(run):
             return _AGAIN if sighting is not None and sighting.members >= SEVERAL else _FIRST
         return 0

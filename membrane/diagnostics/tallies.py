@@ -119,10 +119,13 @@ class Tally:
         """Return when its growth is judged from: a batch only refills what was there before."""
         return self.first if self.deepest_fall() else onset(steps)
 
+    def sighting_of_this_batch(self) -> Sighting | None:
+        sighting = self.sighting
+        return None if sighting is None or self.deepest_fall() > 2 * sighting.fall else sighting
+
     def valid_sighting(self) -> Sighting | None:
         """Return the last sighting, unless it was of an earlier batch or a much smaller pile."""
-        sighting = self.sighting
-        if sighting is None or self.deepest_fall() > 2 * sighting.fall:
+        if (sighting := self.sighting_of_this_batch()) is None:
             return None
         return sighting if sighting.holders or 4 * sighting.members >= len(self.pile()) else None
 

@@ -49,7 +49,7 @@ def report(found: Findings | None, alive: Sequence[Group], stats: Stats) -> byte
     template = _templates.get_template("report.html")
     for most in _MOST_ROWS:
         data = timelines.for_page(found, alive, most)
-        page = template.render(findings=found, alive=alive, stats=stats, data=data, most=most)
-        if len(page.encode()) <= _LARGEST:
+        text = template.render(findings=found, alive=alive, stats=stats, data=data, most=most)
+        if len(page := text.encode()) <= _LARGEST:
             break
-    return page.encode()
+    return page

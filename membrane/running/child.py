@@ -64,11 +64,14 @@ class ChildWatch(ProcessWatch):
                 return
             self._has_ended = is_last
             findings = findings_of(self.history, "")
-            itself = evolve(
-                Child(self._name, is_last, findings.peak_bytes, findings.unexplained_bytes),
-                peak_seconds=findings.peak_seconds,
-                times=findings.times,
-                series=findings.series,
+            itself = Child(
+                self._name,
+                is_last,
+                findings.peak_bytes,
+                findings.unexplained_bytes,
+                findings.peak_seconds,
+                findings.times,
+                findings.series,
             )
             findings = evolve(findings, children=(itself,), times=(), series=())
             with suppress(OSError):  # the parent has gone, and the folder with it
