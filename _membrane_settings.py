@@ -6,7 +6,7 @@ changes pyopencl.
 
 from __future__ import annotations
 
-import difflib
+import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -22,6 +22,7 @@ class Settings(NamedTuple):
     frames: int | None = None
     fail_on_leak: bool = False
     children: bool = True
+    check: bool = False
     json: str | None = None
     html: str | None = None
     every: float | None = None
@@ -47,6 +48,7 @@ _RULES: dict[str, _Rule] = {
     "frames": ("a positive whole number", lambda value: type(value) is int and value > 0),
     "fail-on-leak": _TRUTH,
     "children": _TRUTH,
+    "check": _TRUTH,
     "json": _FILE,
     "html": _FILE,
     "every": (
@@ -55,6 +57,11 @@ _RULES: dict[str, _Rule] = {
     ),
     "pytest": ("one of " + ", ".join(f'"{mode}"' for mode in MODES), lambda value: value in MODES),
 }
+
+
+def is_set(variable: str) -> bool:
+    """Read a switch in the environment."""
+    return os.environ.get(variable, "").strip().lower() not in ("", "0", "false", "no", "off")
 
 
 def find(*folders: Path) -> Settings:
@@ -98,6 +105,8 @@ def _check(table: object, file: Path) -> Settings:
     for key, value in table.items():
         name = key.replace("_", "-")
         if name not in _RULES:
+            import difflib
+
             close = difflib.get_close_matches(name.lower(), _RULES, 1)
             hint = f"did you mean {close[0]!r}?" if close else f"the keys are {', '.join(_RULES)}"
             raise ValueError(f"{where} has an unknown key {key!r}: {hint}")

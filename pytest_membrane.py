@@ -32,11 +32,16 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     for flag, (_, description) in _MODES.items():
         group.addoption(flag, action="store_true", help=description)
     group.addoption(
+        "--membrane-check",
+        action="store_true",
+        help="as --membrane, and fail every test with a mistake that gives wrong numbers",
+    )
+    group.addoption(
         "--membrane-allow",
         action="append",
         default=[],
         metavar="PATTERN",
-        help="excuse the leaks whose holder or creation site matches",
+        help="excuse the findings whose holder, rule or site matches",
     )
 
 
@@ -46,20 +51,25 @@ def _settings(config: pytest.Config, options: Namespace) -> Settings:
     # Of several flags the later one in the table wins, so that a command can overrule addopts.
     asked = [mode for flag, (mode, _) in _MODES.items() if getattr(options, _name(flag))]
     allow = (*settings.allow, *options.membrane_allow)
-    return settings._replace(pytest=asked[-1] if asked else settings.pytest, allow=allow)
+    mode = asked[-1] if asked else settings.pytest
+    check = options.membrane_check or settings.check or _membrane_settings.is_set("MEMBRANE_CHECK")
+    check = check and not options.no_membrane
+    return settings._replace(
+        pytest="marks" if check and mode == "off" else mode, allow=allow, check=check
+    )
 
 
 def _name(flag: str) -> str:
     return flag.removeprefix("--").replace("-", "_")
 
 
-def _start(config: pytest.Config, options: Namespace) -> str:
+def _start(config: pytest.Config, options: Namespace) -> Settings:
     settings = _settings(config, options)
     if settings.pytest != "off":
         from membrane.frontends import pytest_checks
 
         pytest_checks.start(settings)
-    return settings.pytest
+    return settings
 
 
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
@@ -72,12 +82,14 @@ def pytest_configure(config: pytest.Config) -> None:
     for mark in _MARKS:
         config.addinivalue_line("markers", mark)
     try:
-        mode = _start(config, config.option)
+        settings = _start(config, config.option)
     except ValueError as error:
         pytest.exit(f"membrane: {error}", returncode=2)
-    if mode != "off":
-        from membrane.frontends import pytest_checks, pytest_summary
+    if (mode := settings.pytest) != "off":
+        from membrane.frontends import pytest_checks, pytest_hazards, pytest_summary
 
         summary = pytest_summary.Summary()
         config.pluginmanager.register(summary, "membrane-summary")
         config.pluginmanager.register(pytest_checks.Checks(mode, summary.notes), "membrane-checks")
+        if settings.check:
+            config.pluginmanager.register(pytest_hazards.Hazards(summary.notes), "membrane-hazards")

@@ -7,11 +7,16 @@ import importlib as _importlib
 import os as _os
 import typing as _typing
 
+from _membrane_settings import is_set as _is_set
+
 from .boundary.api import is_released, release, retain, unwrap, wrap
 from .boundary.errors import (
     BudgetExceededError,
     DoubleReleaseError,
     ForkedProcessError,
+    HazardError,
+    HazardNote,
+    HazardWarning,
     MembraneError,
     OwnershipError,
     UseAfterReleaseError,
@@ -25,6 +30,9 @@ __all__ = [
     "DeferredRelease",
     "DoubleReleaseError",
     "ForkedProcessError",
+    "HazardError",
+    "HazardNote",
+    "HazardWarning",
     "Leak",
     "Leaks",
     "MembraneError",
@@ -35,6 +43,7 @@ __all__ = [
     "Stats",
     "UseAfterReleaseError",
     "budget",
+    "check",
     "debug",
     "deferred_release",
     "faults",
@@ -63,6 +72,7 @@ if _typing.TYPE_CHECKING:
     from .diagnostics.watch import debug
     from .reports.leaks import Leak, Leaks, leaks
     from .reports.snapshots import Snapshot, SnapshotDiff, report, snapshot
+    from .running.checking import check
 else:
     # The upper layers are loaded on first use, to keep the import quick.
     _LATER = {
@@ -75,6 +85,7 @@ else:
         ".reports.leaks": ("Leak", "Leaks", "leaks"),
         ".reports.snapshots": ("Snapshot", "SnapshotDiff", "report", "snapshot"),
         ".diagnostics.values": ("Stats",),
+        ".running.checking": ("check",),
         ".frontends.notebook": ("load_ipython_extension", "unload_ipython_extension"),
     }
 
@@ -92,9 +103,11 @@ else:
 
 
 if _install():
-    if _os.environ.get("MEMBRANE_DEBUG", "").strip().lower() not in ("", "0", "false", "no", "off"):
+    if _is_set("MEMBRANE_DEBUG"):
         _importlib.import_module(".diagnostics.watch", __name__).debug()
     if _os.environ.get("MEMBRANE_BUDGET"):
         _importlib.import_module(".control.budgets", __name__).budget_from_environment()
+    if _is_set("MEMBRANE_CHECK"):
+        _importlib.import_module(".running.checking", __name__).begin()
     if _os.environ.get("MEMBRANE_PARENT"):
         _importlib.import_module(".running.child", __name__).join()

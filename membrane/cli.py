@@ -15,9 +15,9 @@ from _membrane_settings import Settings
 
 from .control.sizes import parse_size
 from .reports.snapshots import Snapshot
-from .running import child, programs
+from .running import checking, child, programs
 from .running.family import Family
-from .running.main import LEAK_STATUS, MainWatch
+from .running.main import HAZARD_STATUS, LEAK_STATUS, MainWatch
 from .running.options import Options
 from .running.outputs import Outputs, complain
 
@@ -44,7 +44,9 @@ class _Version(argparse.Action):
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = _Parser(prog="membrane", description="Find lifetime mistakes in pyopencl programs.")
+    parser = _Parser(
+        prog="membrane", description="Find crashes, leaks and wrong numbers in pyopencl programs."
+    )
     commands = parser.add_subparsers(dest="command", required=True)
     run = commands.add_parser(
         "run",
@@ -64,6 +66,11 @@ def _parser() -> argparse.ArgumentParser:
     )
     add("--budget", metavar="SIZE", help="reclaim unused memory above SIZE, as 2GiB")
     add("--hard-budget", metavar="SIZE", help="refuse an allocation that would pass SIZE")
+    add(
+        "--check",
+        action=either,
+        help=f"also find mistakes that give wrong numbers; exit with {HAZARD_STATUS} for one",
+    )
     add("--json", metavar="FILE", help="save the snapshot and the findings")
     add("--html", metavar="FILE", help="write the report as one self-contained page")
     add("--every", metavar="SECONDS", type=float, help="rewrite those files this often")
@@ -150,6 +157,8 @@ def _settings(flags: argparse.Namespace, script: str | None) -> Settings:
         raise ValueError(f"--every takes a positive number of seconds, not {flags.every:g}")
     if flags.frames is not None and flags.frames < 1:
         raise ValueError(f"--frames takes a positive number, not {flags.frames}")
+    if checking.take_over():
+        given.setdefault("check", True)
     given["allow"] = (*settings.allow, *given.get("allow", ()))
     settings = settings._replace(**given)
     if flags.every is not None and not (settings.json or settings.html):

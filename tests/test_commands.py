@@ -12,12 +12,12 @@ class Recorder(listeners.CommandListener):
     def __init__(self):
         self.commands, self.log = [], []
 
-    def submitting(self, command):
+    def submit(self, command, proceed):
         self.log.append("submitting")
-
-    def submitted(self, command):
+        event = proceed()
         self.log.append("submitted")
         self.commands.append(command)
+        return event
 
     def waited(self, event):
         self.log.append(event.serial)
@@ -40,7 +40,7 @@ def spelt(command, **names):
     return [
         f"{by_id[id(memory)]} {'r' * reads}{'w' * writes}{'?' * (not is_exact)} "
         + ",".join(f"{span.start}:{span.stop}" for span in spans)
-        for memory, spans, reads, writes, is_exact in command.accesses
+        for memory, spans, reads, writes, is_exact, *_ in command.accesses
     ]
 
 
@@ -58,11 +58,11 @@ COMMANDS = [
     ),
     (
         lambda q, a, b, i: cl.enqueue_copy(q, HOST, a, **RECT),
-        ["a r 36:44,68:76", "host w 0:8,8:16"],
+        ["a r 36:44,68:76", "host w 0:16"],
     ),
     (
         lambda q, a, b, i: cl.enqueue_copy(q, a, HOST, **RECT),
-        ["host r 0:8,8:16", "a w 36:44,68:76"],
+        ["host r 0:16", "a w 36:44,68:76"],
     ),
     (
         lambda q, a, b, i: cl.enqueue_copy(
@@ -71,12 +71,12 @@ COMMANDS = [
         ["a r 4:8", "b w 4:8"],
     ),
     (lambda q, a, b, i: cl.enqueue_fill(q, a, np.int32(0), 8, offset=4), ["a w 4:12"]),
-    (lambda q, a, b, i: cl.enqueue_copy(q, HOST, i, **BOX), ["i r? 0:256", "host w? 0:64"]),
-    (lambda q, a, b, i: cl.enqueue_copy(q, i, HOST, **BOX), ["host r? 0:64", "i w? 0:256"]),
-    (lambda q, a, b, i: cl.enqueue_copy(q, a, i, offset=16, **BOX), ["i r? 0:256", "a w 16:48"]),
-    (lambda q, a, b, i: cl.enqueue_copy(q, i, a, offset=16, **BOX), ["a r 16:48", "i w? 0:256"]),
-    (lambda q, a, b, i: cl.enqueue_copy(q, i, i, **CORNERS), ["i r? 0:256", "i w? 0:256"]),
-    (lambda q, a, b, i: cl.enqueue_fill_image(q, i, HOST[:4], **BOX), ["i w? 0:256"]),
+    (lambda q, a, b, i: cl.enqueue_copy(q, HOST, i, **BOX), ["i r 0:32", "host w 0:32"]),
+    (lambda q, a, b, i: cl.enqueue_copy(q, i, HOST, **BOX), ["host r 0:32", "i w 0:32"]),
+    (lambda q, a, b, i: cl.enqueue_copy(q, a, i, offset=16, **BOX), ["i r 0:32", "a w 16:48"]),
+    (lambda q, a, b, i: cl.enqueue_copy(q, i, a, offset=16, **BOX), ["a r 16:48", "i w 0:32"]),
+    (lambda q, a, b, i: cl.enqueue_copy(q, i, i, **CORNERS), ["i r 0:32", "i w 64:96"]),
+    (lambda q, a, b, i: cl.enqueue_fill_image(q, i, HOST[:4], **BOX), ["i w 0:32"]),
     (lambda q, a, b, i: cl.enqueue_map_buffer(q, a, cl.map_flags.READ, 8, 2, "i"), ["a r 8:16"]),
     (
         lambda q, a, b, i: cl.enqueue_map_buffer(q, a, cl.map_flags.WRITE, 8, 2, "i")[
@@ -123,8 +123,8 @@ def test_a_launch_by_either_route_with_its_waits_and_its_site(rig, heard, debug)
     one, two = heard.commands
     assert spelt(one, b=allocation) == ["b rw? 128:256"] and spelt(two, b=owner) == ["b rw? 0:4096"]
     assert one.name == two.name == "put" and one.timeline is two.timeline and not two.blocks
-    assert [event.serial for event in two.waits] == [one.tick] and two.site[0][0] == __file__
-    assert heard.log == ["submitting", "submitted"] * 2 + [two.tick, "finished"]
+    assert two.waits == [first._mb_record] and two.site[0][0] == __file__
+    assert heard.log == ["submitting", "submitted"] * 2 + [second._mb_record.serial, "finished"]
 
 
 def test_a_refused_command_is_not_submitted_and_gets_pyopencls_own_error(rig, heard):
@@ -137,7 +137,7 @@ def test_a_refused_command_is_not_submitted_and_gets_pyopencls_own_error(rig, he
 
 def test_a_listener_can_stop_a_command(rig, heard):
     buffer = rig.buffer(1)
-    heard.submitting = lambda command: 1 / (command.name != "stamp")
+    heard.submit = lambda command, proceed: 1 / (command.name != "stamp") and proceed()
     with pytest.raises(ZeroDivisionError):
         rig.stamp(rig.queue, (1,), None, buffer)
     assert rig.first(buffer) == 1

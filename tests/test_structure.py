@@ -7,7 +7,7 @@ from importlib.util import resolve_name
 
 from support import ROOT
 
-LAYERS = ["registry", "boundary", "control", "diagnostics", "reports", "running"]
+LAYERS = ["registry", "boundary", "control", "diagnostics", "reports", "checks", "running"]
 FILES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts): ast.parse(path.read_text())
     for path in ROOT.glob("membrane/**/*.py")

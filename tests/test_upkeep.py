@@ -220,11 +220,10 @@ def test_a_failed_unmap_leaves_the_map_as_it_was(rig):
     assert not membrane.is_released(array.base)
 
     class Racing(listeners.CommandListener):
-        def submitting(self, command):
+        def submit(self, command, proceed):
             with pytest.raises(membrane.DoubleReleaseError):
                 array.base.release()
-
-        def submitted(self, command):
+            proceed()
             raise TimeoutError
 
     listeners.of_commands.append(Racing())
@@ -239,7 +238,8 @@ def test_a_failed_unmap_leaves_the_map_as_it_was(rig):
 def test_a_launch_from_a_listener_leaves_the_outer_launchs_arguments(rig):
     kernel, mine, theirs = cl.Kernel(rig.program, "put"), rig.buffer(), rig.buffer()
     listener = listeners.CommandListener()
-    listener.submitting = once(lambda: kernel(rig.queue, (1,), None, theirs, np.int32(6)))
+    interrupt = once(lambda: kernel(rig.queue, (1,), None, theirs, np.int32(6)))
+    listener.submit = lambda command, proceed: (interrupt(), proceed())[1]
     listeners.of_commands.append(listener)
     try:
         kernel(rig.queue, (1,), None, mine, np.int32(5))

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import sys
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import FrameType, FunctionType
 from typing import Any, TypeVar
 
-from ..registry.sites import MEMBRANE, roles
+from ..registry.sites import MEMBRANE, PYOPENCL, roles
 
 T = TypeVar("T")
 
@@ -17,6 +17,30 @@ _TRAMPOLINE = (lambda function, args, kwargs: function(*args, **kwargs)).__code_
 
 def is_ours(frame: FrameType) -> bool:
     return roles[frame.f_code.co_filename] == MEMBRANE
+
+
+def arrays_in_call() -> list[Any]:
+    """Return the Arrays that pyopencl is now launching on or downloading, in their order.
+
+    Only their memory reaches membrane, so they are read from the frames of pyopencl that have them.
+    """
+    cls = getattr(sys.modules.get("pyopencl.array"), "Array", None)
+    frame: FrameType | None = sys._getframe(1)
+    while cls is not None and frame is not None:
+        code = frame.f_code
+        role = roles[code.co_filename]
+        if role == PYOPENCL:
+            values: Iterable[object] = ()
+            if "pyopencl invoker" in code.co_filename or code.co_name == "_get":
+                values = frame.f_locals.values()
+            elif code.co_filename.endswith("reduction.py"):
+                values = frame.f_locals.get("vectors", ())
+            if found := [value for value in values if isinstance(value, cls)]:
+                return found
+        elif role != MEMBRANE:
+            break
+        frame = frame.f_back
+    return []
 
 
 def as_caller(

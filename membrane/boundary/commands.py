@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 
-from ..registry.listeners import Access
+from ..registry.listeners import Access, CommandKind
 from .wrapper import Wrapper
 
 Arguments = Mapping[str, Any]  # by the names in a row; those that were left out are missing
@@ -20,15 +20,16 @@ Touch = tuple[object, Spans | None, bool, bool]  # memory, spans if known, reads
 class Row:
     """`parameters` are those of pyopencl's compiled function, in order."""
 
-    __slots__ = ("blocking_at", "lists", "names", "queue_at", "touches", "waits_at")
+    __slots__ = ("blocking_at", "kind", "lists", "names", "queue_at", "touches", "waits_at")
 
     def __init__(
         self,
+        kind: CommandKind,
         parameters: str,
         touches: Callable[[Arguments], Sequence[Touch]] = lambda _: (),
     ) -> None:
         names = self.names = parameters.split()
-        self.touches = touches
+        self.kind, self.touches = kind, touches
         self.queue_at = names.index("queue")
         self.waits_at = names.index("wait_for") if "wait_for" in names else None
         self.blocking_at = names.index("is_blocking") if "is_blocking" in names else None
@@ -41,18 +42,24 @@ class Row:
             yield access(memory, spans, reads, writes)
 
 
-def access(memory: object, spans: Spans | None, reads: bool, writes: bool) -> Access:
+def access(
+    memory: object, spans: Spans | None, reads: bool, writes: bool, parameter: int | None = None
+) -> Access:
     """`memory` is a wrapper or a host array. Without `spans`, any part of it may be meant."""
-    start, size, whole = 0, _size(memory), memory
+    start, whole, operand = 0, memory, None
     if isinstance(memory, Wrapper):
-        start, whole = memory._mb_offset(), memory._mb_record.allocation
-    parts = [range(size)] if spans is None else spans
-    moved = [range(start + part.start, start + part.stop) for part in parts]
-    return Access(whole, moved, reads, writes, is_exact=spans is not None)
+        start, whole, operand = memory._mb_offset(), memory._mb_record.allocation, memory
+    if spans is None:
+        moved = [range(start, start + _size(memory))]
+    else:
+        moved = [range(start + part.start, start + part.stop) for part in spans]
+    return Access(whole, moved, reads, writes, spans is not None, operand, parameter)
 
 
 def _size(memory: Any) -> int:
-    return memory._mb_size() if isinstance(memory, Wrapper) else memoryview(memory).nbytes
+    if isinstance(memory, Wrapper):
+        return memory._mb_size()
+    return memory.nbytes if isinstance(memory, np.ndarray) else memoryview(memory).nbytes
 
 
 def _reads(memory: object, spans: Spans | None = None) -> Touch:
@@ -69,13 +76,32 @@ def _span(offset: int | None, size: int) -> Spans:
 
 def _rows(a: Arguments, side: str) -> Spans:
     """Return the rows of a rectangle. Pitches that are missing or zero mean no gaps."""
-    x, y, z = (*a[f"{side}_origin"], 0, 0)[:3]
-    width, height, depth = (*a["region"], 1, 1)[:3]
-    row, plane = (*(a.get(f"{side}_pitches") or ()), 0, 0)[:2]
+    return _box(a[f"{side}_origin"], a["region"], a.get(f"{side}_pitches") or ())
+
+
+def _box(origin: Sequence[int], region: Sequence[int], pitches: Sequence[int]) -> Spans:
+    x, y, z = (*origin, 0, 0)[:3]
+    width, height, depth = (*region, 1, 1)[:3]
+    row, plane = (*pitches, 0, 0)[:2]
     row = row or width
     plane = plane or row * height
+    if row == width and (depth == 1 or plane == row * height):
+        return _span(x + y * row + z * plane, width * height * depth)
     starts = (x + (y + j) * row + (z + k) * plane for k in range(depth) for j in range(height))
     return [range(start, start + width) for start in starts]
+
+
+def _in_image(a: Arguments, image: str, origin: str = "origin") -> tuple[object, Spans]:
+    """Return an image and the rows of a box in it, as if it were laid out by its `_mb_grid`."""
+    pixel, pitches, _ = a[image]._mb_grid()
+    (x, *rest), (width, *others) = a[origin], a["region"]
+    return a[image], _box((x * pixel, *rest), (width * pixel, *others), pitches)
+
+
+def _on_host(a: Arguments) -> tuple[object, Spans]:
+    """Return the host array of a transfer to or from an image, and its rows."""
+    (width, *others), pitches = a["region"], (a.get("row_pitch", 0), a.get("slice_pitch", 0))
+    return a["hostbuf"], _box((0,), (width * a["mem"]._mb_grid().pixel, *others), pitches)
 
 
 def _download(a: Arguments) -> Sequence[Touch]:
@@ -98,7 +124,7 @@ def _copy(a: Arguments) -> Sequence[Touch]:
 
 def _pixels(a: Arguments, image: str) -> Spans:
     """Return the bytes of the buffer in a copy between it and an image."""
-    return _span(a["offset"], math.prod(a["region"]) * a[image].element_size)
+    return _span(a["offset"], math.prod(a["region"]) * a[image]._mb_grid().pixel)
 
 
 def _mapped(memory: object, spans: Spans | None, flags: int) -> Sequence[Touch]:
@@ -125,79 +151,107 @@ _IMAGE = "queue mem origin region hostbuf row_pitch slice_pitch wait_for is_bloc
 _ARRAY = "shape dtype order strides wait_for is_blocking"
 
 ROWS = {
-    "_enqueue_barrier": Row("queue"),
-    "_enqueue_barrier_with_wait_list": Row("queue wait_for"),
-    "_enqueue_marker": Row("queue"),
-    "_enqueue_marker_with_wait_list": Row("queue wait_for"),
-    "_enqueue_wait_for_events": Row("queue wait_for"),
-    "_enqueue_read_buffer": Row("queue mem hostbuf src_offset wait_for is_blocking", _download),
-    "_enqueue_write_buffer": Row("queue mem hostbuf dst_offset wait_for is_blocking", _upload),
-    "_enqueue_copy_buffer": Row("queue src dst byte_count src_offset dst_offset wait_for", _copy),
-    "enqueue_copy_buffer_p2p_amd": Row("platform queue src dst byte_count wait_for", _copy),
+    "_enqueue_barrier": Row("barrier", "queue"),
+    "_enqueue_barrier_with_wait_list": Row("barrier", "queue wait_for"),
+    "_enqueue_marker": Row("marker", "queue"),
+    "_enqueue_marker_with_wait_list": Row("marker", "queue wait_for"),
+    "_enqueue_wait_for_events": Row("barrier", "queue wait_for"),
+    "_enqueue_read_buffer": Row(
+        "download", "queue mem hostbuf src_offset wait_for is_blocking", _download
+    ),
+    "_enqueue_write_buffer": Row(
+        "upload", "queue mem hostbuf dst_offset wait_for is_blocking", _upload
+    ),
+    "_enqueue_copy_buffer": Row(
+        "copy", "queue src dst byte_count src_offset dst_offset wait_for", _copy
+    ),
+    "enqueue_copy_buffer_p2p_amd": Row("copy", "platform queue src dst byte_count wait_for", _copy),
     "_enqueue_fill_buffer": Row(
+        "fill",
         "queue mem pattern offset size wait_for",
         lambda a: [_writes(a["mem"], _span(a["offset"], a["size"]))],
     ),
     "_enqueue_read_buffer_rect": Row(
+        "download",
         f"{_RECT} wait_for is_blocking",
         lambda a: [_reads(a["mem"], _rows(a, "buffer")), _writes(a["hostbuf"], _rows(a, "host"))],
     ),
     "_enqueue_write_buffer_rect": Row(
+        "upload",
         f"{_RECT} wait_for is_blocking",
         lambda a: [_reads(a["hostbuf"], _rows(a, "host")), _writes(a["mem"], _rows(a, "buffer"))],
     ),
     "_enqueue_copy_buffer_rect": Row(
+        "copy",
         "queue src dst src_origin dst_origin region src_pitches dst_pitches wait_for",
         lambda a: [_reads(a["src"], _rows(a, "src")), _writes(a["dst"], _rows(a, "dst"))],
     ),
-    # Only the driver knows how an image is laid out, so a part of one has no spans.
-    "_enqueue_read_image": Row(_IMAGE, lambda a: [_reads(a["mem"]), _writes(a["hostbuf"])]),
-    "_enqueue_write_image": Row(_IMAGE, lambda a: [_reads(a["hostbuf"]), _writes(a["mem"])]),
+    "_enqueue_read_image": Row(
+        "download", _IMAGE, lambda a: [_reads(*_in_image(a, "mem")), _writes(*_on_host(a))]
+    ),
+    "_enqueue_write_image": Row(
+        "upload", _IMAGE, lambda a: [_reads(*_on_host(a)), _writes(*_in_image(a, "mem"))]
+    ),
     "_enqueue_copy_image": Row(
+        "copy",
         "queue src dest src_origin dest_origin region wait_for",
-        lambda a: [_reads(a["src"]), _writes(a["dest"])],
+        lambda a: [
+            _reads(*_in_image(a, "src", "src_origin")),
+            _writes(*_in_image(a, "dest", "dest_origin")),
+        ],
     ),
     "_enqueue_copy_image_to_buffer": Row(
+        "copy",
         "queue src dest origin region offset wait_for",
-        lambda a: [_reads(a["src"]), _writes(a["dest"], _pixels(a, "src"))],
+        lambda a: [_reads(*_in_image(a, "src")), _writes(a["dest"], _pixels(a, "src"))],
     ),
     "_enqueue_copy_buffer_to_image": Row(
+        "copy",
         "queue src dest offset origin region wait_for",
-        lambda a: [_reads(a["src"], _pixels(a, "dest")), _writes(a["dest"])],
+        lambda a: [_reads(a["src"], _pixels(a, "dest")), _writes(*_in_image(a, "dest"))],
     ),
     "enqueue_fill_image": Row(
-        "queue mem color origin region wait_for", lambda a: [_writes(a["mem"])]
+        "fill", "queue mem color origin region wait_for", lambda a: [_writes(*_in_image(a, "mem"))]
     ),
     "enqueue_map_buffer": Row(
+        "map",
         f"queue buf flags offset {_ARRAY}",
         lambda a: _mapped(
             a["buf"], _span(a["offset"], mapped_size(a["shape"], a["dtype"])), a["flags"]
         ),
     ),
     "enqueue_map_image": Row(
-        f"queue img flags origin region {_ARRAY}", lambda a: _mapped(a["img"], None, a["flags"])
+        "map",
+        f"queue img flags origin region {_ARRAY}",
+        lambda a: _mapped(*_in_image(a, "img"), a["flags"]),
     ),
     "MemoryMap.release": Row(
+        "unmap",
         "self queue wait_for",
         lambda a: _mapped(a["self"], _or_whole(a["self"], None), a["self"]._mb_unmap_flags),
     ),
-    "enqueue_migrate_mem_objects": Row("queue mem_objects flags wait_for"),
-    "enqueue_acquire_gl_objects": Row("queue mem_objects wait_for", _shared),
-    "enqueue_release_gl_objects": Row("queue mem_objects wait_for", _shared),
-    "_enqueue_svm_memcpy": Row("queue is_blocking dst src wait_for byte_count", _copy),
+    "enqueue_migrate_mem_objects": Row("other", "queue mem_objects flags wait_for"),
+    "enqueue_acquire_gl_objects": Row("other", "queue mem_objects wait_for", _shared),
+    "enqueue_release_gl_objects": Row("other", "queue mem_objects wait_for", _shared),
+    "_enqueue_svm_memcpy": Row("copy", "queue is_blocking dst src wait_for byte_count", _copy),
     "_enqueue_svm_memfill": Row(
+        "fill",
         "queue dst pattern byte_count wait_for",
         lambda a: [_writes(a["dst"], _or_whole(a["dst"], a.get("byte_count")))],
     ),
     "_enqueue_svm_map": Row(
+        "map",
         "queue is_blocking flags svm wait_for size",
         lambda a: _mapped(a["svm"], _or_whole(a["svm"], a.get("size")), a["flags"]),
     ),
-    "_enqueue_svm_unmap": Row("queue svm wait_for", lambda a: [(a["svm"], None, False, False)]),
-    "_enqueue_svm_migrate_mem": Row("queue svms flags wait_for"),
+    "_enqueue_svm_unmap": Row(
+        "unmap", "queue svm wait_for", lambda a: [(a["svm"], None, False, False)]
+    ),
+    "_enqueue_svm_migrate_mem": Row("other", "queue svms flags wait_for"),
     # What a kernel does with its arguments is unknown. Its call lists them: see `Launch`.
     "enqueue_nd_range_kernel": Row(
+        "launch",
         "queue kernel global_work_size local_work_size global_work_offset wait_for g_times_l "
-        "allow_empty_ndrange"
+        "allow_empty_ndrange",
     ),
 }

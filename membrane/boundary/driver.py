@@ -6,6 +6,7 @@ are patched to lead back to the wrappers.
 
 from __future__ import annotations
 
+import re
 import sys
 import warnings
 from collections.abc import Callable, Sequence
@@ -105,10 +106,18 @@ def typed(value: object, cls: type[T]) -> T:
 
 platform_info = native.Platform.get_info
 device_info = native.Device.get_info
+device_address = address_getter(native.Device)
 create_sub_devices = native.Device.create_sub_devices
 context_info = native.Context.get_info
 context_address = address_getter(native.Context)
 sampler_info = native.Sampler.get_info
+
+
+def version_of(device: _cl.Device) -> tuple[int, ...]:
+    """The text is "OpenCL major.minor" and then the vendor's own."""
+    text = typed(device_info(device, native.device_info.VERSION), str)
+    return tuple(map(int, re.findall(r"\d+", text)[:2]))
+
 
 queue_info = native.CommandQueue.get_info
 queue_address = address_getter(native.CommandQueue)
@@ -121,6 +130,8 @@ event_info = native.Event.get_info
 event_address = address_getter(native.Event)
 event_at = native.Event.from_int_ptr
 wait = native.Event.wait
+profiling_info = native.Event.get_profiling_info
+set_callback = native.Event.set_callback
 get_ward = native.NannyEvent.get_ward
 set_status = native.UserEvent.set_status
 _STATUS = native.event_info.COMMAND_EXECUTION_STATUS
@@ -160,6 +171,7 @@ tagged_memory: Callable[[_cl.SVMPointer], object] = _unstubbed(native.SVM, "mem"
 error_program: Callable[[object], _cl._Program] = _unstubbed(native._ErrorRecord, "_program")
 program_info = native._Program.get_info
 build_program = native._Program.build
+build_quietly: Callable[[_cl._Program, bytes], None] = _unstubbed(native._Program, "_build")
 link_program = native._Program.link
 built_in_program = native._Program.create_with_built_in_kernels
 all_kernels = native._Program.all_kernels
@@ -169,6 +181,7 @@ kernel_info: Callable[[_cl.Kernel, int], object]
 kernel_info = _behind(native.Kernel.get_info, "kernel_old_get_info")
 work_group_info: Callable[[_cl.Kernel, int, _cl.Device], object]
 work_group_info = native.Kernel.get_work_group_info
+parameter_info = native.Kernel.get_arg_info
 call_kernel: Callable[..., object] = native.Kernel.__call__  # perhaps a library's own
 set_args = native.Kernel.set_args
 set_invokers: Callable[[_cl.Kernel, object, object], None]

@@ -103,6 +103,28 @@ class ForkedProcessError(MembraneError):
     _default_code = cl.status_code.INVALID_OPERATION
 
 
+class HazardError(_Explained, cl.LogicError):
+    """Under the checks: a kernel was given an argument that would crash, or that was refused."""
+
+    __module__ = "membrane"
+
+
+class HazardWarning(RuntimeWarning):
+    """Under the checks: a mistake that gives wrong numbers, on this driver or on another."""
+
+    __module__ = "membrane"
+
+    rule: str
+
+
+class HazardNote(RuntimeWarning):
+    """Under the checks: something that looks like such a mistake, but may be deliberate."""
+
+    __module__ = "membrane"
+
+    rule: str
+
+
 class BudgetExceededError(_Explained, cl.MemoryError):
     """An allocation would pass the hard limit of a budget."""
 

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from itertools import starmap
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from ..registry import listeners, upkeep
 from ..registry.allocations import Allocation
 from ..registry.debug import tracing
 from ..registry.journal import clock
-from ..registry.listeners import Access, Command
+from ..registry.listeners import Access, Command, CommandKind
 from ..registry.pools import Lease
-from ..registry.records import EVENT
 from ..registry.sites import capture
 from ..registry.timelines import Stamp, Timeline, busy
 from . import driver
@@ -22,7 +21,16 @@ from .crossing import explain
 from .wrapper import Wrapper, classes
 
 _NannyEvent = driver.native.NannyEvent
-_listeners = listeners.of_commands
+
+
+class Description(NamedTuple):
+    """The first fields of a `Command`."""
+
+    name: str
+    kind: CommandKind
+    operands: Sequence[Wrapper]
+    accesses: Sequence[Access]
+    arguments: Mapping[Any, object]
 
 
 class Submission(Protocol):
@@ -34,8 +42,8 @@ class Submission(Protocol):
     results: list[Any]  # not empty once the driver has accepted the command
     may_warn: bool
 
-    def describe(self) -> tuple[str, list[Wrapper], list[Access]]:
-        """Return its name, its objects and its accesses. Asked only for a listener or an error."""
+    def describe(self) -> Description:
+        """Asked only for a listener or an error."""
 
     def also_wait_for(self, args: list[Any], events: list[object]) -> None: ...
 
@@ -53,7 +61,6 @@ def submit(
             if lease.earlier and isinstance(lease, Lease):  # it must not overtake the last owner
                 call.also_wait_for(args, lease.events_to_await(call.timeline))
     tick = next(clock)
-    command = _announce(call, tick, blocks) if _listeners else None
     store = call.results.extend
     if call.may_warn:
         store = partial(_store_as_caller, store)
@@ -64,12 +71,9 @@ def submit(
         if call.results:
             _stamp(call, tick, blocks)
         else:
-            explain(error, lambda: call.describe()[1])
+            explain(error, lambda: call.describe().operands)
         raise
     event = None if native is None else classes[type(native)]._mb_of_command(native, stamp, blocks)
-    if command is not None:
-        for listener in _listeners[:]:
-            listener.submitted(command)
     if blocks:
         timeline = call.timeline
         # That it returned proves nothing: a driver may copy a small write and queue it for later.
@@ -125,12 +129,9 @@ def fence(
     return stamp
 
 
-def _announce(call: Submission, tick: int, blocks: bool) -> Command:
-    name, operands, accesses = call.describe()
-    waits = [each._mb_record for each in operands if each._mb_record.kind is EVENT]
-    command = Command(
-        name, call.timeline, tick, waits, accesses, blocks, capture() if tracing else ()
-    )
-    for listener in _listeners[:]:
-        listener.submitting(command)
-    return command
+def heard(call: Submission, blocks: bool, proceed: Callable[[], Wrapper | None]) -> Wrapper | None:
+    """Run `proceed`, which ends in `submit`, inside each listener. It has taken no lock yet."""
+    command = Command(*call.describe(), call.timeline, blocks, capture() if tracing else ())
+    for listener in listeners.of_commands[:]:
+        proceed = partial(listener.submit, command, proceed)
+    return proceed()

@@ -9,7 +9,7 @@ from fnmatch import fnmatchcase
 
 from attrs import evolve
 
-from .values import Findings, Site, Suspect
+from .values import Findings, Frame, Hazard, Site, Suspect
 
 # Those of the project's settings and of the command line. They apply to every check.
 of_project: list[str] = []
@@ -91,7 +91,21 @@ def pattern_for(suspect: Suspect) -> str:
         _PROSE
     )
     for frame in suspect.group.site[:1] if is_by_site else ():
-        file = frame.cell or os.path.basename(frame.file)
-        is_in_function = frame.function not in ("", "<module>")
-        return f"{file}:* in {frame.function}" if is_in_function else f"{file}:{frame.line}"
+        return _pattern_of_frame(frame)
     return pattern_of_holder(suspect.holder)
+
+
+def _pattern_of_frame(frame: Frame) -> str:
+    file = frame.cell or os.path.basename(frame.file)
+    is_in_function = frame.function not in ("", "<module>")
+    return f"{file}:* in {frame.function}" if is_in_function else f"{file}:{frame.line}"
+
+
+def excuses_hazard(hazard: Hazard, allowed: Sequence[str]) -> bool:
+    places = [way for place in hazard.places for way in _ways_to_write(place.site)]
+    own = (f"{hazard.rule} at {way}" for way in _ways_to_write(hazard.site))
+    return _matches([hazard.rule, f"{hazard.rule}: {hazard.text}", *places, *own], allowed)
+
+
+def pattern_for_hazard(hazard: Hazard) -> str:
+    return hazard.rule + "".join(f" at {_pattern_of_frame(frame)}" for frame in hazard.site[:1])

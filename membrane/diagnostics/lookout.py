@@ -15,7 +15,7 @@ from collections.abc import Callable
 
 from ..boundary.objects import events
 from ..registry import listeners, upkeep
-from ..registry.listeners import Command, CommandListener, ObjectListener
+from ..registry.listeners import Command, CommandListener, ObjectListener, W
 from ..registry.locks import heap_walk, holding
 from ..registry.records import Record
 from ..registry.sites import ignoring
@@ -84,8 +84,9 @@ class Lookout(ObjectListener, CommandListener):
         allowed = _SHARE * self._history.levels.seconds() + head_start
         return self.seconds + max(self._latest, self._next_look()) <= allowed
 
-    def submitting(self, command: Command) -> None:
+    def submit(self, command: Command, proceed: Callable[[], W]) -> W:
         _give_way()
+        return proceed()
 
     def born(self, wrapper: object, record: Record, created: bool) -> None:
         _give_way()

@@ -219,6 +219,48 @@ class Child:
     series: tuple[Series, ...] = ()
 
 
+@frozen
+class Place:
+    role: str  # such as "the download" or "the memory was made"
+    site: Site
+    queue: str = ""  # only for the two commands of a race
+
+
+@frozen
+class Hazard:
+    """What one rule has found at one place. That place comes first."""
+
+    rule: str
+    is_error: bool  # if not, it is a note
+    text: str
+    places: tuple[Place, ...]
+    remedy: str
+    count: int = 1
+    processes: tuple[str, ...] = ()  # empty if it is in the main process alone
+
+    @property
+    def site(self) -> Site:
+        return self.places[0].site if self.places else ()
+
+
+@frozen
+class Checked:
+    """What the hazard checks have seen."""
+
+    commands: int
+    unwatched: int  # of those, the ones that could be checked only in part
+    hazards: tuple[Hazard, ...]
+    excused: tuple[Hazard, ...]
+
+    @property
+    def errors(self) -> list[Hazard]:
+        return [hazard for hazard in self.hazards if hazard.is_error]
+
+    @property
+    def notes(self) -> list[Hazard]:
+        return [hazard for hazard in self.hazards if not hazard.is_error]
+
+
 class Seen(enum.Enum):
     """How much OpenCL work there was to judge by."""
 
@@ -248,6 +290,7 @@ class Findings:
     children: tuple[Child, ...] = ()
     excused: tuple[Suspect, ...] = ()  # by a pattern
     has_ended: bool = True  # if not, the program went on afterwards
+    checked: Checked | None = None  # None if the checks were off
 
 
 def noun(kind: str) -> str:

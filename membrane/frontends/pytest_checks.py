@@ -24,13 +24,17 @@ from ..registry.formatting import format_size
 from ..registry.journal import clock
 from ..registry.sites import Site
 from ..reports.wording import site_lines
+from ..running import checking
 from ..running.options import Options
 from .pytest_summary import Notes
 
 
 def start(settings: Settings) -> None:
     """Safe to repeat. Raise ValueError for a bad setting."""
-    Options.of(settings).apply()
+    Options.of(settings._replace(check=False)).apply()
+    checking.take_over()  # the settings have taken the variable into account
+    if settings.check:
+        checking.begin()
     trace()
 
 

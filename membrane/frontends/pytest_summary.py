@@ -12,11 +12,13 @@ from ..boundary.errors import recent
 from ..diagnostics.counters import faults
 from ..diagnostics.values import counted
 from ..registry.formatting import format_size, printable
+from ..reports import hazards
 
 _MOST = 10
 
 # For the next report. "allocated" has sites with bytes, "excused" a holder for each finding, and
-# "warned" and "failed" have for each finding its test, its pattern and its text.
+# "warned" and "failed" have for each finding its test, its pattern and its text. "hazards" has
+# the same after whether it is an error, "stray" the errors of no test, and "commands" the counts.
 Notes = defaultdict[str, list[Any]]
 
 
@@ -44,9 +46,13 @@ class Summary:
         for topic, notes in getattr(report, "membrane", {}).items():
             self._gathered[topic] += notes
 
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        if self._gathered["stray"] and session.exitstatus == pytest.ExitCode.OK:
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         terminalreporter.section("membrane")
-        for line in (*self._allocators(), *self._faults(), *self._leaks()):
+        for line in (*self._allocators(), *self._faults(), *self._leaks(), *self._hazards()):
             terminalreporter.line(printable(line))
 
     def _allocators(self) -> Iterator[str]:
@@ -72,9 +78,29 @@ class Summary:
             if tests:
                 yield f"{title}, by the pattern that would allow each:"
             for pattern, texts in sorted(tests.items(), key=lambda each: -len(each[1])):
-                names = ", ".join(list(texts)[:3]) + " and more" * (len(texts) > 3)
-                yield f'  "{pattern}" in {counted(len(texts), "test")}: {names}'
+                yield _tests_of(pattern, list(texts))
                 if topic == "warned":  # it has not been shown as a failure
                     yield from (f"    {line}" for line in next(iter(texts.values())).splitlines())
         if excused := self._gathered["excused"]:
             yield f"{counted(len(excused), 'finding')} excused by allow patterns."
+
+    def _hazards(self) -> Iterator[str]:
+        if not self._gathered["commands"]:
+            return
+        tests: dict[tuple[bool, str], dict[str, str]] = defaultdict(dict)
+        for is_error, pattern, test, text in sorted(self._gathered["hazards"]):
+            tests[not is_error, pattern][test] = text
+        commands, unwatched = map(sum, zip(*self._gathered["commands"], strict=True))
+        notes = sum(is_note for is_note, _ in tests)
+        yield hazards.verdict_of(commands, unwatched, len(tests) - notes, notes).capitalize()
+        for (is_note, pattern), texts in sorted(tests.items()):
+            yield _tests_of(pattern, list(texts))
+            yield f"    {'(a note) ' * is_note}{next(iter(texts.values()))}"
+        for message in dict.fromkeys(self._gathered["stray"]):
+            yield "This came outside any test, and fails the run:"
+            yield from (f"  {line}" for line in message.splitlines())
+
+
+def _tests_of(pattern: str, tests: list[str]) -> str:
+    names = ", ".join(tests[:3]) + " and more" * (len(tests) > 3)
+    return f'  "{pattern}" in {counted(len(tests), "test")}: {names}'

@@ -53,9 +53,11 @@ HOST = Books((host,), (pending, held_back))
 class Allocation:
     """One piece of memory, however many objects share it."""
 
-    __slots__ = ("books", "counted", "last", "others", "size", "views")
+    __slots__ = ("books", "counted", "last", "others", "shadow", "size", "views")
 
     earlier: tuple[Stamp, ...] = ()  # the unfinished work of a pooled block's last owner
+    guard = 0  # spare bytes behind it, which the driver has and the program does not see
+    shadow: object  # unset, or what a listener knows of it
 
     def __init__(self, size: int, books: Books) -> None:
         self.size = size
@@ -108,6 +110,10 @@ class Allocation:
             for gauge in self.counted:
                 gauge.now -= size
             self.counted = wanted
+
+
+class GuardedAllocation(Allocation):
+    __slots__ = ("guard",)
 
 
 class HostAllocation(Allocation):

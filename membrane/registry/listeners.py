@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
-from typing import NamedTuple
+from typing import Any, Literal, NamedTuple, TypeVar
 
 from .allocations import Allocation
-from .records import Account, Record
+from .records import EVENT, Account, Record, Wrapped
 from .sites import Site
 from .timelines import Timeline
+
+W = TypeVar("W", bound=Wrapped | None)
 
 
 class ObjectListener:
@@ -40,26 +42,49 @@ class Access(NamedTuple):
     reads: bool
     writes: bool
     is_exact: bool  # if not, the command may do less than this
+    operand: object = None  # the wrapper that names it, if there is one
+    parameter: int | None = None  # its index, in a launch
+
+
+# A marker follows all earlier commands unless it has a wait list. Later ones follow a barrier.
+CommandKind = Literal[
+    "launch", "upload", "download", "copy", "fill", "map", "unmap", "marker", "barrier", "other"
+]  # fmt: skip
 
 
 class Command(NamedTuple):
     name: str  # of the function, or of the kernel
-    timeline: Timeline  # of its queue
-    tick: int
-    waits: Sequence[Record]
+    kind: CommandKind
+    operands: Sequence[Wrapped]  # all its objects; a launch's kernel comes first
     accesses: Sequence[Access]
+    arguments: Mapping[Any, object]  # by name; of a launch, by index, those that it sets
+    timeline: Timeline  # of its queue
     blocks: bool
     site: Site
+
+    @property
+    def waits(self) -> list[Record]:
+        return [each._mb_record for each in self.operands if each._mb_record.kind is EVENT]
 
 
 class CommandListener:
     """Called in the thread that makes the call."""
 
-    def submitting(self, command: Command) -> None:
-        """The driver is about to be called. An exception from here prevents that."""
+    # If so, new buffers and SVM get spare bytes behind them, which the program does not see.
+    wants_guards = False
 
-    def submitted(self, command: Command) -> None:
-        """The driver has accepted the command. Its event has the tick as its serial number."""
+    def allocated(self, memory: Wrapped, account: Account, host: object) -> None:
+        """Memory was made or leased, from the array `host` if that is not None."""
+
+    def setting(
+        self, kernel: Wrapped, arguments: Mapping[int, object], proceed: Callable[[], None]
+    ) -> None:
+        """Call `proceed`, which sets arguments for a later launch, or raise."""
+        proceed()
+
+    def submit(self, command: Command, proceed: Callable[[], W]) -> W:
+        """Call `proceed`, which gives the command to the driver, and return its event. Or raise."""
+        return proceed()
 
     def waited(self, event: Record) -> None:
         """The program has learnt that an event is complete."""
@@ -75,6 +100,11 @@ of_commands: list[CommandListener] = []
 
 # Each is entered around an allocation, with its size and its context's account, and may refuse it.
 limits: list[Callable[[int, Account], AbstractContextManager[object]]] = []
+
+
+def allocated(memory: Wrapped, account: Account, host: object = None) -> None:
+    for listener in of_commands[:]:
+        listener.allocated(memory, account, host)
 
 
 def admission(size: int, account: Account) -> ExitStack:

@@ -52,6 +52,7 @@ class Record(Ref):
     sequel: Chore | None = None  # started when it ends
     # Gives what keeps the object valid, for as long as something does after its wrapper has died.
     survivor: Callable[[], object] | None = None
+    shadow: object = None  # what a listener knows of it
     exposed = False  # its address was given out
     aliased = False  # was reached through from_int_ptr
     found = False  # wraps an object that existed before it
@@ -137,6 +138,7 @@ class Account(Gauge):
     """One context's device, pooled and pending bytes together."""
 
     origin: Record | None = None  # of the context's latest wrapper
+    largest_allocation = 0  # that all its devices allow; 0 until it has had a wrapper
 
     def books(self, kind: Kind) -> Books:
         after = (pending, self) if kind in (BUFFER, IMAGE, PIPE) else (pending, self, held_back)

@@ -12,6 +12,7 @@ with the program's own waits, and with fences.
 from __future__ import annotations
 
 from collections import deque
+from collections.abc import Callable
 from heapq import heappop, heappush
 from typing import Any, Protocol
 
@@ -24,6 +25,12 @@ NativeEvent = Any  # the registry only hands these back to the port
 
 class Port(Protocol):
     """What a timeline needs of the driver. It does not keep the queue alive."""
+
+    is_shared: bool  # its address was given out, or an event's, so C code may enqueue or wait
+
+    @property
+    def record(self) -> Callable[[], object]:
+        """A weak reference to the queue's wrapper."""
 
     def status(self, event: NativeEvent) -> int: ...
 
@@ -48,11 +55,21 @@ class Fence:
 class Timeline:
     """Commands that run one after another: those of an in-order queue, or a single one."""
 
-    __slots__ = ("__weakref__", "done", "fences", "gated_at", "in_order", "port", "waiting")
+    __slots__ = (
+        "__weakref__",
+        "done",
+        "fences",
+        "gated_at",
+        "in_order",
+        "port",
+        "shadow",
+        "waiting",
+    )
 
     def __init__(self, port: Port, in_order: bool = True) -> None:
         self.port, self.in_order = port, in_order
         self.done = 0
+        self.shadow: object = None  # what a listener knows of it
         self.gated_at = 0  # the last tick at which a command was put behind a gate
         self.fences: deque[Fence] = deque()
         # A heap: the tick of a command, a tie-breaker, its stamp, and an allocation that it uses.

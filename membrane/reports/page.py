@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 import jinja2
 
-from ..diagnostics.allowances import pattern_for
+from ..diagnostics.allowances import pattern_for, pattern_for_hazard
 from ..diagnostics.values import Findings, Group, Stats, Suspect
 from ..registry.formatting import printable
-from . import timelines, wording
+from . import hazards, timelines, wording
 
 _LARGEST = 1_900_000  # bytes
 _MOST_ROWS = (400, 100, 25, 6, 2)  # of each list, tried in turn until the page is small enough
@@ -27,7 +27,9 @@ _templates = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_templates.globals.update(wording=wording, pattern_for=pattern_for)
+_templates.globals.update(
+    wording=wording, hazards=hazards, pattern_for=pattern_for, pattern_for_hazard=pattern_for_hazard
+)
 _templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
 
 

@@ -14,14 +14,26 @@ from rich.table import Table
 from rich.text import Text
 
 from ..diagnostics.allowances import pattern_for
-from ..diagnostics.values import Entry, Findings, Group, Site, Stats, Suspect, counted
+from ..diagnostics.values import (
+    Checked,
+    Entry,
+    Findings,
+    Group,
+    Hazard,
+    Site,
+    Stats,
+    Suspect,
+    counted,
+)
 from ..registry.debug import HOW_TO_DEBUG
 from ..registry.formatting import format_size, printable
-from . import wording
+from . import hazards, wording
 
 Part = Text | Table | Padding
 
 MOST = 10
+_MOST_HAZARDS = 50
+_STYLES = {"bad": "bold red", "unsure": "bold yellow", "good": "bold green"}
 _UNWRAPPED = 10_000  # columns: in a file or a pipe a line stays whole
 
 
@@ -164,9 +176,30 @@ def faults(found: Iterable[str]) -> Iterator[Part]:
         yield line(f"  {text}" + (f" [{times} times]" if times > 1 else ""))
 
 
+def hazard(found: Hazard) -> Iterator[Part]:
+    yield line(hazards.headline(found), "bold")
+    yield from (line(f"   {text}") for text in hazards.places(found))
+    yield line(f"   {found.remedy}", "green")
+    yield line(f"   {hazards.excuse(found)}", "dim")
+
+
+def checked(found: Checked) -> Iterator[Part]:
+    yield line(f"membrane: {hazards.verdict(found)}", _STYLES[hazards.tone(found)])
+    for title, some in ("", found.errors), (hazards.NOTES, found.notes):
+        if title and some:
+            yield from (line(), line(f"{title}:", "bold"))
+        for each in some[:_MOST_HAZARDS]:
+            yield from (line(), *hazard(each))
+        if rest := some[_MOST_HAZARDS:]:
+            yield from (line(), line(f"... and {len(rest)} more."))
+    if found.hazards:
+        yield line()
+
+
 def run(findings: Findings, alive: Sequence[Group], stats: Stats) -> Iterator[Part]:
-    colour = {"bad": "red", "unsure": "yellow", "good": "green"}[wording.tone(findings)]
-    yield line(f"membrane: {wording.verdict(findings)}", f"bold {colour}")
+    if findings.checked is not None:
+        yield from checked(findings.checked)
+    yield line(f"membrane: {wording.verdict(findings)}", _STYLES[wording.tone(findings)])
     yield from suspects(findings.leaks)
     for title, found in wording.lesser_suspects(findings):
         yield line()

@@ -20,6 +20,8 @@ from ..diagnostics.values import (
 )
 from ..registry.formatting import format_size, printable
 
+Tone = Literal["bad", "unsure", "good"]
+
 
 def size(value: int, sign: str = "") -> str:
     return (sign if value > 0 else "") + format_size(value)
@@ -117,7 +119,7 @@ def _doubt(findings: Findings) -> str:
     return ""
 
 
-def tone(findings: Findings) -> Literal["bad", "unsure", "good"]:
+def tone(findings: Findings) -> Tone:
     return "bad" if findings.leaks or findings.faults else "unsure" if _doubt(findings) else "good"
 
 

@@ -13,7 +13,6 @@ from functools import partial
 from attrs import evolve
 
 from ..diagnostics.counters import stats
-from ..diagnostics.examination import findings_of
 from ..diagnostics.values import Child, Stats
 from ..registry.background import start_thread
 from ..registry.locks import holding, new_lock
@@ -63,7 +62,7 @@ class ChildWatch(ProcessWatch):
             if self._has_ended:
                 return
             self._has_ended = is_last
-            findings = findings_of(self.history, "")
+            findings = self.findings("")
             itself = Child(
                 self._name,
                 is_last,

@@ -14,12 +14,12 @@ from attrs import evolve
 
 from ..diagnostics.bounds import alike
 from ..diagnostics.builds import by_site
-from ..diagnostics.values import Child, Findings, Group, Seen, Suspect, worst_first
+from ..diagnostics.values import Checked, Child, Findings, Group, Hazard, Seen, Suspect, worst_first
 from ..reports.snapshots import Snapshot
 from . import child
+from .environment import path_for_children
 from .options import Options
 
-_STARTUP = os.path.join(os.path.dirname(__file__), "startup")
 _MAIN = "the main process"
 _MOST_TIMELINES = 16
 
@@ -28,9 +28,7 @@ class Family:
     def __init__(self, options: Options) -> None:
         self.folder = tempfile.mkdtemp(prefix="membrane-")
         os.environ[child.VARIABLE] = child.invitation(self.folder, options)
-        # An empty entry would stand for the current directory.
-        path = filter(None, [_STARTUP, os.environ.get("PYTHONPATH")])
-        os.environ["PYTHONPATH"] = os.pathsep.join(path)
+        os.environ["PYTHONPATH"] = path_for_children()
 
     def _read(self) -> list[Findings]:
         found = []
@@ -65,11 +63,36 @@ class Family:
             seen=max((each.seen for each in everyone.values()), key=list(Seen).index),
             rebuilds=by_site((r for each in everyone.values() for r in each.rebuilds), max),
             children=_with_few_timelines([findings.children[0] for findings in theirs]),
+            checked=_join_checks({name: f.checked for name, f in everyone.items() if f.checked}),
         )
         return evolve(snapshot, findings=findings)
 
     def close(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)
+
+
+def _join_checks(everyone: dict[str, Checked]) -> Checked | None:
+    def merged(part: Callable[[Checked], Iterable[Hazard]]) -> tuple[Hazard, ...]:
+        by_place: dict[object, Hazard] = {}
+        for name, checked in everyone.items():
+            for hazard in part(checked):
+                roles = [place.role for place in hazard.places[:1]]
+                key = hazard.rule, hazard.is_error, hazard.site[:1], *roles
+                old = by_place.get(key, evolve(hazard, count=0))
+                names = tuple(dict.fromkeys([*old.processes, name]))
+                by_place[key] = evolve(old, count=old.count + hazard.count, processes=names)
+        return tuple(
+            evolve(h, processes=()) if h.processes == (_MAIN,) else h for h in by_place.values()
+        )
+
+    if not everyone:
+        return None
+    return Checked(
+        sum(checked.commands for checked in everyone.values()),
+        sum(checked.unwatched for checked in everyone.values()),
+        merged(lambda checked: checked.hazards),
+        merged(lambda checked: checked.excused),
+    )
 
 
 def _with_few_timelines(children: list[Child]) -> tuple[Child, ...]:

@@ -9,8 +9,8 @@ from functools import partial
 
 from attrs import evolve
 
+from ..checks import switch
 from ..diagnostics import allowances
-from ..diagnostics.examination import findings_of
 from ..registry.background import start_thread
 from ..reports.snapshots import Snapshot, with_findings
 from . import child, launcher
@@ -20,6 +20,7 @@ from .signals import Tap
 from .watch import ProcessWatch
 
 LEAK_STATUS = 3  # 1 is an exception and 2 is bad usage
+HAZARD_STATUS = 4
 
 _FOR_CHILDREN = 2.0  # seconds, after SIGTERM
 
@@ -55,14 +56,16 @@ class MainWatch(ProcessWatch):
 
     def _last_snapshot(self) -> Snapshot:
         self.conclude()
-        self._final = self._final or with_findings(findings_of(self.history, self._program))
+        self._final = self._final or with_findings(self.findings(self._program))
         return self._final
 
     def _snapshot_so_far(self) -> Snapshot:
-        findings = evolve(findings_of(self.history, self._program), has_ended=False)
+        findings = evolve(self.findings(self._program), has_ended=False)
         return self._complete(with_findings(findings))
 
     def _complete(self, own: Snapshot) -> Snapshot:
+        assert own._findings is not None  # exit handlers may have enqueued more since
+        own = evolve(own, findings=evolve(own._findings, checked=switch.so_far()))
         joined = own if self._family is None else self._family.join(own)
         assert joined._findings is not None
         return evolve(joined, findings=allowances.apply(joined._findings, allowances.of_project))
@@ -101,8 +104,14 @@ class MainWatch(ProcessWatch):
         path, sys.path[:] = sys.path[:], self._path
         is_written = self._tell(snapshot)
         sys.path[:] = path
-        has_leaked = bool(snapshot._findings and snapshot._findings.leaks)
-        self._failure = LEAK_STATUS if self._fail_on_leak and has_leaked else 0 if is_written else 2
+        found = snapshot._findings
+        assert found is not None
+        if found.checked is not None and found.checked.errors:
+            self._failure = HAZARD_STATUS
+        elif self._fail_on_leak and found.leaks:
+            self._failure = LEAK_STATUS
+        elif not is_written:
+            self._failure = 2
 
     def status(self, status: int) -> int:
         return status or self._failure

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from _membrane_settings import Settings
 
+from ..checks import switch
 from ..control.budgets import budget
 from ..control.sizes import parse_size
 from ..diagnostics import allowances
@@ -19,6 +20,7 @@ class Options(NamedTuple):
     budget: int | None
     hard_budget: int | None = None
     allow: Sequence[str] = ()
+    check: bool = False
 
     @classmethod
     def of(cls, settings: Settings) -> Options:
@@ -31,7 +33,7 @@ class Options(NamedTuple):
         if soft is not None and hard is not None and soft > hard:
             sizes = format_size(soft), format_size(hard)
             raise ValueError("the budget, {}, is above the hard budget, {}".format(*sizes))
-        return cls(settings.frames, soft, hard, allowances.checked(settings.allow))
+        return cls(settings.frames, soft, hard, allowances.checked(settings.allow), settings.check)
 
     def apply(self) -> None:
         if self.frames is not None:
@@ -39,3 +41,5 @@ class Options(NamedTuple):
         if (self.budget, self.hard_budget) != (None, None):
             budget(self.budget, self.hard_budget)
         allowances.add_to_project(self.allow)
+        if self.check:
+            switch.start()

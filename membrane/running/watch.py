@@ -11,7 +11,12 @@ from contextlib import suppress
 from functools import cache, wraps
 from typing import NoReturn
 
+from attrs import evolve
+
 from ..boundary import errors
+from ..checks import switch
+from ..diagnostics.examination import findings_of
+from ..diagnostics.values import Findings
 from ..diagnostics.watch import Watch, current
 from ..registry import listeners
 from . import termination
@@ -49,8 +54,13 @@ class ProcessWatch(Watch, ABC):
         for tap in self._taps:
             tap.listen()
 
+    def findings(self, program: str) -> Findings:
+        return evolve(findings_of(self.history, program), checked=switch.so_far())
+
     def conclude(self) -> None:
         """Take a last look, and stop."""
+        if not self.termination.tap.has_come:  # then the program may be in the middle of a command
+            switch.conclude(warns=False)
         if self.history in listeners.of_objects:
             self.lookout.look_last()
             self._stop_listening()

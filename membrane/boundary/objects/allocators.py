@@ -6,27 +6,33 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from ...registry import lifecycle, records, upkeep
-from ...registry.listeners import admission
+from ...registry.listeners import admission, allocated, of_commands
 from ...registry.records import NO_ACCOUNT, Account
-from .. import driver
-from ..crossing import Call, as_size
+from .. import driver, guards
+from ..crossing import Call, argument, as_size
 from ..driver import native
 from ..wrapper import Wrapper, WrapperType, new, record_type, wraps_native
 from .buffers import Buffer
 from .contexts import account_of
-from .svm import SVMAllocation
+from .svm import UNKNOWN_FLAGS, SVMAllocation
 
 
 class Source(Wrapper, metaclass=WrapperType):
     """An allocator or a pool. One from before the import has no known context."""
 
-    __slots__ = ("_mb_account",)
+    __slots__ = ("_mb_account", "_mb_svm_flags")
     _mb_account: Account
+    _mb_svm_flags: int
 
     def _mb_attach(self, source: object, created: bool) -> None:
         if not created:
-            self._mb_account = NO_ACCOUNT
+            self._mb_account, self._mb_svm_flags = NO_ACCOUNT, UNKNOWN_FLAGS
         super()._mb_attach(source, created)
+
+    def _mb_with_guard(self, size: object) -> tuple[object, int]:
+        """Return the size to ask the driver for, and the guard that it includes."""
+        spare = guards.size_for(as_size(size), self._mb_account) if of_commands else 0
+        return as_size(size) + spare if spare else size, spare
 
     def _mb_check_releasable(self, operation: str) -> NoReturn:
         raise TypeError(f"{operation}: {self!r} has no reference in the driver to release")
@@ -38,6 +44,8 @@ def source_constructor(cls: type) -> Callable[..., None]:
         call.may_warn = True  # a pool warns of a deferred allocator
         source = call.invoke(cls, args, kwargs)
         self._mb_account = getattr(call.operands[0], "_mb_account", NO_ACCOUNT)
+        flags = as_size(argument(args, kwargs, 2, "flags"))
+        self._mb_svm_flags = getattr(call.operands[0], "_mb_svm_flags", flags)  # a pool's allocator
         self._mb_attach(source, True)
         lifecycle.adopt(self)
 
@@ -51,12 +59,14 @@ class AllocatorBase(Source):
 
     def __call__(self, size: object) -> Buffer | None:
         with admission(as_size(size), self._mb_account):
+            size, spare = self._mb_with_guard(size)
             memory = Call("AllocatorBase.__call__").invoke(driver.allocate_buffer, (self, size), {})
             if memory is None:
                 return None
             buffer = new(Buffer)
-            buffer._mb_hold_own(memory, self._mb_account_of(memory))
+            buffer._mb_hold_own(memory, self._mb_account_of(memory), spare)
             lifecycle.adopt(buffer)
+        allocated(buffer, self._mb_account)
         return buffer
 
     def _mb_account_of(self, memory: native.Buffer) -> Account:
@@ -87,8 +97,10 @@ class SVMAllocator(Source):
     def __call__(self, size: object) -> SVMAllocation:
         upkeep.make_room()
         with admission(as_size(size), self._mb_account):
+            size, spare = self._mb_with_guard(size)
             memory = Call("SVMAllocator.__call__").invoke(driver.allocate_svm, (self, size), {})
             allocation = new(SVMAllocation)
-            allocation._mb_hold_own(memory, self._mb_account)
+            allocation._mb_hold_own(memory, self._mb_account, self._mb_svm_flags, spare)
             lifecycle.adopt(allocation)
+        allocated(allocation, self._mb_account)
         return allocation

@@ -7,10 +7,11 @@ with a `Launch` in the kernel's place, so nothing is set until the launch has th
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyopencl as cl
@@ -18,18 +19,19 @@ import pyopencl as cl
 from ...registry import lifecycle
 from ...registry.allocations import Allocation
 from ...registry.journal import journal
-from ...registry.listeners import Access
+from ...registry.listeners import Access, of_commands
 from ...registry.locks import new_lock
 from ...registry.records import View
 from ...registry.timelines import Timeline
 from ..commands import access
 from ..crossing import Call
 from ..driver import native, set_many, set_many_bytes, set_many_packed
-from ..submit import submit
+from ..submit import Description, heard, submit
 from ..wrapper import Wrapper, refuse, to_wrapper
 from .bindings import Binding, binding_of
 from .events import unwrap_waits
 from .memory import Memory
+from .programs import Recipe
 from .queues import CommandQueue
 
 # pyopencl's own set_arg reaches these last, after throwing a C++ exception for each other type.
@@ -45,10 +47,22 @@ Invoker = Callable[..., object]
 class KernelState:
     """What a kernel remembers. It sits on the native object, to outlast passing wrappers."""
 
-    __slots__ = ("bound", "launch", "lock", "name", "running", "set_args", "sizes")
+    __slots__ = (
+        "bound",
+        "launch",
+        "lock",
+        "name",
+        "recipe",
+        "running",
+        "set_args",
+        "shadow",
+        "sizes",
+    )
 
     def __init__(self, name: str) -> None:
         self.name = name
+        self.recipe: Recipe | None = None  # of its program, which a driver may not give back
+        self.shadow: object = None  # what a listener knows of it
         self.bound: dict[int, Binding] = {}  # its objects; replaced, and never changed in place
         self.launch: Invoker | None = None  # pyopencl's invokers, if they are known
         self.set_args: Invoker | None = None
@@ -72,12 +86,13 @@ class Launch:
 
     __slots__ = (
         "allocations", "bound", "handles", "keeps", "kernel", "may_warn", "mixed", "others",
-        "outer", "packed", "results", "scalars", "timeline",
+        "outer", "packed", "results", "scalars", "sets_arguments", "timeline",
     )  # fmt: skip
 
     timeline: Timeline
     results: list[Any]
     may_warn: bool
+    sets_arguments: bool  # set only for listeners
     outer: Launch | None  # the launch of the same kernel that it has interrupted
     others: Sequence[object]  # its queue and the events that it waits for
 
@@ -159,6 +174,12 @@ class Launch:
         if kernel is None:
             refuse(self.kernel, operation)
         self.check(operation, None)
+        if of_commands:
+            tell_setting(self.kernel, self.arguments(), partial(self._bind, kernel, state))
+        else:
+            self._bind(kernel, state)
+
+    def _bind(self, kernel: native.Kernel, state: KernelState) -> None:
         # Remembered first: if the driver then refuses one, a check too many does no harm.
         bound = state.bound = state.bound | self.bound
         self.set_on(kernel)
@@ -170,20 +191,43 @@ class Launch:
         if events and isinstance(args[5], list | None):
             args[5] = [*(args[5] or ()), *events]
 
-    def describe(self) -> tuple[str, list[Wrapper], list[Access]]:
+    def arguments(self) -> dict[int, object]:
+        """Return what it sets, by index. A scalar of a declared type is given as a `Packed`."""
+        found: dict[Any, object] = dict(zip(self.scalars[::2], self.scalars[1::2], strict=True))
+        found.update(zip(self.mixed[::2], self.mixed[1::2], strict=True))
+        packed = self.packed
+        found.update(zip(packed[::3], map(Packed, packed[1::3], packed[2::3]), strict=True))
+        return found
+
+    def describe(self) -> Description:
         """What a kernel does with its arguments is unknown, so each may be read and written."""
-        given = dict(zip(self.mixed[::2], self.mixed[1::2], strict=True))
+        given = self.arguments()
         wrappers, accesses = [self.kernel, *self.others], []
         for index, binding in sorted(self.bound.items()):
-            record = binding.record
-            wrappers.append(record())
-            if isinstance(given.get(index), Memory):  # an SVM tag may name just a part
-                accesses.append(access(given[index], None, reads=True, writes=True))
+            record, value = binding.record, given.get(index)
+            wrappers.append(wrapper := record())
+            # An SVM tag may name just a part.
+            if isinstance(memory := value if isinstance(value, Wrapper) else wrapper, Memory):
+                accesses.append(access(memory, None, True, True, index))
             elif isinstance(record, View):
                 span = range(record.offset, record.offset + record.size)
-                accesses.append(Access(record.allocation, [span], True, True, is_exact=False))
+                accesses.append(Access(record.allocation, [span], True, True, False, None, index))
         operands = [each for each in wrappers if isinstance(each, Wrapper)]
-        return self.kernel._mb_state.name, operands, accesses
+        arguments = given if getattr(self, "sets_arguments", False) else {}
+        return Description(self.kernel._mb_state.name, "launch", operands, accesses, arguments)
+
+
+class Packed(NamedTuple):
+    code: Any  # as in the struct module, in bytes
+    value: Any
+
+
+def tell_setting(
+    kernel: KernelBase, arguments: Mapping[int, object], proceed: Callable[[], None]
+) -> None:
+    for listener in of_commands[:]:
+        proceed = partial(listener.setting, kernel, arguments, proceed)
+    proceed()
 
 
 def _prepared(
@@ -249,20 +293,30 @@ def enqueue_nd_range_kernel(
     sets_arguments = operation is _CALL
     if sets_arguments:
         launch.check(operation, timeline)
-    state = kernel._mb_state
+    if not of_commands:
+        return _take_turn(launch, kernel._mb_state, args, sets_arguments)
+    if not sets_arguments:
+        launch.check_bound(operation, timeline)
+    launch.sets_arguments = sets_arguments
+    return heard(launch, False, partial(_take_turn, launch, kernel._mb_state, args, sets_arguments))
+
+
+def _take_turn(
+    launch: Launch, state: KernelState, args: list[Any], sets_arguments: bool
+) -> Wrapper | None:
     is_nested, earlier = state.lock._is_owned(), state.bound
     try:
         return _in_turn(launch, state, args, sets_arguments, is_nested)
     except BaseException:
         if state.running is launch and not launch.results:  # the driver may have only some
             state.bound = earlier | launch.bound
-        _end_turn(launch, state, native_kernel, is_nested)
+        _end_turn(launch, state, args[1], is_nested)
         raise
 
 
 def _in_turn(
     launch: Launch, state: KernelState, args: list[Any], sets_arguments: bool, is_nested: bool
-) -> object:
+) -> Wrapper | None:
     lock = state.lock
     has_taken_lock = not is_nested and (lock.acquire(False) or lock.acquire(True, LONGEST_TURN))
     outer = launch.outer = state.running

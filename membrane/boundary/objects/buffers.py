@@ -4,18 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+import numpy as np
 import pyopencl as cl
 
 from ...registry import lifecycle
 from ...registry.allocations import Allocation
-from ...registry.listeners import limits
-from ...registry.records import BUFFER, View
-from .. import driver
-from ..crossing import Call, as_size, explain
+from ...registry.listeners import allocated, limits, of_commands
+from ...registry.records import BUFFER, NO_ACCOUNT, View
+from .. import driver, guards
+from ..crossing import Call, argument, as_size, explain
 from ..driver import native, typed
+from ..guards import size_of
 from ..wrapper import new, record_type, wraps_native
+from . import hosts
 from .contexts import Context
-from .memory import MemoryObject, gl_constructor, size_of
+from .memory import MemoryObject, gl_constructor
 
 _HOST_FLAGS = cl.mem_flags.USE_HOST_PTR | cl.mem_flags.COPY_HOST_PTR
 
@@ -24,7 +27,14 @@ def _sub_buffer(name: str, function: Callable[..., native.Buffer]) -> Callable[.
     def method(self: Buffer, *args: object, **kwargs: object) -> Buffer:
         call = Call(f"Buffer.{name}")
         parent = self._mb_anchor(call.operation)
-        part = call.run(function, (parent.native, *args), kwargs)
+        whole, record = typed(parent.native, native.Buffer), parent.record
+        if record.allocation is not None and record.allocation.guard:
+            if args and isinstance(args[0], slice):
+                args = slice(*args[0].indices(record.size)), *args[1:]
+            origin, size = argument(args, kwargs, 0, "origin"), argument(args, kwargs, 1, "size")
+            if as_size(origin) + as_size(size) > record.allocation.size:
+                whole = guards.too_small(whole)
+        part = call.run(function, (whole, *args), kwargs)
         offset = typed(driver.memory_info(part, cl.mem_info.OFFSET), int)
         wrapper = new(Buffer)
         wrapper._mb_hold_part(part, size_of(part), parent, offset)
@@ -51,7 +61,8 @@ class Buffer(MemoryObject):
         properties: object = None,
     ) -> None:
         # Every array operation makes a plain buffer, of which there is nothing to ask the driver.
-        is_plain = hostbuf is None and properties is None and type(size) is int and not limits
+        is_plain = hostbuf is None and properties is None and type(size) is int
+        is_plain = is_plain and not limits and not of_commands
         if is_plain and type(context) is Context and (parent := context._mb_native) is not None:
             try:
                 buffer = native.Buffer(parent, flags, size)
@@ -66,12 +77,29 @@ class Buffer(MemoryObject):
         call.may_warn = hostbuf is not None and not bits & _HOST_FLAGS
         expected = 0 if bits & cl.mem_flags.USE_HOST_PTR else as_size(size) or _length(hostbuf)
         extra = {} if properties is None else {"properties": properties}
-        self._mb_create(call, native.Buffer, (context, flags, size, hostbuf), extra, expected)
+        account, host, spare = getattr(context, "_mb_account", NO_ACCOUNT), hostbuf, 0
+        if of_commands and not properties and (spare := guards.size_for(expected, account)):
+            spare, size, host = _with_guard(spare, size, hostbuf, expected)
+        args = context, flags, size, host
+        account = self._mb_create(call, native.Buffer, args, extra, expected, spare)
+        if not properties:  # with them, the memory may be another API's
+            allocated(self, account, hostbuf if bits & _HOST_FLAGS else None)
+
+
+def _with_guard(spare: int, size: int, host: object, expected: int) -> tuple[int, int, object]:
+    """Return the guard, the size and the host array to use. Leave wrong ones for pyopencl."""
+    if isinstance(size, int | np.integer):
+        if host is None:
+            return spare, expected + spare, None
+        data = hosts.bytes_of(host)
+        if data is not None and expected <= len(data):
+            return spare, expected + spare, np.append(data[:expected], np.zeros(spare, np.uint8))
+    return 0, size, host
 
 
 def _length(host: object) -> int:
-    """Return the bytes in a host array, where that is plain to see."""
-    return len(host) if isinstance(host, bytes | bytearray) else as_size(getattr(host, "nbytes", 0))
+    data = None if host is None else hosts.bytes_of(host)
+    return 0 if data is None else len(data)
 
 
 @wraps_native(native.GLBuffer)

@@ -93,6 +93,8 @@ class Context(Wrapper, metaclass=WrapperType):
         account = self._mb_account = account_of(context)
         self._mb_buffer_books = account.books(records.BUFFER)
         devices = typed(driver.context_info(context, cl.context_info.DEVICES), list)
+        limits = (driver.device_info(each, cl.device_info.MAX_MEM_ALLOC_SIZE) for each in devices)
+        account.largest_allocation = min(typed(limit, int) for limit in limits)
         super()._mb_attach(context, created)
         record = self._mb_record
         record.name = "on " + ", ".join(sorted(set(map(_name_of, devices))))

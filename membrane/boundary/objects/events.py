@@ -13,17 +13,20 @@ import pyopencl as cl
 
 from ...registry import gates, lifecycle, records, upkeep
 from ...registry.journal import clock
+from ...registry.listeners import of_commands
 from ...registry.records import EVENT, Record, View
 from ...registry.timelines import Stamp, Timeline
 from .. import driver
-from ..crossing import Call, constructor, info_getter
+from ..crossing import Call, constructor, guard, info_getter
 from ..driver import native
 from ..wrapper import Wrapper, WrapperType, native_of, new, record_type, refuse, wraps_native
 from . import hosts
 
-_get_status = info_getter(
-    driver.event_info, cl.event_info.COMMAND_EXECUTION_STATUS, "Event.command_execution_status"
-)
+_STATUS = cl.event_info.COMMAND_EXECUTION_STATUS
+_get_status = info_getter(driver.event_info, _STATUS, "Event.command_execution_status")
+_get_info = guard(driver.event_info, "Event.get_info")
+_get_profiling_info = guard(driver.profiling_info, "Event.get_profiling_info")
+_set_callback = guard(driver.set_callback, "Event.set_callback")
 
 
 @wraps_native(native.Event, info=(driver.event_info, cl.event_info), releasable=True)
@@ -86,6 +89,14 @@ class Event(Wrapper, metaclass=WrapperType):
         self._mb_expose()
         return self._mb_record.address
 
+    @property
+    def int_ptr(self) -> int:
+        native_of(self, "Event.int_ptr")
+        self._mb_expose()
+        if self._mb_stamp is not None:
+            self._mb_stamp[0].port.is_shared = True
+        return self._mb_record.address
+
     def wait(self) -> None:
         driver.wait(self._mb_native or refuse(self, "Event.wait"))
         self._mb_unpin()
@@ -100,6 +111,30 @@ class Event(Wrapper, metaclass=WrapperType):
         if status == 0:
             self._mb_completed()
         return status
+
+    def get_info(self, param: int, /) -> object:
+        value = _get_info(self, param)
+        if param == _STATUS and value == 0:
+            self._mb_completed()
+        return value
+
+    def get_profiling_info(self, param: int, /) -> object:
+        value = _get_profiling_info(self, param)  # the driver refuses until it is complete
+        self._mb_completed()
+        return value
+
+    def set_callback(self, status: int, callback: Callable[[int], object], /) -> None:
+        if of_commands and status == 0:
+            callback = partial(_call_back, self._mb_record, callback)
+        _set_callback(self, status, callback)
+
+
+def _call_back(event: Record, callback: Callable[[int], object], status: int) -> None:
+    try:
+        if status == 0:
+            upkeep.event_completed(event, None)
+    finally:
+        callback(status)
 
 
 class _Patience(threading.local):

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from ...registry import allocations
 from ...registry.allocations import Allocation
 from ...registry.journal import Ref
+from ...registry.sites import ignoring
 from ..wrapper import Wrapper
 
 
@@ -53,14 +54,29 @@ def allocation_of(memory: Any) -> Allocation | None:
     return allocations.of_host(id(root), size)
 
 
+def bytes_of(memory: Any) -> NDArray[np.uint8] | None:
+    """Return a flat view of a host array as it lies in memory, or None if it has gaps."""
+    with ignoring(TypeError, ValueError, BufferError):
+        if not isinstance(memory, np.ndarray):
+            return np.frombuffer(memory, np.uint8)
+        if memory.flags.forc:
+            return np.asarray(memory).ravel("K").view(np.uint8)
+    return None
+
+
 def offset_of(memory: object) -> int:
     """Return where a host array starts in its allocation, or 0 if that is unknown."""
     root, outermost = root_of(memory), memory
+    if root is memory:
+        return 0
     while isinstance(outermost, np.ndarray) and isinstance(outermost.base, np.ndarray):
         outermost = outermost.base
     start = root._mb_offset() if isinstance(root, Wrapper) else 0
-    if isinstance(memory, np.ndarray) and isinstance(outermost, np.ndarray):
-        start += memory.ctypes.data - outermost.ctypes.data
+    part, whole = bytes_of(memory), bytes_of(outermost if isinstance(root, Wrapper) else root)
+    if whole is None:
+        whole = bytes_of(outermost)
+    if part is not None and whole is not None:
+        start += part.ctypes.data - whole.ctypes.data
     return start
 
 

@@ -5,18 +5,19 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyopencl as cl
 
-from ...registry import lifecycle, records
+from ...registry import lifecycle, listeners, records
 from ...registry.records import View
 from .. import driver
 from ..crossing import Call, argument, as_size
 from ..driver import native, typed
-from ..wrapper import Wrapper, record_type, refuse, wraps_native
+from ..guards import size_of
+from ..wrapper import Wrapper, native_of, record_type, refuse, wraps_native
 from .bindings import Anchor, Binding, binding_of
-from .memory import Memory, MemoryObject, gl_constructor, size_of
+from .memory import Memory, MemoryObject, gl_constructor
 
 _TYPE = cl.mem_object_type
 
@@ -70,6 +71,18 @@ def _anchor_of(binding: Binding) -> Anchor:
     return typed(wrapper, Memory)._mb_anchor("Image")
 
 
+class Grid(NamedTuple):
+    """Where an image's pixels count as lying. The driver may keep them in any other way."""
+
+    pixel: int  # bytes
+    pitches: tuple[int, int]  # of a row and of a slice
+    region: tuple[int, int, int]  # of the whole image, in pixels
+
+    @property
+    def size(self) -> int:
+        return self.pitches[1] * self.region[2]
+
+
 @wraps_native(native.Image, info=(driver.image_info, cl.image_info))
 class Image(MemoryObject):
     __slots__ = ()
@@ -95,7 +108,24 @@ class Image(MemoryObject):
             if is_own and isinstance(layout, cl.ImageFormat):
                 with suppress(cl.Error):  # a format whose size pyopencl does not know
                     size = _pixels(shape) * layout.itemsize
-            h._mb_create(call, _make, args, kwargs, size)
+            host = argument(
+                args, kwargs, 4 if isinstance(shape, native.ImageDescriptor) else 5, "hostbuf"
+            )
+            listeners.allocated(h, h._mb_create(call, _make, args, kwargs, size), host)
+
+    def _mb_grid(self) -> Grid:
+        image, info = native_of(self, "Image"), cl.image_info
+        asked = info.ELEMENT_SIZE, info.ROW_PITCH, info.WIDTH, info.HEIGHT, info.DEPTH
+        pixel, row, width, *others = (typed(driver.image_info(image, x), int) for x in asked)
+        kind = driver.memory_info(image, cl.mem_info.TYPE)
+        if kind in (_TYPE.IMAGE1D_ARRAY, _TYPE.IMAGE2D_ARRAY):
+            others[kind == _TYPE.IMAGE2D_ARRAY] = typed(
+                driver.image_info(image, info.ARRAY_SIZE), int
+            )
+        height, depth = (max(each, 1) for each in others)
+        if kind != _TYPE.IMAGE2D or "_mb_parent" not in vars(image):  # on a buffer, rows are real
+            row = width * pixel
+        return Grid(pixel, (row, row * height), (width, height, depth))
 
     def _mb_query_parent(self, image: native.Image) -> object:
         return driver.image_info(image, cl.image_info.BUFFER)

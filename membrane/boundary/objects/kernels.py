@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cache, wraps
+from functools import cache, partial, wraps
 
 import pyopencl as cl
 
 from ...registry import lifecycle, records, sites
+from ...registry.listeners import of_commands
 from ...registry.locks import holding
 from .. import driver
 from ..crossing import Call, guard, wrap_result
 from ..driver import native, typed
 from ..wrapper import Wrapper, WrapperType, create, native_of, record_type, to_wrapper, wraps_native
-from .arguments import LONGEST_TURN, SCALARS, Invoker, KernelBase, KernelState, Launch
+from .arguments import LONGEST_TURN, SCALARS, Invoker, KernelBase, KernelState, Launch, tell_setting
 from .bindings import binding_of
 from .contexts import Device
-from .programs import Program, program_of
+from .programs import Program, program_of, recipe_of
 
 _INFO = cl.kernel_info
 _MOST_INVOKERS = 4096
@@ -72,6 +73,7 @@ class Kernel(KernelBase, metaclass=WrapperType):
             if source is not None:  # the native constructor looks for it there
                 vars(program)["_source"] = source
         self._mb_attach(call.invoke(native.Kernel, (program, name), {}), True)
+        self._mb_state.recipe = recipe_of(call.natives[0])
         lifecycle.adopt(self)
 
     def _mb_attach(self, kernel: native.Kernel, created: bool) -> None:
@@ -122,6 +124,12 @@ class Kernel(KernelBase, metaclass=WrapperType):
             launch.bind("Kernel.set_args")
 
     def _mb_set(self, setter: Callable[..., None], index: int, value: object) -> None:
+        if of_commands:
+            tell_setting(self, {index: value}, partial(self._mb_set_now, setter, index, value))
+        else:
+            self._mb_set_now(setter, index, value)
+
+    def _mb_set_now(self, setter: Callable[..., None], index: int, value: object) -> None:
         call, state = Call("Kernel.set_arg"), self._mb_state
         kernel = call.take(self)
         if type(value) not in SCALARS:
@@ -183,5 +191,5 @@ class Kernel(KernelBase, metaclass=WrapperType):
 
     def clone(self) -> Kernel:
         twin = create(Kernel, driver.clone_kernel(native_of(self, "Kernel.clone")))
-        twin._mb_state.bound = self._mb_state.bound
+        twin._mb_state.bound, twin._mb_state.recipe = self._mb_state.bound, self._mb_state.recipe
         return twin

@@ -14,10 +14,11 @@ from ...registry.allocations import Allocation
 from ...registry.debug import tracing
 from ...registry.listeners import admission
 from ...registry.records import NO_ACCOUNT, Account, View
-from .. import driver
-from ..crossing import Call, argument, as_size
+from .. import driver, guards
+from ..crossing import Call, argument, as_size, guard
 from ..driver import native, typed
-from ..wrapper import WrapperType, classes, look_up, mark_of, record_type, wraps_native
+from ..guards import size_of
+from ..wrapper import WrapperType, classes, look_up, mark_of, native_of, record_type, wraps_native
 from . import hosts, orphans
 from .bindings import Anchor, Bindable, anchors
 from .contexts import account_of
@@ -78,18 +79,31 @@ def _release_when_unused(unreleased: list[object], record: View) -> bool:
     return True
 
 
+def _get_size(self: MemoryObjectHolder) -> int:
+    """The driver would count a guard too."""
+    if getattr(self, "_mb_native", None) is not None and (size := self._mb_record.size):
+        return size
+    return size_of(native_of(self, "MemoryObjectHolder.size"))
+
+
+vars(_get_size)["_mb_takes_natives"] = True
+_get_info = guard(driver.memory_info, "MemoryObjectHolder.get_info")
+
+
 @wraps_native(native.MemoryObjectHolder, info=(driver.memory_info, _INFO))
 class MemoryObjectHolder(Memory, metaclass=WrapperType):
     __slots__ = ()
+
+    size = property(_get_size)
+
+    def get_info(self, param: int, /) -> object:
+        value = _get_info(self, param)
+        return _get_size(self) if param == _INFO.SIZE else value
 
     def get_host_array(self, *args: Any, **kwargs: Any) -> object:
         anchor = self._mb_anchor("MemoryObjectHolder.get_host_array")
         array = driver.get_host_array(typed(anchor.native, native.Buffer), *args, **kwargs)
         return hosts.rebased(array, self, anchor)
-
-
-def size_of(memory: native.MemoryObjectHolder) -> int:
-    return typed(driver.memory_info(memory, _INFO.SIZE), int)
 
 
 @wraps_native(native.MemoryObject, releasable=True)
@@ -124,6 +138,7 @@ class MemoryObject(MemoryObjectHolder):
             self._mb_hold(memory, address, size, lease._mb_record.allocation, lease._mb_keep)
             lease._mb_end_aliases_too()
         elif (anchor := anchors.find(address)) is not None:
+            size = vars(memory)["_mb_size"] = anchor.record.size
             self._mb_hold(memory, address, size, anchor.record.allocation, anchor.keep)
             self._mb_record.offset = anchor.record.offset
         elif (parent := self._mb_find_parent(memory)) is not None:
@@ -145,11 +160,11 @@ class MemoryObject(MemoryObjectHolder):
     def _mb_query_parent(self, memory: Any) -> object:
         return driver.memory_info(memory, _INFO.ASSOCIATED_MEMOBJECT)
 
-    def _mb_hold_own(self, memory: native.MemoryObject, account: Account) -> None:
-        """Attach an object that is no part of another."""
-        address, size = driver.memory_address(memory), size_of(memory)
+    def _mb_hold_own(self, memory: native.MemoryObject, account: Account, spare: int = 0) -> None:
+        """Attach an object that is no part of another, and has a guard of `spare` bytes."""
+        address, size = driver.memory_address(memory), size_of(memory) - spare
         if not _uses_host(memory):
-            allocation = Allocation(size, account.books(self._mb_type.kind))
+            allocation = guards.allocation(memory, size, spare, account.books(self._mb_type.kind))
             self._mb_hold(memory, address, size, allocation, None)
         elif (host := driver.hostbuf(memory)) is None:  # C code made it, and owns the array
             self._mb_hold(memory, address, size, allocations.of_host(address, size), None)
@@ -173,7 +188,8 @@ class MemoryObject(MemoryObjectHolder):
         args: tuple[object, ...],
         kwargs: dict[str, object],
         expected_size: int,
-    ) -> None:
+        spare: int = 0,
+    ) -> Account:
         """Create and adopt the native object, within the limits. The context comes first."""
         crossed = call.cross(args, kwargs)
         account = account_of(argument(crossed, kwargs, 0, "context"))
@@ -181,11 +197,12 @@ class MemoryObject(MemoryObjectHolder):
         with admission(expected_size, account) as admitted:
             memory = call.run(make, crossed, kwargs)
             # Only the driver knows the size of a GL object, and how it pads an image.
-            if size_of(memory) > expected_size and not _uses_host(memory):
+            if size_of(memory) > expected_size + spare and not _uses_host(memory):
                 admitted.close()
                 admitted.enter_context(admission(size_of(memory), account))
-            self._mb_hold_own(memory, account)
+            self._mb_hold_own(memory, account, spare)
             lifecycle.adopt(self)
+        return account
 
 
 def _uses_host(memory: native.MemoryObject) -> bool:

@@ -12,7 +12,7 @@ import pyopencl as cl
 from ...registry import chores, gates, lifecycle, pools, records, upkeep
 from ...registry.allocations import Allocation
 from ...registry.journal import journal
-from ...registry.listeners import admission, limits
+from ...registry.listeners import admission, allocated, limits, of_commands
 from ...registry.locks import completely
 from ...registry.pools import Lease
 from ...registry.records import NO_ACCOUNT, View
@@ -20,9 +20,10 @@ from ...registry.timelines import Timeline
 from .. import driver
 from ..crossing import as_size, explain
 from ..driver import native, typed
+from ..guards import size_of
 from ..wrapper import new, record_type, refuse, wraps_native
 from .allocators import Source, source_constructor
-from .memory import Memory, MemoryObjectHolder, size_of
+from .memory import Memory, MemoryObjectHolder
 from .svm import SVMPointer
 
 _LONGEST_WAIT = 1.0  # seconds, for the work on an SVM pool's blocks before they are freed
@@ -33,6 +34,7 @@ class Pool(pools.Pool):
 
     def __init__(self, pool: object, wrapper: _PoolWrapper) -> None:
         self.native, self.calls, self.leases = pool, wrapper._mb_calls, wrapper._mb_leases
+        self.svm_flags = wrapper._mb_svm_flags
         super().__init__(self.leases._mb_type.kind, wrapper._mb_account)
 
     def managed_bytes(self) -> int:
@@ -81,10 +83,11 @@ class _Leased(Memory):
         self._mb_hold(block, address, size, Allocation(size, NO_ACCOUNT.books(kind)), block)
 
     def __hash__(self) -> int:
-        self._mb_expose()
+        self._mb_prepare(None)
         return self._mb_record.key or 0
 
     def _mb_expose(self) -> None:
+        self._mb_record.exposed = True
         self._mb_prepare(None)
 
     def _mb_prepare(self, timeline: Timeline | None) -> None:
@@ -144,6 +147,15 @@ class PooledSVM(_Leased, SVMPointer):
     __slots__ = ()
     _mb_type = record_type("PooledSVM", records.POOLED_SVM, View)
 
+    def _mb_size(self) -> int:
+        """Unlike a pooled buffer, it has the size that was asked for."""
+        lease = self._mb_record.allocation
+        return as_size(lease.requested) if isinstance(lease, Lease) else self._mb_record.size
+
+    def _mb_flags(self) -> int:
+        pool = self._mb_keep
+        return pool.svm_flags if isinstance(pool, Pool) else super()._mb_flags()
+
     def enqueue_release(self) -> None:
         self._mb_release()
 
@@ -182,6 +194,8 @@ class _PoolWrapper(Source):
         wrapper._mb_hold(block, address, lease.size, lease, pool if pool.is_holding else block)
         pool.recount()
         lifecycle.adopt(wrapper)
+        if of_commands and address:
+            allocated(wrapper, pool.account)
         return wrapper
 
     def free_held(self) -> None:

@@ -8,14 +8,14 @@ from __future__ import annotations
 
 from contextlib import ExitStack, suppress
 from functools import wraps
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import pyopencl as cl
 
 from ...registry import lifecycle, listeners, records, sites
 from ...registry.records import PROGRAM, Record
 from .. import driver, errors
-from ..crossing import add_to_message, argument, constructor, guard
+from ..crossing import Call, add_to_message, argument, constructor, guard
 from ..driver import native, typed
 from ..wrapper import (
     Wrapper,
@@ -32,11 +32,23 @@ Program = cl.Program
 _Record: type[Record] = record_type("Program", PROGRAM)
 _plain_getattr, _plain_build = Program.__getattr__, Program.build
 _CONSTRUCTOR_LISTS = {"devices": 1}
+_RECIPE = frozenset({"_mb_source", "_mb_options"})
 _UNKNOWN_CPU = (
     "\nmembrane: this driver's compiler is too old for this CPU, as the PoCL wheel's is for recent "
     "ones. Install a current PoCL (from conda-forge, or your system's packages) or Intel's CPU "
     "runtime. In a clone of membrane, `python tools/driver.py` finds or installs one that works."
 )
+
+
+class Recipe(NamedTuple):
+    source: str | bytes
+    options: bytes
+
+
+def recipe_of(program: object) -> Recipe | None:
+    """Return what a native program was built from, unless that was a binary or a link."""
+    known = vars(program)
+    return Recipe(known["_mb_source"], known["_mb_options"]) if _RECIPE <= known.keys() else None
 
 
 def created(program: object) -> ProgramHandle:
@@ -65,13 +77,19 @@ class ProgramHandle(Wrapper, metaclass=WrapperType):
     create_with_built_in_kernels = staticmethod(
         guard(driver.built_in_program, "Program", {"devices": 1}, created)
     )
-    all_kernels = guard(
-        driver.all_kernels,
-        "Program.all_kernels",
-        result=lambda kernels: [create(classes[type(kernel)], kernel) for kernel in kernels],
-    )
+
+    def all_kernels(self) -> list[Wrapper]:
+        call = Call("Program.all_kernels")
+        natives = call.invoke(driver.all_kernels, (self,), {})
+        kernels: list[Any] = [create(classes[type(kernel)], kernel) for kernel in natives]
+        for kernel in kernels:
+            kernel._mb_state.recipe = recipe_of(call.natives[0])
+        return kernels
 
     def build(self: Any, *args: Any, **kwargs: Any) -> object:
+        vars(native_of(self, "Program.build"))["_mb_options"] = argument(
+            args, kwargs, 0, "options_bytes"
+        )
         try:
             return driver.build_program(self, *args, **kwargs)
         except cl.RuntimeError as error:
@@ -126,6 +144,8 @@ def _set_prg(self: _Patched, handle: object) -> None:
         lifecycle.adopt(self, created="_prg" not in vars(self))
     handle = vars(self)["_prg"] = to_wrapper(handle, "Program")
     if isinstance(handle, ProgramHandle) and self._mb_record.key != handle._mb_record.key:
+        if "_source" in vars(self) and handle._mb_native is not None:
+            vars(handle._mb_native)["_mb_source"] = vars(self)["_source"]
         lifecycle.publish(self, handle._mb_record.address)
 
 

@@ -38,11 +38,10 @@ class Port:
     def __init__(self, queue: native.CommandQueue, record: Record) -> None:
         device = typed(driver.queue_info(queue, _INFO.DEVICE), native.Device)
         platform = typed(driver.device_info(device, cl.device_info.PLATFORM), native.Platform)
-        version = typed(driver.device_info(device, cl.device_info.VERSION), str)
-        self._record = record
+        self.record, self.is_shared = record, False
         self._marker: Callable[[native.CommandQueue], native.Event] = (
             native._enqueue_marker
-            if version.startswith(("OpenCL 1.0", "OpenCL 1.1"))
+            if driver.version_of(device) < (1, 2)
             else native._enqueue_marker_with_wait_list
         )
         # Oclgrind is not thread-safe, and runs a queue only inside blocking calls and clFlush,
@@ -53,9 +52,9 @@ class Port:
 
     def _queue(self) -> native.CommandQueue | None:
         """Return a native object of its own, since the wrapper's may warn when it is used."""
-        wrapper = self._record()
+        wrapper = self.record()
         held = None if wrapper is None else wrapper._mb_native
-        return None if held is None else driver.queue_at(self._record.address)
+        return None if held is None else driver.queue_at(self.record.address)
 
     def mark(self, queue: native.CommandQueue | None = None) -> native.Event | None:
         queue = queue or self._queue()
@@ -102,7 +101,7 @@ class CommandQueue(Wrapper, metaclass=WrapperType):
         if created:
             _timelines.data.pop(address, None)
         timeline = self._mb_timeline = _timelines.claim(address, Timeline(port))
-        timeline.port = port
+        port.is_shared, timeline.port = timeline.port.is_shared, port
         timeline.in_order = (
             not typed(driver.queue_info(queue, _INFO.PROPERTIES), int) & _OUT_OF_ORDER
         )
@@ -111,6 +110,9 @@ class CommandQueue(Wrapper, metaclass=WrapperType):
         remains = super()._mb_detach(), self._mb_parents
         self._mb_device, self._mb_parents = None, ()
         return remains
+
+    def _mb_expose(self) -> None:
+        self._mb_timeline.port.is_shared = True
 
     def _finalize(self) -> None:
         queue = native_of(self, "CommandQueue.__exit__")
@@ -128,6 +130,7 @@ class CommandQueue(Wrapper, metaclass=WrapperType):
 
     @property
     def int_ptr(self) -> int:
+        self._mb_expose()
         return Call("CommandQueue.int_ptr").invoke(driver.queue_address, (self,), {})
 
     @property

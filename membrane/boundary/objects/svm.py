@@ -6,12 +6,14 @@ import weakref
 from types import CellType, FunctionType
 from typing import NoReturn
 
+import pyopencl as cl
+
 from ...registry import lifecycle, records, upkeep
 from ...registry.allocations import UNCOUNTED, Allocation
-from ...registry.listeners import admission
+from ...registry.listeners import admission, allocated, of_commands
 from ...registry.records import NO_ACCOUNT, Account, View
 from ...registry.timelines import Timeline
-from .. import driver, errors
+from .. import driver, errors, guards
 from ..crossing import Call, argument, as_size, wrap_result
 from ..driver import native
 from ..wrapper import (
@@ -30,10 +32,22 @@ from .contexts import account_of
 from .memory import Memory
 from .queues import marker_for
 
+# Of SVM that was made elsewhere: the kind on which the least is forbidden.
+UNKNOWN_FLAGS: int = getattr(cl.svm_mem_flags, "SVM_FINE_GRAIN_BUFFER", 0)
+
+
+def _size_of(pointer: native.SVMPointer) -> int:
+    """The driver would count a guard too."""
+    return getattr(pointer, "_mb_size", None) or driver.svm_size(pointer)
+
 
 @wraps_native(native.SVMPointer)
 class SVMPointer(Memory, metaclass=WrapperType):
     __slots__ = ()
+
+    def _mb_flags(self) -> int:
+        """Return the flags of its allocation, which no query gives."""
+        return UNKNOWN_FLAGS
 
     @staticmethod
     def _mb_address(pointer: native.SVMPointer) -> int:
@@ -46,14 +60,19 @@ class SVMPointer(Memory, metaclass=WrapperType):
         return driver.svm_address(native_of(self, "SVMPointer.svm_ptr"))
 
     @property
+    def size(self) -> int:
+        return _size_of(native_of(self, "SVMPointer.size"))
+
+    @property
     def buf(self) -> object:
         base = hosts.DeviceArrayBase(self, self._mb_anchor("SVMPointer.buf"))
-        return hosts.rebased(driver.svm_array(native_of(self, "SVMPointer.buf")), base)
+        pointer = native_of(self, "SVMPointer.buf")
+        return hosts.rebased(driver.svm_array(pointer)[: _size_of(pointer)], base)
 
 
 @wraps_native(native.SVMAllocation, releasable=True)
 class SVMAllocation(SVMPointer):
-    __slots__ = ("_mb_viewed",)
+    __slots__ = ("_mb_svm_flags", "_mb_viewed")
     _mb_type = record_type("SVMAllocation", records.SVM, View)
 
     def __init__(self, *args: object, **kwargs: object) -> None:
@@ -61,17 +80,30 @@ class SVMAllocation(SVMPointer):
         crossed = call.cross(args, kwargs)
         account = account_of(argument(crossed, kwargs, 0, "context"))
         upkeep.make_room()
-        with admission(as_size(argument(crossed, kwargs, 1, "size")), account):
-            self._mb_hold_own(call.run(native.SVMAllocation, crossed, kwargs), account)
+        size = as_size(argument(crossed, kwargs, 1, "size"))
+        spare = guards.size_for(size, account) if of_commands else 0
+        if spare and len(crossed) > 1:
+            crossed[1] = size + spare
+        elif spare:
+            kwargs["size"] = size + spare
+        with admission(size, account):
+            memory = call.run(native.SVMAllocation, crossed, kwargs)
+            self._mb_hold_own(memory, account, as_size(argument(args, kwargs, 3, "flags")), spare)
             lifecycle.adopt(self)
+        allocated(self, account)
 
-    def _mb_hold_own(self, memory: native.SVMAllocation, account: Account) -> None:
-        size = driver.svm_size(memory)
-        allocation = Allocation(size, account.books(records.SVM))
+    def _mb_flags(self) -> int:
+        return self._mb_svm_flags
+
+    def _mb_hold_own(
+        self, memory: native.SVMAllocation, account: Account, flags: int, spare: int = 0
+    ) -> None:
+        size, self._mb_svm_flags = driver.svm_size(memory) - spare, flags
+        allocation = guards.allocation(memory, size, spare, account.books(records.SVM))
         self._mb_hold(memory, self._mb_address(memory), size, allocation, memory)
 
     def _mb_attach(self, memory: native.SVMAllocation, created: bool) -> None:
-        self._mb_hold_own(memory, NO_ACCOUNT)
+        self._mb_hold_own(memory, NO_ACCOUNT, UNKNOWN_FLAGS)
 
     def _mb_detach(self) -> object:
         # Arrays from svm_empty hold the wrapper, and nothing else.
@@ -158,6 +190,15 @@ class SVM(SVMPointer):
 
     def _mb_size(self) -> int:
         return driver.svm_size(self._mb_tag)
+
+    def _mb_flags(self) -> int:
+        owner = self._mb_owner
+        return owner._mb_flags() if isinstance(owner, SVMPointer) else UNKNOWN_FLAGS
+
+    def _mb_host(self) -> object:
+        """Return the tagged array, if it is no part of a known allocation."""
+        is_host = isinstance(self._mb_owner, _HostMemory)
+        return driver.tagged_memory(self._mb_tag) if is_host else None
 
     def _mb_anchor(self, operation: str) -> Anchor:
         return self._mb_owner._mb_anchor(operation)

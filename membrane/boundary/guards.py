@@ -1,0 +1,90 @@
+"""Guards: spare bytes behind a buffer or SVM, for a listener that looks for stray writes.
+
+The driver knows the larger size, so what depends on the size is put right here: the program gets
+the same lengths and the same range errors. That goes on for as long as the memory lives.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+from numpy.typing import NDArray
+
+from ..registry import listeners
+from ..registry.allocations import Allocation, Books, GuardedAllocation
+from ..registry.records import Account
+from . import driver
+from .crossing import as_size
+from .driver import native, typed
+from .submit import Description
+from .wrapper import Wrapper
+
+# A guard is as large as its memory, within these bounds, so that most stray writes do no damage.
+SMALLEST, LARGEST = 4 << 10, 64 << 10
+
+
+def size_for(size: int, account: Account) -> int:
+    """Return the guard for new memory: none unless it is wanted, and the driver can give it."""
+    if size > 0 and any(listener.wants_guards for listener in listeners.of_commands):
+        guard = min(max(size, SMALLEST), LARGEST)
+        if size + guard <= account.largest_allocation:
+            return guard
+    return 0
+
+
+def allocation(memory: object, size: int, guard: int, books: Books) -> Allocation:
+    """Return the allocation of a native object that was made `guard` bytes larger than `size`."""
+    if not guard:
+        return Allocation(size, books)
+    vars(memory)["_mb_size"] = size
+    guarded = GuardedAllocation(size, books)
+    guarded.guard = guard
+    return guarded
+
+
+def size_of(memory: native.MemoryObjectHolder) -> int:
+    asked: int | None = getattr(memory, "_mb_size", None)
+    return asked or typed(driver.memory_info(memory, cl.mem_info.SIZE), int)
+
+
+def too_small(buffer: native.Buffer) -> native.Buffer:
+    """Return a stand-in, for which the driver refuses a range in its own words."""
+    context = typed(driver.memory_info(buffer, cl.mem_info.CONTEXT), native.Context)
+    return native.Buffer(context, cl.mem_flags.READ_WRITE, 1)
+
+
+def bytes_at(address: int, size: int) -> NDArray[np.uint8]:
+    """Return a view that keeps nothing alive."""
+    interface = {"version": 3, "typestr": "|u1", "shape": (size,), "data": (address, False)}
+    return np.asarray(SimpleNamespace(__array_interface__=interface))
+
+
+def hide(
+    command: Description, names: Sequence[str], args: list[Any], kwargs: dict[str, Any]
+) -> list[Any]:
+    """Return the native arguments with which a command cannot reach a guard. Change `kwargs`."""
+    changes: dict[str, object] = {}
+    given = dict(zip(names, args, strict=False)) | kwargs
+    ends = {id(each.operand): 0 for each in command.accesses}
+    for each in command.accesses:
+        ends[id(each.operand)] = max([ends[id(each.operand)], *(span.stop for span in each.spans)])
+    for name, operand in command.arguments.items():
+        whole = operand._mb_record.allocation if isinstance(operand, Wrapper) else None
+        if whole is None or not whole.guard:
+            continue
+        memory = given[name]
+        if isinstance(memory, native.SVMAllocation):
+            changes[name] = native.SVM(bytes_at(driver.svm_address(memory), whole.size))
+        elif isinstance(memory, native.Buffer):
+            if ends.get(id(operand), 0) > whole.size:
+                changes[name] = too_small(memory)
+            count = given.get("byte_count", -1) if "byte_count" in names else 0
+            if as_size(count) < 0 and command.accesses:  # pyopencl would ask the driver for sizes
+                changes["byte_count"] = len(command.accesses[0].spans[0])
+    replaced = [changes.pop(name, arg) for name, arg in zip(names, args, strict=False)]
+    kwargs.update(changes)
+    return replaced + args[len(names) :]

@@ -1,0 +1,234 @@
+"""Read and fill the program's memory, and wait for its commands.
+
+Probes use native objects and a queue of their own, so nothing counts them and they order nothing.
+They block, and so may touch only memory on which no command is unfinished: see `backlog.py`.
+"""
+
+from __future__ import annotations
+
+import time
+import zlib
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyopencl as cl
+from numpy.typing import NDArray
+
+from ..boundary import driver
+from ..boundary.driver import native, typed
+from ..boundary.guards import bytes_at
+from ..boundary.objects.images import Grid, Image
+from ..boundary.objects.memory import Memory
+from ..boundary.objects.svm import SVMPointer
+from ..registry.records import Account
+from ..registry.timelines import Port
+from .extents import Extent
+
+Bytes = NDArray[np.uint8]
+
+LONGEST_WAIT = 10.0  # seconds; a kernel may be spinning until the host tells it to stop
+_SPIN = 0.0003  # seconds; most commands end sooner than the shortest sleep would
+_CHUNK = 4 << 20
+_BLOCK = 64 << 10  # bytes for each checksum
+_UNREADABLE = cl.mem_flags.HOST_NO_ACCESS | cl.mem_flags.HOST_WRITE_ONLY
+
+
+def wait(port: Port, event: native.Event, seconds: float) -> int:
+    """Return an event's status once it is over, or the time is up."""
+    port.push(event, True)
+    start = time.monotonic()
+    while (status := driver.status(event)) > 0 and (spent := time.monotonic() - start) < seconds:
+        if spent > _SPIN:
+            time.sleep(min(spent / 16, 0.005))
+    return status
+
+
+def queue_for(account: Account, holder: object) -> native.CommandQueue | None:
+    """Return the probes' queue in a context. `holder` is a native object that belongs to it."""
+    wrapper = None if account.origin is None else account.origin()
+    context = None if wrapper is None else wrapper._mb_native
+    if context is None and isinstance(holder, native.CommandQueue):
+        context = driver.queue_info(holder, cl.command_queue_info.CONTEXT)
+    elif context is None and isinstance(holder, native.MemoryObjectHolder):
+        context = driver.memory_info(holder, cl.mem_info.CONTEXT)
+    if context is None:
+        return None
+    kept = vars(context)  # so that the queue does not outlive the program's reference
+    if "_mb_probes" not in kept:
+        device = typed(driver.context_info(context, cl.context_info.DEVICES), list)[0]
+        can_fill = driver.version_of(device) >= (1, 2)
+        kept["_mb_probes"] = native.CommandQueue(context, device) if can_fill else None
+    return typed(kept["_mb_probes"], native.CommandQueue)
+
+
+class Window:
+    """The memory behind a wrapper. Spans count from the start of its allocation."""
+
+    chunk = _CHUNK
+
+    def __init__(self, queue: native.CommandQueue, memory: Any, span: range, flags: int) -> None:
+        self.queue, self.memory = queue, memory  # of a part, `memory` and `span` are the whole's
+        self.span, self.flags = span, flags
+
+    def begin_read(self, start: int, out: Bytes) -> object:
+        """`out` is ready when the queue has finished. Hold the result until then."""
+        raise NotImplementedError
+
+    def begin_fill(self, span: range, pattern: bytes) -> None:
+        """The span is a whole number of patterns from the start."""
+        raise NotImplementedError
+
+    def paint(self, span: range, word: bytes) -> None:
+        """Begin to give each byte its place's share of a four-byte word."""
+        whole = range(span.start + -span.start % 4, span.stop - span.stop % 4)
+        if whole:
+            self.begin_fill(whole, word)
+        ends = (range(span.start, whole.start), range(whole.stop, span.stop)) if whole else (span,)
+        for part in ends:
+            for at in part:
+                self.begin_fill(range(at, at + 1), word[at % 4 : at % 4 + 1])
+
+    def finish(self) -> None:
+        driver.finish(self.queue)
+
+    def read(self, span: range) -> Bytes:
+        return read_all([(self, span)])[0]
+
+    def scan(self, spans: Sequence[range]) -> Iterator[Bytes]:
+        """Yield the bytes of some spans, in pieces of a bounded size."""
+        at, data = 0, np.empty(0, np.uint8)
+        for span in spans:
+            start = span.start
+            while start < span.stop:
+                if not at <= start < at + len(data):
+                    at, data = start, self.read(range(start, spans[-1].stop)[: self.chunk])
+                piece = data[start - at : span.stop - at]
+                start += len(piece)
+                yield piece
+
+
+def read_all(parts: Sequence[tuple[Window, range]]) -> list[Bytes]:
+    """Read several spans for the price of one wait."""
+    found = [np.empty(len(span), np.uint8) for _, span in parts]
+    pairs = zip(parts, found, strict=True)
+    running: list[object] = []
+    try:
+        running.extend(window.begin_read(span.start, out) for (window, span), out in pairs)
+    finally:
+        if parts:
+            parts[0][0].finish()
+    return found
+
+
+class _OnBuffer(Window):
+    def begin_read(self, start: int, out: Bytes) -> object:
+        memory, offset = self.memory, start - self.span.start
+        if self.flags & _UNREADABLE:
+            context = typed(driver.memory_info(memory, cl.mem_info.CONTEXT), native.Context)
+            memory = native.Buffer(context, cl.mem_flags.READ_WRITE, len(out))
+            native._enqueue_copy_buffer(self.queue, self.memory, memory, len(out), offset, 0)
+            offset = 0
+        return native._enqueue_read_buffer(self.queue, memory, out, offset, None, False)
+
+    def begin_fill(self, span: range, pattern: bytes) -> None:
+        native._enqueue_fill_buffer(self.queue, self.memory, pattern, span.start, len(span))
+
+
+class _OnSVM(Window):
+    def _tag(self, start: int, size: int) -> Any:
+        return native.SVM(bytes_at(driver.svm_address(self.memory) + start, size))
+
+    def begin_read(self, start: int, out: Bytes) -> object:
+        source = self._tag(start, len(out))
+        return native._enqueue_svm_memcpy(self.queue, False, native.SVM(out), source)
+
+    def begin_fill(self, span: range, pattern: bytes) -> None:
+        native._enqueue_svm_memfill(self.queue, self._tag(span.start, len(span)), pattern)
+
+
+class _OnImage(Window):
+    """An image is read and written whole."""
+
+    grid: Grid
+
+    def begin_read(self, start: int, out: Bytes) -> object:
+        pixels = np.empty(len(self.span), np.uint8)
+        native._enqueue_read_image(self.queue, self.memory, (0, 0, 0), self.grid.region, pixels)
+        out[:] = pixels[start : start + len(out)]
+        return None
+
+    def paint(self, span: range, word: bytes) -> None:
+        pixels = word * (len(self.span) // 4 + 1)
+        native._enqueue_write_image(self.queue, self.memory, (0, 0, 0), self.grid.region, pixels)
+
+
+def window_on(wrapper: Memory, queue: native.CommandQueue) -> Window | None:
+    """Return None for memory that cannot be probed."""
+    owner = getattr(wrapper, "_mb_owner", wrapper)  # of an SVM tag
+    memory, record = owner._mb_native, owner._mb_record
+    if isinstance(owner, SVMPointer) and memory is not None:
+        return _OnSVM(queue, memory, range(record.size), 0)
+    while (parent := getattr(memory, "_mb_parent", None)) is not None:
+        memory, record = parent.native, parent.record
+    if not isinstance(memory, native.Buffer | native.PooledBuffer | native.Image):
+        return None
+    flags = typed(driver.memory_info(memory, cl.mem_info.FLAGS), int)
+    if not isinstance(memory, native.Image):
+        return _OnBuffer(queue, memory, range(record.offset, record.offset + record.size), flags)
+    if flags & _UNREADABLE or record.offset or record.title != "Image":  # OpenGL's is not ours
+        return None
+    grid = typed(wrapper, Image)._mb_grid()
+    window = _OnImage(queue, memory, range(grid.size), flags)
+    window.grid, window.chunk = grid, grid.size
+    return window
+
+
+class Change(NamedTuple):
+    extent: Extent
+    is_whole: bool  # one element may have kept its value by chance, as the first of a ramp does
+
+
+class Picture:
+    """What a span held before a launch: a copy, or to save memory only checksums."""
+
+    def __init__(self, window: Window, span: range, is_copy: bool) -> None:
+        self._window, self._span = window, span
+        self._copy = window.read(span) if is_copy else None
+        self._sums = [] if is_copy else self._checksums()
+
+    def _checksums(self) -> list[int]:
+        pieces = self._window.scan([self._span])
+        return [
+            zlib.crc32(p[at : at + _BLOCK].data) for p in pieces for at in range(0, len(p), _BLOCK)
+        ]
+
+    def change(self, element: int) -> Change | None:
+        """Compare with what the span holds now. `element` is 1, 2, 4 or 8 bytes."""
+        span = self._span
+        if self._copy is None:
+            pairs = zip(self._sums, self._checksums(), strict=True)
+            blocks = [at for at, (old, new) in enumerate(pairs) if old != new]
+            if not blocks:
+                return None
+            hull = span[blocks[0] * _BLOCK : (blocks[-1] + 1) * _BLOCK]
+            return Change(Extent([hull], is_rough=True), False)
+        masks, at, changed = [], 0, 0
+        unit = f"u{element if len(span) % element == 0 else 1}"
+        for piece in self._window.scan([span]):
+            differs = piece != self._copy[at : at + len(piece)]
+            at += len(piece)
+            count = int(np.count_nonzero(differs.view(unit)))
+            changed += count
+            masks.append(
+                np.packbits(differs, bitorder="little").tobytes()
+                if count
+                else bytes(-(-len(piece) // 8))
+            )
+        if not changed:
+            return None
+        mask = b"".join(masks).rstrip(b"\0")
+        trimmed = mask.lstrip(b"\0")
+        hull = span[8 * (len(mask) - len(trimmed)) : 8 * len(mask)]
+        total = len(span) // np.dtype(unit).itemsize
+        return Change(Extent([hull], trimmed), changed >= total - (total > 16))

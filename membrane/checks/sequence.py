@@ -1,0 +1,67 @@
+"""Tell the order what the program does, in terms of its queues, events and gates."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from ..registry import gates
+from ..registry.records import Record
+from ..registry.timelines import Timeline
+from . import order
+from .operations import Deed
+
+
+class Sequencer:
+    def __init__(self, epoch: object) -> None:
+        self._epoch = epoch
+        # By address. The function that reads the status keeps the address from being reused.
+        self._gates: dict[int, tuple[order.Step, Callable[[], int]]] = {}
+        self.failures = 0  # of gates. What was behind one has never run
+
+    def deed_of(self, event: Record) -> Deed | None:
+        deed = event.shadow
+        return deed if isinstance(deed, Deed) and deed.epoch is self._epoch else None
+
+    def _queue(self, timeline: Timeline) -> order.Queue:
+        known = timeline.shadow
+        if not isinstance(known, tuple) or known[0] is not self._epoch:
+            known = timeline.shadow = self._epoch, order.Queue(timeline.in_order)
+        queue: order.Queue = known[1]
+        return queue
+
+    def place(self, deed: Deed, waits: Sequence[Record]) -> None:
+        if hasattr(deed, "step"):  # this call was interrupted, and is being repeated
+            return
+        steps = []
+        for event in waits:
+            if (earlier := self.deed_of(event)) is not None:
+                steps.append(earlier.step)
+            elif (status := gates.closed.get(event.address)) is not None:
+                steps.append(self._gates.setdefault(event.address, (order.gate(), status))[0])
+        joins = deed.kind in ("marker", "barrier") and not waits
+        deed.step = order.submit(self._queue(deed.timeline), steps, joins, deed.kind == "barrier")
+
+    def open_gates(self) -> None:
+        """Call this before the host passes anything more."""
+        if self._gates and self._gates.keys() != gates.closed.keys():
+            for address in [each for each in self._gates if each not in gates.closed]:
+                step, status = self._gates.pop(address)
+                self.failures += status() < 0
+                order.open_gate(step)
+
+    def _ask_the_gates(self) -> None:
+        """C code may have opened one."""
+        if self._gates:
+            gates.check_all()
+            self.open_gates()
+
+    def wait(self, deed: Deed) -> None:
+        if deed.step.lane is None:
+            self._ask_the_gates()
+        order.wait(deed.step)
+
+    def finish(self, timeline: Timeline) -> None:
+        queue = self._queue(timeline)
+        if any(step.lane is None for step in queue.tips.values()):
+            self._ask_the_gates()
+        order.finish(queue)

@@ -1,0 +1,54 @@
+"""The hazard checks for a block or a whole process, and for the children that it starts."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+
+from ..checks import switch
+from ..diagnostics import allowances
+from .environment import CHECK, path_for_children
+
+_whole_process: list[ExitStack] = []  # closing it undoes `begin`
+
+
+@contextmanager
+def for_children() -> Iterator[None]:
+    changes = {CHECK: "1", "PYTHONPATH": path_for_children()}
+    before = {name: os.environ.get(name) for name in changes}
+    os.environ.update(changes)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if os.environ.get(name) == changes[name]:  # or the program has set it since
+                del os.environ[name]
+                os.environ.update({} if value is None else {name: value})
+
+
+def begin() -> None:
+    """Check the whole process."""
+    _whole_process.append(stack := ExitStack())
+    switch.start()
+    stack.callback(switch.stop, True)
+    stack.enter_context(for_children())
+
+
+def take_over() -> bool:
+    """Undo `begin`, for a caller whose flags may overrule the variable. Tell if it was set."""
+    if not _whole_process:
+        return False
+    _whole_process.pop().close()
+    os.environ.pop(CHECK, None)
+    return True
+
+
+@contextmanager
+def check(*, allow: str | Iterable[str] = ()) -> Iterator[None]:
+    """Look for the mistakes that give wrong numbers, in every thread, until the block ends.
+
+    Each is issued once as a HazardWarning, or as a HazardNote if it may be deliberate.
+    """
+    with for_children(), switch.period(allowances.checked(allow)):
+        yield
