@@ -3,6 +3,7 @@ import textwrap
 
 import pytest
 from corpus import START
+from hazards import BLANK, Lab
 from support import MAKERS, Rig, python
 
 import membrane
@@ -47,6 +48,18 @@ def make(rig, need, kind):
     if "svm" in kind:
         need("SVM")
     return lambda: MAKERS[kind](rig)
+
+
+@pytest.fixture(scope="session")
+def lab(rig):
+    return Lab(rig)
+
+
+@pytest.fixture(params=BLANK)
+def memory_kind(request, need):
+    if "svm" in request.param:
+        need("SVM")
+    return request.param
 
 
 @pytest.fixture

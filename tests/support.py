@@ -176,6 +176,18 @@ class C:
     def release(self):
         self.call(f"clRelease{self.family}")
 
+    def fill_all(self, buffer):
+        """On this queue, zero as much of a buffer as the driver says there is."""
+        size, memory, word = ctypes.c_size_t(), C(buffer), ctypes.c_size_t
+        memory.call("clGetMemObjectInfo", int(cl.mem_info.SIZE), word(8), ctypes.byref(size), None)
+        handle = ctypes.c_void_p(memory.address)
+        self.call("clEnqueueFillBuffer", handle, b"\0", word(1), word(0), size, 0, None, None)
+
+    def wait_for(self, event):
+        """Put a barrier in this queue."""
+        events = (ctypes.c_void_p * 1)(event.int_ptr)
+        self.call("clEnqueueBarrierWithWaitList", 1, events, None)
+
     def count(self):
         count = ctypes.c_uint()
         self.call(

@@ -65,30 +65,26 @@ def parameters_of(kernel: KernelBase) -> Parameters:
             context = typed(driver.kernel_info(handle, cl.kernel_info.CONTEXT), native.Context)
             devices = typed(driver.context_info(context, cl.context_info.DEVICES), list)
             key = hash((state.recipe, *map(driver.device_address, devices)))
-            if key not in _known:
-                if len(_known) >= _MOST_PROGRAMS:
-                    _known.clear()
-                _known[key] = _of_program(handle, context, state.recipe)
-            return _known.get(key, {}).get(state.name, ())
+            if key not in _known and len(_known) >= _MOST_PROGRAMS:
+                _known.clear()
+            known = _known.setdefault(key, {})
+            if state.name not in known:
+                known |= _find(state.name, handle, context, state.recipe)
+            return known.setdefault(state.name, ())
     return ()
 
 
-def _of_program(
-    kernel: native.Kernel, context: native.Context, recipe: Recipe
+def _find(
+    name: str, kernel: native.Kernel, context: native.Context, recipe: Recipe
 ) -> dict[str, Parameters]:
     with ignoring(cl.Error):
-        _ask(kernel)
-        return _of_all(typed(driver.kernel_info(kernel, cl.kernel_info.PROGRAM), native._Program))
+        return {name: _ask(kernel)}
     with ignoring(cl.Error):
         twin = native._Program(context, recipe.source)
         driver.build_quietly(twin, recipe.options + b" -cl-kernel-arg-info -w")
-        return _of_all(twin)
+        kernels, names = driver.all_kernels(twin), cl.kernel_info.FUNCTION_NAME
+        return {str(driver.kernel_info(each, names)): _ask(each) for each in kernels}
     return {}
-
-
-def _of_all(program: native._Program) -> dict[str, Parameters]:
-    name = cl.kernel_info.FUNCTION_NAME
-    return {str(driver.kernel_info(each, name)): _ask(each) for each in driver.all_kernels(program)}
 
 
 def _ask(kernel: native.Kernel) -> Parameters:
@@ -110,6 +106,5 @@ def _parameter(info: partial[Any]) -> Parameter:
         or bool(info(_INFO.TYPE_QUALIFIER) & cl.kernel_arg_type_qualifier.CONST)
     )
     width += width == 3
-    return Parameter(
-        info(_INFO.NAME), kind, number, width, kind.endswith("*"), space == _SPACE.LOCAL, is_const
-    )
+    name = info(_INFO.NAME).removesuffix("__base")  # pyopencl's own kernels add that to an Array's
+    return Parameter(name, kind, number, width, kind.endswith("*"), space == _SPACE.LOCAL, is_const)

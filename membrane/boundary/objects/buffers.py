@@ -10,12 +10,12 @@ import pyopencl as cl
 from ...registry import lifecycle
 from ...registry.allocations import Allocation
 from ...registry.listeners import allocated, limits, of_commands
-from ...registry.records import BUFFER, NO_ACCOUNT, View
+from ...registry.records import BUFFER, View
 from .. import driver, guards
 from ..crossing import Call, argument, as_size, explain
 from ..driver import native, typed
 from ..guards import size_of
-from ..wrapper import new, record_type, wraps_native
+from ..wrapper import new, record_type, to_wrapper, wraps_native
 from . import hosts
 from .contexts import Context
 from .memory import MemoryObject, gl_constructor
@@ -77,8 +77,10 @@ class Buffer(MemoryObject):
         call.may_warn = hostbuf is not None and not bits & _HOST_FLAGS
         expected = 0 if bits & cl.mem_flags.USE_HOST_PTR else as_size(size) or _length(hostbuf)
         extra = {} if properties is None else {"properties": properties}
-        account, host, spare = getattr(context, "_mb_account", NO_ACCOUNT), hostbuf, 0
-        if of_commands and not properties and (spare := guards.size_for(expected, account)):
+        context, host, spare = to_wrapper(context, call.operation), hostbuf, 0
+        if of_commands and not properties and isinstance(context, Context):
+            spare = guards.size_for(expected, context._mb_account)
+        if spare:
             spare, size, host = _with_guard(spare, size, hostbuf, expected)
         args = context, flags, size, host
         account = self._mb_create(call, native.Buffer, args, extra, expected, spare)

@@ -111,6 +111,10 @@ class CommandQueue(Wrapper, metaclass=WrapperType):
         self._mb_device, self._mb_parents = None, ()
         return remains
 
+    def _mb_borrow(self, queue: native.CommandQueue) -> None:
+        super()._mb_borrow(queue)
+        vars(queue)["_mb_order"] = self._mb_timeline  # to outlast passing wrappers
+
     def _mb_expose(self) -> None:
         self._mb_timeline.port.is_shared = True
 

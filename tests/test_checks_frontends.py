@@ -1,0 +1,219 @@
+"""Each way to turn the checks on, and where their findings go."""
+
+import json
+import signal
+import textwrap
+import warnings
+
+import pytest
+from hazards import checking
+from support import ROOT, python
+
+import membrane
+
+START = """\
+import numpy as np, pyopencl as cl
+queue = cl.CommandQueue(ctx := cl.create_some_context(interactive=False))
+stamp = cl.Program(ctx, "kernel void stamp(global int *p) { p[get_global_id(0)] = 9; }")
+stamp = stamp.build().stamp
+def launch(count):
+    stamp(queue, (count,), None, buffer := cl.Buffer(ctx, 1, 4000))
+    return buffer
+"""
+OVERFLOW = "for _ in range(3):\n    launch(1024)\nprint('went on')\n"
+NOTE = "cl.enqueue_copy(queue, np.empty(1000, np.int32), launch(10))\n"
+RULES = "race", "host-memory", "access", "overflow", "uninitialized", "argument-type", "layout"
+
+
+@pytest.fixture
+def run(tmp_path):
+    def run(source, *flags, before=("-m", "membrane", "run"), **env):
+        (tmp_path / "p.py").write_text(START + textwrap.dedent(source))
+        return python(*before, *flags, "p.py", cwd=tmp_path, env=env)
+
+    return run
+
+
+def test_an_error_is_issued_once_counted_and_fails_the_run(run, tmp_path):
+    done = run(OVERFLOW, "--check", "--json", "r.json")
+    warning, _, report = done.stderr.partition("membrane: 1 hazard found.\n")
+    assert (done.returncode, done.stdout, warning.count("HazardWarning")) == (4, "went on\n", 1)
+    text = "overflow: kernel 'stamp' wrote 96 bytes past the end of 'p', a buffer of 4,000 bytes"
+    assert f"p.py:6: HazardWarning: {text}\n" in warning and f"\n{text} [3 times]\n" in report
+    assert "called from p.py:9" in report and 'allow "overflow at p.py:* in launch"' in report
+    (stored,) = json.loads((tmp_path / "r.json").read_text())["findings"]["checked"]["hazards"]
+    assert (stored["rule"], stored["is_error"], stored["count"]) == ("overflow", True, 3)
+    assert python("-m", "membrane", "show", tmp_path / "r.json").stdout.endswith(report)
+
+
+@pytest.mark.parametrize(
+    "source, flags, status, verdict",
+    [
+        ("launch(1000)", [], 0, "no hazards found.\n"),
+        ("", [], 0, "nothing was checked for hazards"),
+        (NOTE, [], 0, "no hazard is certain, but see 1 note."),
+        (NOTE + OVERFLOW, [], 4, "1 hazard found, and 1 note."),
+        (OVERFLOW + "raise SystemExit(7)", [], 7, "1 hazard found."),
+        ("import atexit; atexit.register(launch, 1024)", [], 4, "1 hazard found."),
+        ("import warnings; warnings.simplefilter('ignore'); launch(1024)", [], 4, "1 hazard"),
+        (OVERFLOW, ["--allow", "overflow at p.py:* in launch"], 0, "no hazards found; 1 excused."),
+        ("try: stamp(queue, (1,), None, 5)\nexcept cl.LogicError: pass", [], 0, "no hazard is"),
+        (
+            "stamp(queue, (1,), None, launch(1), wait_for=[g := cl.UserEvent(ctx)])\n"
+            "g.set_status(0)",
+            [], 0, "no hazards found; 1 command could be checked only in part.",
+        ),
+    ],
+)  # fmt: skip
+def test_verdicts(run, source, flags, status, verdict):
+    done = run(source, "--check", *flags)
+    assert done.returncode == status and f"membrane: {verdict}" in done.stderr, done.stderr
+    if verdict.startswith("no hazards found"):
+        assert [rule for rule in RULES if rule in done.stderr] == []
+
+
+@pytest.mark.parametrize(
+    "setting, variable, flags, status",
+    [
+        ("", "", [], 0),
+        ("", "1", [], 4),
+        ("check = true", "0", [], 4),
+        ("check = true", "1", ["--no-check"], 0),
+    ],
+)
+def test_settings_the_variable_and_flags(run, tmp_path, setting, variable, flags, status):
+    (tmp_path / "pyproject.toml").write_text(f"[tool.membrane]\n{setting}\n")
+    done = run("launch(1001)" if status else "launch(1)", *flags, MEMBRANE_CHECK=variable)
+    assert done.returncode == status and ("hazard" in done.stderr) == bool(status)
+
+
+def test_error_filters_stop_at_the_line(run):
+    before = "-W", "error::RuntimeWarning", "-m", "membrane", "run"
+    done = run(OVERFLOW, "--check", before=before)
+    assert (done.returncode, done.stdout) == (1, "") and "line 6, in launch" in done.stderr
+    assert "\nmembrane.HazardWarning: overflow: " in done.stderr
+
+
+def test_a_program_goes_on_after_a_warning_that_raised(lab):
+    with membrane.check(), warnings.catch_warnings():
+        warnings.simplefilter("error", membrane.HazardWarning)
+        warnings.simplefilter("ignore", membrane.HazardNote)
+        with pytest.raises(membrane.HazardWarning, match=r"^overflow: "):
+            lab.ones(lab.queue, (1001,), None, lab.blank())
+        lab.ones(lab.queue, (1,), None, buffer := lab.blank())
+        assert lab.get(buffer, dtype="f")[0] == 1
+
+
+@pytest.mark.parametrize(
+    "allow, is_excused",
+    [
+        ("uninitialized", True),
+        ("*a download*", True),
+        ("hazards.py:* in get", True),
+        ("uninitialized at test_checks_frontends.py", True),
+        ("overflow at hazards.py", False),
+    ],
+)
+def test_allow_patterns(lab, allow, is_excused):
+    with checking(allow=allow) as found:
+        lab.get(lab.blank())
+    assert found == ["uninitialized"] * (not is_excused)
+
+
+CHILDREN = """
+    import multiprocessing, subprocess, sys
+    if sys.argv[1:]:
+        launch(1024)
+    elif __name__ == "__main__":
+        subprocess.run([sys.executable, __file__, "child"])
+        with multiprocessing.get_context("spawn").Pool(1) as pool:
+            pool.map(eval, ["__import__('__mp_main__').launch(1024).size"] * 2)
+"""
+
+
+def test_children_are_checked_and_merged(run):
+    done = run(CHILDREN, "--check")
+    assert done.returncode == 4 and "1 hazard found" in done.stderr, done.stderr
+    assert "[3 times]" in done.stderr and "in 2 processes" in done.stderr
+
+
+@pytest.mark.parametrize("variable", ["1", ""])
+def test_children_follow_the_variable_and_a_block(run, variable):
+    source = f"""
+        import contextlib, os, subprocess, sys
+        if sys.argv[1:]:
+            sys.exit(launch(1024) and 0)
+        import membrane
+        before = dict(os.environ)
+        with {"contextlib.nullcontext()" if variable else "membrane.check()"}:
+            subprocess.run([sys.executable, __file__, "child"])
+            launch(1001)
+        assert os.environ == before
+    """
+    done = run(source, before=(), MEMBRANE_CHECK=variable)
+    assert done.returncode == 0 and done.stderr.count("HazardWarning: overflow") == 2, done.stderr
+
+
+def test_the_last_words_name_the_kernel_that_crashed(run, threads_rig):
+    source = """
+        wild = cl.Program(ctx, "kernel void wild(global int *p) { p[1L << 44] = 1; }").build().wild
+        wild(queue, (1,), None, launch(1))
+        print("went on")
+    """
+    done = run(source, "--check")
+    assert done.returncode in (-signal.SIGSEGV, -signal.SIGBUS) and not done.stdout
+    assert "<kernel 'wild' was running, launched at p.py:10>" in done.stderr
+
+
+SUITE = f"""{START}
+import pytest
+
+@pytest.fixture
+def spoilt():
+    launch(1024)
+
+def test_clean():
+    launch(1000)
+
+def test_note():
+    {NOTE}
+
+@pytest.mark.parametrize("again", range(2))
+def test_overflow(again):
+    launch(1024)
+
+def test_fixture(spoilt):
+    pass
+
+def test_wrong_anyway():
+    assert launch(1001) is None
+"""
+
+
+@pytest.fixture
+def suite(pytester, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT / "tests"))
+    pytester.makepyfile(test_it=SUITE)
+    return lambda *args: pytester.runpytest_subprocess(*args, timeout=200)
+
+
+@pytest.mark.parametrize("flags", [[], ["-n", "2"], ["--membrane-leaks"]])
+def test_an_error_fails_the_test_that_caused_it(suite, flags):
+    result = suite("--membrane-check", *flags)
+    result.assert_outcomes(passed=2, failed=3, errors=1)
+    output = result.stdout.str()
+    assert "1 hazard found, and 1 note." in output and "4 bytes past the end" in output
+    assert '"overflow at test_it.py:* in launch" in 4 tests' in output
+
+
+def test_the_plugins_setting_and_its_patterns(suite, pytester):
+    pytester.makepyprojecttoml("[tool.membrane]\ncheck = true\n")
+    suite("-k", "overflow").assert_outcomes(failed=2)
+    suite("-k", "overflow", "--membrane-allow", "overflow").assert_outcomes(passed=2)
+    assert "membrane" not in suite("-k", "clean", "-q", "--no-membrane").stdout.str()
+
+
+def test_an_error_at_an_import_fails_the_run(suite, pytester):
+    pytester.makepyfile(test_it=f"{START}launch(1024)\ndef test_nothing(): launch(1)")
+    result = suite("--membrane-check")
+    assert result.ret == 1 and "This came outside any test" in result.stdout.str()

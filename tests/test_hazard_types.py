@@ -1,0 +1,235 @@
+"""The rule `argument-type`."""
+
+import ctypes
+import pickle
+
+import numpy as np
+import pyopencl as cl
+import pyopencl.array as cla
+import pytest
+from hazards import checking, f32, i32
+from pyopencl import cltypes
+from pyopencl.elementwise import ElementwiseKernel
+from support import script
+
+import membrane
+
+ERROR, NOTE = ["argument-type"], ["argument-type?"]
+
+
+@pytest.mark.parametrize(
+    "gain, count, expected",
+    [
+        (f32(2), i32(2), []),
+        (i32(0), f32(0), []),
+        (f32(2), np.uint32(2**31), []),
+        (np.array([2], f32), b"\1\0\0\0", []),
+        (i32(2), i32(2), ERROR),
+        (f32(2), f32(2), ERROR),
+        (np.array(2, np.uint32), i32(2), ERROR),
+        (f32(2), cltypes.make_short2(1, 2), NOTE),
+    ],
+)
+def test_scalars(lab, gain, count, expected):
+    with checking() as found:
+        lab.scale(lab.queue, (1,), None, lab.zeros(), lab.zeros(), gain)
+        lab.put(lab.queue, (1,), None, lab.zeros(), count)
+    assert found == expected
+
+
+def test_forms_of_one_type_are_silent(lab):
+    pairs = np.ones(8, [("count", i32), ("weight", f32)])
+    with checking() as found:
+        for data in (
+            np.ones(8, np.complex64),
+            np.ones(8, cltypes.float4),
+            pairs,
+            np.ones(64, np.uint8),
+            b"x" * 64,
+        ):
+            memory = [lab.holding(each) for each in (data, np.ones(8), np.ones(8, i32), pairs)]
+            for z in (np.complex64(1j), cltypes.make_float2(1, 2)):
+                lab.forms(lab.queue, (1,), None, *memory, z, i32(1), i32(-1), cl.LocalMemory(4))
+    assert found == []
+
+
+def test_an_argument_that_was_set_earlier(lab):
+    with checking() as found:
+        buffer = lab.zeros()
+        lab.put.set_args(buffer, f32(1))
+        lab.put.set_arg(1, i32(1))
+        cl.enqueue_nd_range_kernel(lab.queue, lab.put, (1,), None)
+        lab.put.set_arg(1, f32(2))
+        cl.enqueue_nd_range_kernel(lab.queue, lab.put, (2,), None)
+    assert found == ERROR and "(2,), None" in found.text and "set_arg(1, f32(2))" in found.text
+    lab.put.set_arg(1, i32(1))
+    with checking() as found:
+        cl.enqueue_nd_range_kernel(lab.queue, lab.put, (2,), None)
+    assert found == []
+
+
+def uploaded(lab, host):
+    cl.enqueue_copy(lab.queue, buffer := lab.blank(size=host.nbytes), host)
+    return buffer
+
+
+def copied(lab, host):
+    cl.enqueue_copy(lab.queue, buffer := lab.blank(size=host.nbytes), lab.holding(host))
+    return buffer
+
+
+def mapped(lab, host):
+    buffer = lab.blank(size=host.nbytes)
+    cl.enqueue_map_buffer(lab.queue, buffer, cl.map_flags.WRITE, 0, 64, host.dtype)[0][:] = host
+    return buffer
+
+
+def pooled(lab, host):
+    return cla.to_device(lab.queue, host, allocator=lab.rig.pool()).data
+
+
+def tagged(lab, host):
+    with cl.SVM(array := cl.csvm_empty_like(lab.ctx, host)).map_rw(lab.queue):
+        array[:] = host
+    return cl.SVM(array)
+
+
+SOURCES = {
+    "made from": lambda lab, host: lab.holding(host),
+    "lying on": lambda lab, host: cl.Buffer(lab.ctx, cl.mem_flags.USE_HOST_PTR, hostbuf=host),
+    "uploaded": uploaded,
+    "copied": copied,
+    "mapped": mapped,
+    "pooled": pooled,
+    "computed": lambda lab, host: (cla.to_device(lab.queue, host) * host.dtype.type(2)).data,
+    "svm": tagged,
+}
+
+
+@pytest.mark.parametrize("source", SOURCES)
+@pytest.mark.parametrize("dtype, expected", [(f32, []), (np.float64, ERROR), (i32, ERROR)])
+def test_the_data_behind_a_pointer(lab, need, source, dtype, expected):
+    source == "svm" and need("SVM")
+    with checking() as found:
+        lab.scale(
+            lab.queue, (64,), None, lab.zeros(), SOURCES[source](lab, np.ones(64, dtype)), f32(1)
+        )
+    assert found == expected
+    assert (f"{np.dtype(dtype)} data for 'in' (float*)" in found.text) == bool(expected)
+
+
+def reuse(lab):
+    buffer = lab.holding(np.ones(1000, i32))
+    lab.copy(lab.queue, (1000,), None, lab.zeros(), buffer)
+    lab.ones(lab.queue, (1000,), None, buffer)
+    lab.halve(lab.queue, (1000,), None, buffer)
+    lab.put(lab.queue, (1000,), None, buffer, i32(1))
+
+
+def header(lab):
+    cl.enqueue_copy(lab.queue, buffer := lab.holding(np.ones(64, i32)), np.ones(32, f32))
+    lab.halve(lab.queue, (32,), None, buffer)
+
+
+def narrow_results(lab):
+    lab.ones(lab.queue, (1000,), None, buffer := lab.blank())
+    lab.get(buffer, 500, np.float64)
+
+
+def elementwise(dtype, view):
+    def program(lab):
+        array = cla.to_device(lab.queue, np.ones(8, dtype)).view(view)
+        ElementwiseKernel(lab.ctx, "float *x", "x[i] *= 2")(array)
+
+    return program
+
+
+PROGRAMS = {
+    "in place": (lambda lab: lab.halve(lab.queue, (8,), None, lab.holding(np.ones(8))), ERROR),
+    "zeros": (lambda lab: lab.ones(lab.queue, (8,), None, lab.holding(np.zeros(8))), []),
+    "floats moved as integers": (
+        lambda lab: lab.copy(lab.queue, (8,), None, lab.zeros(), lab.holding(np.ones(8, f32))),
+        NOTE,
+    ),
+    "longs for ints": (
+        lambda lab: lab.copy(
+            lab.queue, (8,), None, lab.zeros(), lab.holding(np.arange(8, dtype="i8"))
+        ),
+        NOTE,
+    ),
+    "memory that is put to another use": (reuse, []),
+    "memory of two types": (header, []),
+    "floats downloaded as doubles": (narrow_results, NOTE),
+    "an Array of doubles": (elementwise(np.float64, np.float64), ERROR),
+    "an Array's view": (elementwise(i32, f32), []),
+}
+
+
+@pytest.mark.parametrize("program, expected", PROGRAMS.values(), ids=PROGRAMS)
+def test_programs(lab, program, expected):
+    with checking() as found:
+        program(lab)
+    assert found == expected
+
+
+REFUSED = {
+    "a Python int": lambda lab: (lab.zeros(), 1),
+    "int64 1": lambda lab: (lab.zeros(), np.int64(1)),
+    "device memory": lambda lab: (lab.zeros(), lab.zeros()),
+    "an Array": lambda lab: (cla.zeros(lab.queue, 4, i32), i32(1)),
+    "a host array of 16 bytes": lambda lab: (np.ones(4, i32), i32(1)),
+}
+
+
+@pytest.mark.parametrize("given", REFUSED)
+def test_a_refusal_is_explained_and_stays_the_same_error(lab, given):
+    with pytest.raises(cl.LogicError) as plain:
+        lab.put(lab.queue, (1,), None, *REFUSED[given](lab))
+    with checking() as found, pytest.raises(membrane.HazardError) as ours:
+        lab.put(lab.queue, (1,), None, *REFUSED[given](lab))
+    error = pickle.loads(pickle.dumps(ours.value))
+    assert (error.code, error.routine, found) == (plain.value.code, plain.value.routine, [])
+    assert str(error).startswith(f"argument-type: kernel 'put' was given {given} for ")
+
+
+def test_what_would_crash_raises_instead():
+    output = script("""
+        from hazards import *
+        lab = Lab(rig)
+        with checking():
+            for launch in (
+                lambda: lab.put(queue, (1,), None, np.ones(2, i32), i32(1)),
+                lambda: lab.put(queue, (1,), None, np.zeros(1), i32(1)),
+                lambda: lab.put.set_args(np.float64(2), i32(1)),
+                lambda: lab.put.set_arg(0, np.int64(2)),
+                lambda: lab.paint(queue, (1,), None, lab.zeros()),
+            ):
+                try:
+                    launch()
+                except cl.LogicError as error:
+                    print(error)
+    """)
+    assert output.count("argument-type: kernel") == 5 and "a host array of 8 bytes" in output
+
+
+def test_a_handle_may_be_passed_as_a_number(lab):
+    with checking() as found:
+        buffer = lab.zeros()
+        for handle in (np.uintp(buffer.int_ptr), ctypes.c_void_p(buffer.int_ptr)):
+            lab.put(lab.queue, (1,), None, handle, i32(3))
+        assert lab.get(buffer)[0] == 3
+    assert found == []
+
+
+def test_types_are_known_for_a_program_from_the_cache_and_with_options(tmp_path):
+    (tmp_path / "kind.h").write_text("#define KIND float\n")
+    program = f"""
+        from hazards import *
+        source = '#include "kind.h"\\nkernel void f(global int *p, KIND NAME) {{ *p = NAME; }}'
+        options = ["-I", {str(tmp_path)!r}, "-DNAME=gain"]
+        f, = cl.Program(ctx, source).build(options, cache_dir={str(tmp_path)!r}).all_kernels()
+        with checking() as found:
+            f(queue, (1,), None, rig.buffer(), i32(1))
+        print(found.text)
+    """
+    assert all("for 'gain' (float)" in script(program) for _ in range(2))
