@@ -53,6 +53,7 @@ bench: $(VENV)/installed
 	$(ON_DRIVER) $(BIN)/python benchmarks/scale.py
 	$(ON_DRIVER) $(BIN)/python benchmarks/watching.py
 	$(ON_DRIVER) $(BIN)/python benchmarks/plugin.py
+	$(ON_DRIVER) $(BIN)/python benchmarks/checking.py
 
 check-install: $(VENV)/installed
 	PYTHON=$(PYTHON) $(ON_DRIVER) sh tools/check_install.sh

@@ -1,18 +1,20 @@
 """One side of a comparison: python measure.py MODE WORKLOAD CLOCK [LIVE]
 
-MODE is plain, membrane, debug or tracemalloc. LIVE is a number of buffers to keep alive meanwhile.
-WORKLOAD may have arguments, as in stencil,1000000,20.
+MODE is plain, membrane, debug, check or tracemalloc. LIVE is a number of buffers to keep alive
+meanwhile. WORKLOAD may have arguments, as in stencil,1000000,20.
 For each line of input it runs one batch, and prints the seconds for one operation.
 """
 
+import os
 import sys
 import time
 
 mode, name, clock, *live = sys.argv[1:]
 if mode != "plain":
+    os.environ["MEMBRANE_CHECK"] = str(int(mode == "check"))
     import membrane
 
-    membrane.debug(mode == "debug")
+    membrane.debug(mode in ("debug", "check"))
 
 import workloads  # noqa: E402
 

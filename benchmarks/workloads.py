@@ -139,3 +139,44 @@ def radix_sort(n=20_000, steps=5):
         result.get()
 
     return run, 1
+
+
+def pipeline(n=65_536, steps=200):
+    """Upload, compute and download on a queue each, with two sets of buffers in turn."""
+    kernel, (up, down) = cl.Kernel(program, "smooth"), (cl.CommandQueue(ctx) for _ in range(2))
+    frames = np.random.default_rng(0).random((3, n), np.float32)
+    slots = [
+        (*(cl.Buffer(ctx, RW, 4 * n) for _ in range(2)), np.empty(n, np.float32)) for _ in range(2)
+    ]
+
+    def run():
+        running = []
+        for step in range(steps):
+            source, target, result = slots[step % 2]
+            if len(running) == 2:
+                running.pop(0)[-1].wait()
+            upload = cl.enqueue_copy(up, source, frames[step % 3], is_blocking=False)
+            launch = kernel(
+                queue, (n,), None, target, source, np.float32(0.25), np.int32(n), wait_for=[upload]
+            )
+            download = cl.enqueue_copy(down, result, target, wait_for=[launch], is_blocking=False)
+            up.flush(), queue.flush(), down.flush()
+            running.append((upload, download))
+        down.finish()
+
+    return run, 1
+
+
+def two_solvers(n=4096, steps=50):
+    """Arrays on two queues, which share an input and meet at the end."""
+    other = cl.CommandQueue(ctx)
+    weights = cla.to_device(queue, np.random.default_rng(0).random(n))
+
+    def run():
+        x, y = cla.zeros(queue, n, np.float64), cla.zeros(other, n, np.float64)
+        for _ in range(steps):
+            x = 0.5 * x + weights
+            y = 0.25 * y + weights.with_queue(other)
+        (x + y.with_queue(queue)).get()
+
+    return run, 1

@@ -18,6 +18,7 @@ kernel void put_at(global int *p, int first, int step, int value) { p[first + st
 kernel void copy(global int *to, global int *from) { to[I] = from[I]; }
 kernel void copy_const(global int *to, global const int *from) { to[I] = from[I]; }
 kernel void taint(global int *to, global int *from, int value) { to[I] = from[I] ? value : 0; }
+kernel void cast(global const int *p, int value) { ((global int *)p)[I] = value; }
 kernel void halve(global float *samples) { samples[I] /= 2; }
 kernel void scale(global float *out, global float *in, float gain) { out[I] = gain * in[I]; }
 kernel void ones(global float *out) { out[I] = 1; }

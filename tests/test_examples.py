@@ -52,3 +52,18 @@ def test_expressions():
     text = output("expressions.py")
     assert text.startswith("references before: 1\nequal to NumPy's: True\nreferences after: 1\n")
     assert "offset 32 of" in text and "offset 64 of" in text
+
+
+def test_the_missing_wait_is_found_as_the_manual_says(tmp_path):
+    page, source = (ROOT / "docs/checks.md").read_text(), ROOT / "examples/missing_wait.py"
+    shown = re.search(r"--check examples/missing_wait.py\n.*?(membrane: .*?)```", page, re.S)[1]
+    done = python("-m", "membrane", "run", "--check", source)
+    assert done.returncode == 4 and shown in done.stderr and "grew" not in done.stderr
+    fixed = source.read_text()
+    for old, new in zip(
+        *(re.findall(rf"^\{sign}(\w.*)", page, re.M) for sign in "-+"), strict=True
+    ):
+        fixed = fixed.replace(old, new)
+    (tmp_path / "fixed.py").write_text(fixed)
+    done = python("-m", "membrane", "run", "--check", tmp_path / "fixed.py")
+    assert (done.returncode, done.stdout) == (0, "9.0\n") and "no hazards found." in done.stderr

@@ -226,6 +226,12 @@ def test_read_only_memory(lab, need, kind):
     assert found == ["access"] and "kernel 'put' changed 'p'" in found.text
 
 
+def test_const_is_not_trusted(lab, threads_rig):
+    with checking() as found:
+        lab.cast(lab.queue, (1025,), None, READ_ONLY["a buffer"](lab), ONE)
+    assert found == ["overflow", "access"]
+
+
 UNDER_A_MAP = {
     "a kernel writes it": (
         MAP.READ,

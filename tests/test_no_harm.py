@@ -15,12 +15,15 @@ from membrane.registry import pools
 
 @pytest.mark.parametrize("first_seed", [0, 1000])
 def test_random_programs(first_seed):
-    plain, ours = (
-        python("-c", f"{first}import random_programs", first_seed, 30)
-        for first in ("", "import membrane; ")
+    plain, ours, checked = (
+        python(
+            "-c", f"{first}import random_programs", first_seed, 30, env={"MEMBRANE_CHECK": check}
+        )
+        for first, check in (("", ""), ("import membrane; ", ""), ("import membrane; ", "1"))
     )
-    assert plain.returncode == ours.returncode == 0, plain.stderr + ours.stderr
-    assert ours.stdout.splitlines() == plain.stdout.splitlines()
+    for done in plain, ours, checked:
+        assert done.returncode == 0 and "HazardWarning" not in done.stderr, done.stderr
+        assert done.stdout.splitlines() == plain.stdout.splitlines()
     assert len(set(plain.stdout.split())) > 300
 
 

@@ -212,3 +212,32 @@ def test_the_largest_findings_fit_in_2_mb(visit, tmp_path):
     page = visit(tmp_path / "large.html")
     page.select_option("#process", index=16)
     assert page.inner_text("#moment").endswith(": 56.8 GiB")
+
+
+RACE = f"""
+import membrane
+from support import *
+rig = Rig()
+buffer, other = rig.buffer(), membrane.wrap(cl.CommandQueue(rig.ctx), label={HOSTILE!r})
+rig.stamp(rig.queue, (1024,), None, buffer)
+rig.first(buffer, other)
+rig.put(rig.queue, (1,), None, half := cl.Buffer(rig.ctx, RW, 8), np.int32(1))
+cl.enqueue_copy(rig.queue, np.empty(2, np.int32), half)
+"""
+
+
+def test_hazards_come_first_and_a_race_is_drawn(visit, tmp_path):
+    (tmp_path / "p.py").write_text(RACE)
+    flags = "--check", "--html", "r.html"
+    assert python("-m", "membrane", "run", *flags, "p.py", cwd=tmp_path).returncode == 4
+    page = visit(tmp_path / "r.html")
+    assert page.inner_text("h1") == "1 hazard found, and 1 note." and page.title() != "broken"
+    titles = page.locator("#hazards .mb-title b").all_inner_texts()
+    assert titles == ["race", "uninitialized"] and "wait_for" in page.inner_text(".mb-remedy")
+    picture = page.locator("svg.mb-race")
+    for text in ("kernel 'stamp'", "p.py:6", "the download", "</script>", "missing wait"):
+        assert text in picture.text_content()
+    first, second = (box.bounding_box() for box in picture.locator("rect").all())
+    edge = picture.locator(".mb-missing").bounding_box()
+    assert first["y"] + first["height"] < second["y"] and picture.locator(".mb-queue").count() == 2
+    assert first["x"] < edge["x"] < edge["x"] + edge["width"] <= second["x"]

@@ -109,6 +109,7 @@ def test_version_2_opens_whole(tmp_path):
     (group,) = snapshot.filter(label="state").by_site()
     assert (group.site[0].function, group.site[0].library[0].function) == ("save", "allocate")
     assert snapshot._findings.excused and snapshot._findings.children[0].series[0].counts
+    assert snapshot._findings.checked.errors[0].places[1].queue
     snapshot.save(tmp_path / "again.json")
     assert has_all_of(content(tmp_path / "again.json"), content(sample))
 

@@ -113,7 +113,8 @@ class Judge:
     ) -> Touches:
         """Bring the shadows up to date, and return touches that hold no object of the program's."""
         deed, uses = operation.deed, operation.uses
-        findings.count(1, not is_watched and bool(uses))
+        if event is not None:
+            findings.count(1, not is_watched and bool(uses))
         if not is_watched:
             for use in uses:
                 use.change, use.is_compared = None, False

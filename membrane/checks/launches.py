@@ -43,6 +43,8 @@ class Watch:
         self._operation, self._habit = operation, habit
         uses = [use for use in operation.uses if use.window is not None]
         habit.launches += 1
+        for use in uses:  # const can be cast away
+            use.writes = use.writes or habit.launches <= _FIRST or use.index in habit.changes
         self._mistyped = [use for use in uses if argument_type.is_suspect(use)]
         self._zones = overflow.Zones(uses)
         is_all = is_concurrent or habit.launches <= _FIRST

@@ -18,6 +18,7 @@ from ..boundary import driver
 from ..boundary.driver import native, typed
 from ..boundary.objects.arguments import KernelBase
 from ..boundary.objects.programs import Recipe
+from ..registry.listeners import building
 from ..registry.sites import ignoring
 
 _MOST_PROGRAMS = 4096
@@ -69,7 +70,8 @@ def parameters_of(kernel: KernelBase) -> Parameters:
                 _known.clear()
             known = _known.setdefault(key, {})
             if state.name not in known:
-                known |= _find(state.name, handle, context, state.recipe)
+                with building(kernel._mb_record, key):  # the compiler's memory is no leak
+                    known |= _find(state.name, handle, context, state.recipe)
             return known.setdefault(state.name, ())
     return ()
 

@@ -107,6 +107,13 @@ def allocated(memory: Wrapped, account: Account, host: object = None) -> None:
         listener.allocated(memory, account, host)
 
 
+def building(record: Record, recipe: int) -> ExitStack:
+    with ExitStack() as stack:
+        for listener in of_objects[:]:
+            stack.enter_context(listener.building(record, recipe))
+        return stack.pop_all()
+
+
 def admission(size: int, account: Account) -> ExitStack:
     """Enter every limit for an allocation that is made, and adopted, inside the block."""
     with ExitStack() as stack:

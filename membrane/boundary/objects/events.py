@@ -119,8 +119,9 @@ class Event(Wrapper, metaclass=WrapperType):
         return value
 
     def get_profiling_info(self, param: int, /) -> object:
-        value = _get_profiling_info(self, param)  # the driver refuses until it is complete
-        self._mb_completed()
+        value = _get_profiling_info(self, param)
+        if of_commands and _get_status(self) == 0:  # a driver should refuse until then
+            self._mb_completed()
         return value
 
     def set_callback(self, status: int, callback: Callable[[int], object], /) -> None:
@@ -131,8 +132,8 @@ class Event(Wrapper, metaclass=WrapperType):
 
 def _call_back(event: Record, callback: Callable[[int], object], status: int) -> None:
     try:
-        if status == 0:
-            upkeep.event_completed(event, None)
+        for listener in of_commands[:] if status == 0 else ():
+            listener.waited(event)
     finally:
         callback(status)
 

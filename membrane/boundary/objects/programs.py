@@ -6,7 +6,7 @@ wrapper. The handle inside it, made only at the build, has a wrapper too, which 
 
 from __future__ import annotations
 
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from functools import wraps
 from typing import Any, NamedTuple, Protocol
 
@@ -172,11 +172,11 @@ def _getattr(self: _Patched, attr: str) -> object:
 
 @wraps(_plain_build)
 def _build(self: Any, *args: Any, **kwargs: Any) -> object:
-    with ExitStack() as stack:
-        for listener in listeners.of_objects[:]:
-            source = vars(self).get("_source", self._mb_record.serial)  # a binary has none
-            recipe = hash(repr((source, argument(args, kwargs, 0, "options"))))
-            stack.enter_context(listener.building(self._mb_record, recipe))
+    if not listeners.of_objects:
+        return _plain_build(self, *args, **kwargs)
+    source = vars(self).get("_source", self._mb_record.serial)  # a binary has none
+    recipe = hash(repr((source, argument(args, kwargs, 0, "options"))))
+    with listeners.building(self._mb_record, recipe):
         return _plain_build(self, *args, **kwargs)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import struct
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -50,17 +51,12 @@ def check_values(parameters: Parameters, arguments: Mapping[int, object]) -> dic
 
 def _check_value(parameter: Parameter, value: Any) -> Mismatch | None:
     if type(value) is Packed:
-        if value.code == b"c" or (
-            parameter.width == 1
-            and not parameter.is_pointer
-            and parameter.number == np.dtype(value.code)
-        ):
+        is_scalar = parameter.width == 1 and not parameter.is_pointer
+        if is_scalar and parameter.number is not None and parameter.number == value.code:
             return None
         try:
-            value = np.array(value.value).astype(
-                value.code, casting="same_kind" if value.code in b"fd" else "unsafe"
-            )[()]
-        except (TypeError, ValueError, OverflowError):  # pyopencl has its own complaint
+            value = np.frombuffer(struct.pack(*value), value.code)[0]
+        except (struct.error, OverflowError):  # pyopencl has its own complaint
             return None
     if isinstance(value, np.generic | np.ndarray):
         return (

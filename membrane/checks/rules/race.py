@@ -117,7 +117,10 @@ def _outdoes(new: Touch, old: Touch) -> bool:
 def _finding(use: Use, touch: Touch, is_proved: bool, other: Touch, met: Overlap) -> Finding:
     deed, first = touch.deed, other.deed
     start = 0 if use.record is None else use.record.offset
-    where = f"bytes {met.span.start - start:,} to {met.span.stop - start - 1:,}"
+    low, high = met.span.start - start, met.span.stop - start - 1
+    if touch.extent.mask or other.extent.mask:  # a number's other bytes may have stayed the same
+        low, high = low & ~3, high | 3
+    where = f"bytes {low:,} to {high:,}"
     text = (
         f"{deed} {_VERBS[touch.effect]} {where} of {use}, which {first} "
         f"{_VERBS[other.effect]}, and nothing orders the two"
