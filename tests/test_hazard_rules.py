@@ -1,5 +1,7 @@
 """The rules on memory: overflow, uninitialized, access, host-memory and layout."""
 
+import io
+
 import numpy as np
 import pyopencl as cl
 import pyopencl.array as cla
@@ -146,6 +148,17 @@ def through_a_map(lab, buffer):
     cl.enqueue_map_buffer(lab.queue, buffer, MAP.READ | MAP.WRITE, 0, 1000, i32)[0][:] = 1
 
 
+def odd_rows(lab):
+    box = {
+        "buffer_origin": (4, 0),
+        "host_origin": (0, 0),
+        "region": (9, 4),
+        "buffer_pitches": (40,),
+    }
+    cl.enqueue_copy(lab.queue, buffer := lab.blank(), np.full(36, 0xC3, np.uint8), **box)
+    lab.get(buffer, 9, **box)
+
+
 UNWRITTEN = {
     "a block that was used before": (reused, ["uninitialized"]),
     "a map for reading": (mapping(MAP.READ), ["uninitialized"]),
@@ -165,6 +178,14 @@ UNWRITTEN = {
     ),
     "a late part": (
         lambda lab: lab.put_at(lab.queue, (1,), None, lab.blank(), i32(999), ONE, ONE),
+        [],
+    ),
+    "rows that end inside words": (odd_rows, []),
+    "pyopencl's scan": (lambda lab: cla.cumsum(cla.zeros(lab.queue, 9, i32)).get(), []),
+    "a captured call": (
+        lambda lab: cl.Kernel(lab.program, "put").capture_call(
+            io.StringIO(), lab.queue, (1,), None, lab.blank(), ONE
+        ),
         [],
     ),
     "an image": (lambda lab: lab.get(lab.image(), 64, f32, **WHOLE), ["uninitialized"]),

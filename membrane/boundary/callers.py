@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import os
 import sys
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import FrameType, FunctionType
 from typing import Any, TypeVar
 
@@ -19,27 +20,34 @@ def is_ours(frame: FrameType) -> bool:
     return roles[frame.f_code.co_filename] == MEMBRANE
 
 
+def _frames_of_pyopencl() -> Iterator[FrameType]:
+    """Yield those between the program's call and this one, innermost first."""
+    frame: FrameType | None = sys._getframe(2)
+    while frame is not None and (role := roles[frame.f_code.co_filename]) in (MEMBRANE, PYOPENCL):
+        if role == PYOPENCL:
+            yield frame
+        frame = frame.f_back
+
+
+def is_called_from(file: str) -> bool:
+    """Tell whether the present call comes by way of a file of pyopencl's."""
+    return any(os.path.basename(each.f_code.co_filename) == file for each in _frames_of_pyopencl())
+
+
 def arrays_in_call() -> list[Any]:
     """Return the Arrays that pyopencl is now launching on or downloading, in their order.
 
     Only their memory reaches membrane, so they are read from the frames of pyopencl that have them.
     """
-    cls = getattr(sys.modules.get("pyopencl.array"), "Array", None)
-    frame: FrameType | None = sys._getframe(1)
-    while cls is not None and frame is not None:
-        code = frame.f_code
-        role = roles[code.co_filename]
-        if role == PYOPENCL:
-            values: Iterable[object] = ()
-            if "pyopencl invoker" in code.co_filename or code.co_name == "_get":
-                values = frame.f_locals.values()
-            elif code.co_filename.endswith("reduction.py"):
-                values = frame.f_locals.get("vectors", ())
-            if found := [value for value in values if isinstance(value, cls)]:
-                return found
-        elif role != MEMBRANE:
-            break
-        frame = frame.f_back
+    cls = getattr(sys.modules.get("pyopencl.array"), "Array", ())
+    for frame in _frames_of_pyopencl() if cls else ():
+        code, values = frame.f_code, list[object]()
+        if "pyopencl invoker" in code.co_filename or code.co_name == "_get":
+            values += frame.f_locals.values()
+        elif code.co_filename.endswith("reduction.py"):
+            values += frame.f_locals.get("vectors", ())
+        if found := [value for value in values if isinstance(value, cls)]:
+            return found
     return []
 
 

@@ -15,7 +15,9 @@ from .rules import access, argument_type, host_memory, overflow, uninitialized
 
 T = TypeVar("T")
 
-_FIRST = 4  # launches from each place are compared even with one queue, since another may come
+# Even with one queue, the first launches from each place are compared, since another may come.
+_FIRST = 4
+_SAMPLE = 1 << 20  # bytes of each argument, for that
 _COPIES = 64 << 20  # bytes, or the largest argument; for the others checksums have to do
 _CALL = (lambda function: function()).__code__
 
@@ -43,23 +45,29 @@ class Watch:
         self._operation, self._habit = operation, habit
         uses = [use for use in operation.uses if use.window is not None]
         habit.launches += 1
+        is_early = habit.launches <= _FIRST
         for use in uses:  # const can be cast away
-            use.writes = use.writes or habit.launches <= _FIRST or use.index in habit.changes
+            use.writes = use.writes or is_early or use.index in habit.changes
         self._mistyped = [use for use in uses if argument_type.is_suspect(use)]
         self._zones = overflow.Zones(uses)
-        is_all = is_concurrent or habit.launches <= _FIRST
-        compared = [use for use in uses if use.writes and (is_all or self._wants_comparison(use))]
+        spans: dict[Use, range] = {}
+        for use in uses:
+            if use.writes and (is_concurrent or self._wants_comparison(use)):
+                spans[use] = use.span
+            elif is_early:
+                spans[use] = use.span[:_SAMPLE]
         self._pictures: dict[object, tuple[Picture, list[Use]]] = {}  # an argument may come twice
-        room = max([_COPIES, *(len(use.span) for use in compared)])
-        for use in sorted(
-            compared, key=lambda use: (use.index not in habit.changes, not use.shadow.is_blank)
-        ):
-            key = use.shadow, use.span
-            if key not in self._pictures and use.window is not None:
-                is_copy = len(use.span) <= room
-                room -= len(use.span) * is_copy
-                self._pictures[key] = Picture(use.window, use.span, is_copy), []
-            self._pictures[key][1].append(use)
+        room = max([_COPIES, *map(len, spans.values())])
+        for use in sorted(spans, key=self._likely_outputs_first):
+            span = spans[use]
+            if (use.shadow, span) not in self._pictures and use.window is not None:
+                is_copy = len(span) <= room
+                room -= len(span) * is_copy
+                self._pictures[use.shadow, span] = Picture(use.window, span, is_copy), []
+            self._pictures[use.shadow, span][1].append(use)
+
+    def _likely_outputs_first(self, use: Use) -> tuple[bool, bool]:
+        return use.index not in self._habit.changes, not use.shadow.is_blank
 
     def _wants_comparison(self, use: Use) -> bool:
         return (
@@ -73,7 +81,7 @@ class Watch:
         for picture, uses in self._pictures.values():
             change = picture.change(_element(uses[0]))
             for use in uses:
-                use.is_compared, use.change = True, change
+                use.is_compared, use.change = picture.span == use.span, change
             if change is not None and len(uses) == 1:
                 self._habit.changes.add(uses[0].index)
         glances, zones = uninitialized.glances(operation.uses), self._zones.parts

@@ -193,19 +193,19 @@ class Picture:
     """What a span held before a launch: a copy, or to save memory only checksums."""
 
     def __init__(self, window: Window, span: range, is_copy: bool) -> None:
-        self._window, self._span = window, span
+        self._window, self.span = window, span
         self._copy = window.read(span) if is_copy else None
         self._sums = [] if is_copy else self._checksums()
 
     def _checksums(self) -> list[int]:
-        pieces = self._window.scan([self._span])
+        pieces = self._window.scan([self.span])
         return [
             zlib.crc32(p[at : at + _BLOCK].data) for p in pieces for at in range(0, len(p), _BLOCK)
         ]
 
     def change(self, element: int) -> Change | None:
         """Compare with what the span holds now. `element` is 1, 2, 4 or 8 bytes."""
-        span = self._span
+        span = self.span
         if self._copy is None:
             pairs = zip(self._sums, self._checksums(), strict=True)
             blocks = [at for at, (old, new) in enumerate(pairs) if old != new]

@@ -24,7 +24,10 @@ def touch_of(deed: Deed, use: Use, is_suspect: bool) -> Touch | None:
     """`is_suspect` says that the kernel has changed this parameter in other launches."""
     if use.change is not None:
         return Touch(
-            deed, Effect.WROTE, use.change.extent, use.span if use.change.is_whole else range(0)
+            deed,
+            Effect.WROTE,
+            use.change.extent,
+            use.span if use.change.is_whole and use.is_compared else range(0),
         )
     if use.index is not None:
         is_suspect = is_suspect and use.writes and not use.is_compared

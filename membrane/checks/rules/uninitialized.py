@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pyopencl as cl
 
+from ...boundary.callers import is_called_from
 from ..findings import Finding, made
 from ..operations import Deed, Operation, Shadow, Use, asked_size
 from ..probes import Bytes, Window
@@ -24,11 +25,12 @@ def fill(shadow: Shadow, window: Window, size: int) -> None:
 
 
 def _words(use: Use) -> Sequence[range]:
-    """Return its spans in whole words. Fewer bytes could hold the pattern by chance."""
+    """Return the whole words in its spans. Fewer bytes could hold the pattern by chance."""
     assert use.window is not None
     end = min(use.window.span.stop, asked_size(use.allocation)) & ~3
-    spans = (range(span.start & ~3, min(span.stop + 3 & ~3, end)) for span in use.extent.spans)
-    return [span for span in spans if span]
+    spans = (range(span.start + 3 & ~3, min(span.stop & ~3, end)) for span in use.extent.spans)
+    first = range(use.extent.start & ~3, end)[:4]
+    return [span for span in spans if span] or [first] * bool(first)
 
 
 def _unwritten(data: Bytes) -> int:
@@ -39,6 +41,8 @@ def check_read(deed: Deed, use: Use) -> Iterator[Finding]:
     """Look at the source of a download or of a map for reading, before it runs."""
     if use.window is None or use.writes or not use.shadow.has_pattern:
         return
+    if is_called_from("capture_call.py"):  # it saves every argument, outputs too
+        return
     spans = _words(use)
     total, found = sum(map(len, spans)) // 4, sum(map(_unwritten, use.window.scan(spans)))
     size = min(sum(map(len, use.extent.spans)), asked_size(use.allocation))
@@ -47,7 +51,8 @@ def check_read(deed: Deed, use: Use) -> Iterator[Finding]:
         # Page-locked memory is mapped like this, to be the target of downloads.
         is_staging = deed.kind == "map" and use.window.flags & cl.mem_flags.ALLOC_HOST_PTR
         text = f"{what}, and none of them was ever written"
-        yield Finding("uninitialized", not is_staging, text, deed, made(use), _REMEDY)
+        remedy = _REMEDY + " What is computed from it looks the same." * (not use.shadow.is_blank)
+        yield Finding("uninitialized", not is_staging, text, deed, made(use), remedy)
     elif found > total >> 24:  # random data has the pattern once in a while
         text = f"{what}, and {4 * found:,} of them were never written"
         remedy = f"{_REMEDY} All is well if those bytes are padding."
@@ -67,6 +72,8 @@ def glances(uses: Sequence[Use]) -> list[tuple[Use, Window, range]]:
 def check_argument(deed: Deed, use: Use, glance: Bytes) -> Iterator[Finding]:
     assert use.window is not None
     if 4 * _unwritten(glance) == len(glance):
+        if is_called_from("scan.py"):  # each stage of pyopencl's scan is given every argument
+            return
         if all(4 * _unwritten(piece) == len(piece) for piece in use.window.scan(_words(use))):
             text = f"{deed} was given {use}, which was never written, and left it unchanged"
             remedy = f"{_REMEDY} All is well if the kernel does not read it."
