@@ -32,36 +32,79 @@ Touches = list[tuple[Use, Touch]]
 
 
 class Judge:
-    """Only the thread that has the turn may call it, but for `habit` and `note_effects`."""
+    """All that is known in one epoch. Only `run_unwatched` may be called without the turn."""
 
-    def __init__(self, epoch: object, may_have_waited: Callable[[], bool]) -> None:
+    def __init__(self, may_have_waited: Callable[[], bool]) -> None:
+        self.epoch = object()
         self.found: list[Finding] = []
-        self.sequencer, self.backlog = Sequencer(epoch), Backlog()
-        self.uploads = host_memory.Uploads(may_have_waited)
-        self._epoch, self._races = epoch, race.Races()
+        self.sequencer, self.backlog = Sequencer(self.epoch), Backlog()
+        self._uploads, self._races = host_memory.Uploads(may_have_waited), race.Races()
         self._habits: dict[object, Habit] = {}
 
-    def habit(self, deed: Deed) -> Habit:
+    def catch_up(self) -> None:
+        self.sequencer.open_gates()
+        self._uploads.forget()
+        self._settle()
+
+    def hear(self, wait: Callable[[Judge], object]) -> None:
+        """Apply a wait that has only just ended, so that the program has changed nothing since."""
+        wait(self)
+        self.found += self._uploads.after_wait()
+
+    def conclude(self) -> None:
+        self.found += self._uploads.end_all()
+
+    def place_late(self, deed: Deed, waits: list[Record]) -> None:
+        """For a command that did not get the turn. It may have changed the source of an upload."""
+        self.sequencer.place(deed, waits)
+        self._uploads.forget_all()
+
+    def run_if_clear(self, operation: Operation, proceed: Proceed) -> list[Wrapper | None]:
+        """Give a command its place. Return its event in a list, if it could be run and watched."""
+        deed = operation.deed
+        self.sequencer.place(deed, operation.waits)
+        self.found += self._uploads.before(operation)
+        if self.backlog.is_in_the_way(operation) or self._is_slow(deed):
+            return []
+        event = self._watch(operation, proceed)
+        if operation.command.blocks:
+            self.sequencer.wait(deed)
+            self.found += self._uploads.after_wait()
+        return [event]
+
+    def run_unwatched(
+        self, operation: Operation, proceed: Proceed
+    ) -> tuple[Wrapper | None, Callable[[Judge], object]]:
+        """Return its event, and what remains to be done with the turn."""
+        deed, failures = operation.deed, self.sequencer.failures
+        with self.backlog.entering(operation) as arrears:
+            arrears.is_slow |= self._is_slow(deed)
+            event = proceed()
+            touches = self._note_effects(operation, is_watched=False)
+        return (
+            event,
+            lambda judge: self._check_order(deed, touches, failures) if judge is self else None,
+        )
+
+    def _is_slow(self, deed: Deed) -> bool:
+        return deed.kind == "launch" and self._habit(deed).is_slow
+
+    def _habit(self, deed: Deed) -> Habit:
         key = deed.name, deed.site
         if key not in self._habits and len(self._habits) >= _MOST_HABITS:
             self._habits.clear()
         return self._habits.get(key) or self._habits.setdefault(key, Habit(deed))
 
-    def watch(self, operation: Operation, proceed: Proceed) -> Wrapper | None:
+    def _watch(self, operation: Operation, proceed: Proceed) -> Wrapper | None:
         """Run a command to its end, and judge it."""
         deed, after = operation.deed, None
         with ignoring(cl.Error):
             after = self._before(operation)
         run = partial(self._run, operation, proceed)
-        try:
-            event, status = self.habit(deed).run(run) if deed.kind == "launch" else run()
-        except BaseException:  # a signal handler's may come after the driver has the command
-            self.backlog.add_operation(operation)
-            self.note_effects(operation, None)
-            raise
+        event, status = self._habit(deed).run(run) if deed.kind == "launch" else run()
         found = None
         if status > 0:
-            self.backlog.add_operation(operation).is_slow = self.habit(deed).is_slow = True
+            self.backlog.add_operation(operation).is_slow = self._habit(deed).is_slow = True
         elif status == 0 and after is not None:
             with ignoring(cl.Error):
                 found = [*after(), *self._after(operation)]
@@ -69,10 +112,10 @@ class Judge:
                 found = None
         self.found += found or ()
         if found is not None and event is not None and not operation.command.blocks:
-            self.found += self.uploads.add(operation, event)
-        touches = self.note_effects(operation, event, is_watched=found is not None)
+            self.found += self._uploads.add(operation, event)
+        touches = self._note_effects(operation, is_watched=found is not None)
         if status >= 0:
-            self.check_order(deed, touches, self.sequencer.failures)
+            self._check_order(deed, touches, self.sequencer.failures)
         return event
 
     def _run(self, operation: Operation, proceed: Proceed) -> tuple[Wrapper | None, int]:
@@ -94,7 +137,7 @@ class Judge:
             is_concurrent = (
                 not deed.timeline.in_order or _has_sibling(queue) or _has_company(operation)
             )
-            return Watch(operation, self.habit(deed), is_concurrent).after
+            return Watch(operation, self._habit(deed), is_concurrent).after
         for use in operation.uses if deed.kind in ("download", "map") else ():
             early += uninitialized.check_read(deed, use)
             for host, _ in operation.hosts:
@@ -108,13 +151,10 @@ class Judge:
             if use.is_on_host:
                 yield from host_memory.check_aliases(operation, use)
 
-    def note_effects(
-        self, operation: Operation, event: Wrapper | None, is_watched: bool = False
-    ) -> Touches:
+    def _note_effects(self, operation: Operation, is_watched: bool) -> Touches:
         """Bring the shadows up to date, and return touches that hold no object of the program's."""
         deed, uses = operation.deed, operation.uses
-        if event is not None:
-            findings.count(1, not is_watched and bool(uses))
+        findings.count(1, not is_watched and bool(uses))
         if not is_watched:
             for use in uses:
                 use.change, use.is_compared = None, False
@@ -122,11 +162,11 @@ class Judge:
         uninitialized.note_writes(operation)
         for use in uses:
             overflow.note_copy(use)
-            if event is not None and deed.kind == "map":
+            if deed.kind == "map":
                 maps.note_map(operation, use)
-            elif event is not None and deed.kind == "unmap":
+            elif deed.kind == "unmap":
                 maps.note_unmap(use, operation.map_key)
-        changes = self.habit(deed).changes if deed.kind == "launch" else ()
+        changes = self._habit(deed).changes if deed.kind == "launch" else ()
         touches = []
         for use in (*uses, *operation.uses_of_hosts()):
             use.wrapper = use.window = use.array = None
@@ -134,19 +174,19 @@ class Judge:
                 touches.append((use, touch))
         return touches
 
-    def check_order(self, deed: Deed, touches: Touches, failures: int) -> None:
+    def _check_order(self, deed: Deed, touches: Touches, failures: int) -> None:
         """`failures` is the sequencer's number when the command was given."""
         if deed.step.lane is None:
-            deed.step.on_placed = partial(self.check_order, deed, touches, failures)
+            deed.step.on_placed = partial(self._check_order, deed, touches, failures)
         elif failures == self.sequencer.failures:
             self.found += self._races.check(touches)
 
     def unmap_dropped(self, record: Record, shadow: Shadow) -> None:
         """pyopencl's destructor has enqueued an unmap, on the queue of the map."""
         mapped = shadow.maps.get(record)
-        if mapped is not None and record.allocation is not None and shadow.epoch is self._epoch:
+        if mapped is not None and record.allocation is not None and shadow.epoch is self.epoch:
             first = mapped.deed
-            deed = Deed(self._epoch, "unmap", "MemoryMap.release", first.site, first.timeline)
+            deed = Deed("unmap", "MemoryMap.release", first.site, first.timeline)
             use = Use(
                 record.allocation,
                 shadow,
@@ -157,9 +197,9 @@ class Judge:
             self.backlog.add(deed.timeline).shadows.add(shadow)
             maps.note_unmap(use, record)
             if touch := race.touch_of(deed, use, False):
-                self.check_order(deed, [(use, touch)], self.sequencer.failures)
+                self._check_order(deed, [(use, touch)], self.sequencer.failures)
 
-    def settle(self) -> None:
+    def _settle(self) -> None:
         """Wait for the backlog, and look behind the arguments of the launches in it."""
         for timeline, shadow, (record, launches) in self.backlog.settle():
             is_seen = False

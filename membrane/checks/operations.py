@@ -22,7 +22,7 @@ from ..registry.records import PIPE, Record
 from ..registry.sites import Site, capture
 from ..registry.timelines import Timeline
 from .extents import Extent
-from .order import Lane, Step
+from .order import Lane, gate
 from .parameters import Parameter, Parameters
 from .probes import Change, Window
 
@@ -47,15 +47,12 @@ class Call:
 class Deed(Call):
     """What is remembered of a command. It refers to no OpenCL object."""
 
-    __slots__ = ("epoch", "step", "timeline")
+    # Until the order hears of it.
+    epoch: object = None
+    step = gate()
 
-    step: Step  # set when the order hears of it
-
-    def __init__(
-        self, epoch: object, kind: CommandKind, name: str, site: Site, timeline: Timeline
-    ) -> None:
-        self.epoch, self.kind, self.name = epoch, kind, name
-        self.site, self.timeline = site, timeline
+    def __init__(self, kind: CommandKind, name: str, site: Site, timeline: Timeline) -> None:
+        self.kind, self.name, self.site, self.timeline = kind, name, site, timeline
 
     @property
     def is_certain(self) -> bool:
@@ -227,7 +224,7 @@ class Operation:
         kind = command.kind
         if kind == "copy" and len(self.hosts) == 1:
             kind = "upload" if self.hosts[0][1].reads else "download"
-        self.deed = Deed(epoch, kind, command.name, command.site or capture(), command.timeline)
+        self.deed = Deed(kind, command.name, command.site or capture(), command.timeline)
 
     def _add(self, allocation: Allocation, access: Access, arrays: list[Any]) -> None:
         use = Use(allocation, shadow_of(allocation, self.epoch), Extent(access.spans), access)

@@ -18,10 +18,6 @@ class Sequencer:
         self._gates: dict[int, tuple[order.Step, Callable[[], int]]] = {}
         self.failures = 0  # of gates. What was behind one has never run
 
-    def deed_of(self, event: Record) -> Deed | None:
-        deed = event.shadow
-        return deed if isinstance(deed, Deed) and deed.epoch is self._epoch else None
-
     def _queue(self, timeline: Timeline) -> order.Queue:
         known = timeline.shadow
         if not isinstance(known, tuple) or known[0] is not self._epoch:
@@ -30,16 +26,15 @@ class Sequencer:
         return queue
 
     def place(self, deed: Deed, waits: Sequence[Record]) -> None:
-        if hasattr(deed, "step"):  # this call was interrupted, and is being repeated
-            return
         steps = []
         for event in waits:
-            if (earlier := self.deed_of(event)) is not None:
+            if isinstance(earlier := event.shadow, Deed) and earlier.epoch is self._epoch:
                 steps.append(earlier.step)
             elif (status := gates.closed.get(event.address)) is not None:
                 steps.append(self._gates.setdefault(event.address, (order.gate(), status))[0])
         joins = deed.kind in ("marker", "barrier") and not waits
         deed.step = order.submit(self._queue(deed.timeline), steps, joins, deed.kind == "barrier")
+        deed.epoch = self._epoch
 
     def open_gates(self) -> None:
         """Call this before the host passes anything more."""
