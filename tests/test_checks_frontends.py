@@ -154,6 +154,22 @@ def test_children_follow_the_variable_and_a_block(run, variable):
     assert done.returncode == 0 and done.stderr.count("HazardWarning: overflow") == 2, done.stderr
 
 
+def test_a_bare_call_lasts_and_the_exit_is_quiet(run):
+    source = """
+        import gc, membrane
+        membrane.check()
+        gc.collect()
+        class Late:
+            def __del__(self, launch=launch):
+                launch(1000)
+        late = Late()
+        launch(1024)
+    """
+    done = run(source, before=())
+    assert done.returncode == 0 and "HazardWarning: overflow" in done.stderr
+    assert done.stderr.endswith("buffer := cl.Buffer(ctx, 1, 4000))\n"), done.stderr
+
+
 def test_the_last_words_name_the_kernel_that_crashed(run, threads_rig):
     source = """
         wild = cl.Program(ctx, "kernel void wild(global int *p) { p[1L << 44] = 1; }").build().wild

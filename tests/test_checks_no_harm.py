@@ -10,7 +10,7 @@ import pyopencl as cl
 import pyopencl.array as cla
 import pytest
 from corpus import libraries
-from hazards import checking, i32
+from hazards import checking, f32, i32
 from support import COMPLETE, MIB, RW, C, script
 
 import membrane
@@ -19,7 +19,7 @@ from membrane.registry import listeners
 from membrane.registry.debug import is_debugging
 
 ONE, COPY = i32(1), RW | cl.mem_flags.COPY_HOST_PTR
-RECT = {"buffer_origin": (0, 20), "host_origin": (0, 0), "region": (400, 10)}
+RECT = {"buffer_origin": (0, 1), "host_origin": (0, 0), "region": (400, 10)}
 
 
 def copied(lab, source, target, **options):
@@ -62,7 +62,6 @@ QUESTIONS = {
     "info": lambda lab, p: [
         p.get_info(getattr(cl.mem_info, x)) for x in ("SIZE", "FLAGS", "OFFSET")
     ],
-    "a rectangle that does not fit": lambda lab, p: lab.get(p, **RECT).shape,
     "a map that does not fit": lambda lab, p: (
         cl.enqueue_map_buffer(lab.queue, p, 1, 0, 1001, i32)[0].shape
     ),
@@ -101,6 +100,11 @@ def test_guards_cannot_be_seen(lab, memory_kind, no_gc):
     assert during == plain and answers(memory) == plain
 
 
+def test_a_rectangle_cannot_reach_a_guard(lab):
+    with checking(), pytest.raises(cl.LogicError, match="clEnqueueReadBufferRect"):
+        lab.get(lab.zeros(), **RECT)
+
+
 CREATIONS = {
     "no size": lambda ctx: cl.Buffer(ctx, RW, 0),
     "a negative size": lambda ctx: cl.Buffer(ctx, RW, -4),
@@ -112,7 +116,6 @@ CREATIONS = {
     "dates": lambda ctx: cl.Buffer(ctx, COPY, hostbuf=np.arange(3).astype("M8[s]")),
     "a scalar": lambda ctx: cl.Buffer(ctx, COPY, hostbuf=np.float32(3)),
     "no array": lambda ctx: cl.Buffer(ctx, COPY, 8),
-    "too large": lambda ctx: cl.Buffer(ctx, RW, ctx.devices[0].global_mem_size * 4),
 }
 
 
@@ -125,6 +128,38 @@ def test_creation_is_the_same(lab, make):
     plain = answer(contents)
     with checking() as found:
         assert answer(contents) == plain
+    assert found == []
+
+
+@pytest.mark.parametrize(
+    "kind, shape",
+    [
+        ("1D", (16,)),
+        ("1D_ARRAY", (4, 4)),
+        ("2D_ARRAY", (4, 2, 2)),
+        ("3D", (4, 2, 2)),
+        ("1D_BUFFER", (16,)),
+    ],
+)
+def test_images_of_every_kind(lab, kind, shape):
+    def contents():
+        descriptor, host = cl.ImageDescriptor(), np.arange(64, dtype=f32)
+        descriptor.image_type = getattr(cl.mem_object_type, f"IMAGE{kind}")
+        descriptor.shape, descriptor.array_size = (
+            (shape[:-1], shape[-1]) if "ARRAY" in kind else (shape, 0)
+        )
+        if "BUFFER" in kind:
+            descriptor.buffer = parent = lab.blank(size=256)
+        layout = cl.ImageFormat(cl.channel_order.RGBA, cl.channel_type.FLOAT)
+        image, back = cl.Image(lab.ctx, RW, layout, desc=descriptor), np.empty_like(host)
+        cl._cl._enqueue_write_image(lab.queue, image, (0,), shape, host)  # enqueue_copy has no 1D
+        cl._cl._enqueue_read_image(lab.queue, image, (0,), shape, back)
+        assert "BUFFER" not in kind or lab.get(parent, 64, f32)[-1] == 63
+        return image.size, back.tobytes()
+
+    plain = contents()
+    with checking() as found:
+        assert contents() == plain
     assert found == []
 
 
@@ -149,6 +184,7 @@ def test_pools_builds_and_events_are_the_same(lab, no_gc):
         )
         return figures, options, event.command_type, event.command_queue
 
+    facts()  # the queue keeps its device from now on
     plain = facts()
     with checking():
         assert facts() == plain

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from .operations import Content, Operation, Shadow, Shape, Use
 _MOST = 16  # spans of one allocation
 
 
+@lru_cache(maxsize=256)
 def number_of(dtype: np.dtype[Any]) -> np.dtype[Any] | None:
     """Return the type of one component, or None for anything but numbers of one type."""
     if dtype.fields:
@@ -83,8 +85,11 @@ def _note_argument(use: Use, old: Content | None, site: Site) -> None:
     is_typed = number is not None and number.itemsize > 1
     is_unchanged = not use.writes or (use.is_compared and use.change is None)
     if old is not None and is_typed and agree(number_of(old.dtype), number):
-        if not old.is_used:
-            use.shadow.contents[use.span] = old._replace(is_used=True)
+        # Through an integer pointer a kernel may have stored the bits of anything.
+        is_sure = is_unchanged or use.declared is not None or old.dtype.kind not in "iu"
+        if not old.is_used or (old.is_declared and not is_sure):
+            is_declared = old.is_declared and is_sure
+            use.shadow.contents[use.span] = old._replace(is_used=True, is_declared=is_declared)
     elif not is_unchanged:
         new = None
         if use.change is not None or use.is_first_write:

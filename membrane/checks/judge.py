@@ -21,7 +21,7 @@ from .backlog import Backlog
 from .extents import Extent
 from .findings import Finding
 from .launches import Habit, Watch
-from .operations import Deed, Operation, Shadow, Touch, Use
+from .operations import Deed, Operation, Shadow, Touch, Use, shadow_of
 from .rules import access, argument_type, host_memory, layout, overflow, race, uninitialized
 from .sequence import Sequencer
 
@@ -42,7 +42,7 @@ class Judge:
         self._habits: dict[object, Habit] = {}
 
     def catch_up(self) -> None:
-        self.sequencer.open_gates()
+        self.sequencer.notice_gates()
         self._uploads.forget()
         self._settle()
 
@@ -63,7 +63,8 @@ class Judge:
         """Give a command its place. Return its event in a list, if it could be run and watched."""
         deed = operation.deed
         self.sequencer.place(deed, operation.waits)
-        self.found += self._uploads.before(operation)
+        if self._uploads.pending:
+            self.found += self._uploads.before(operation)
         if self.backlog.is_in_the_way(operation) or self._is_slow(deed):
             return []
         event = self._watch(operation, proceed)
@@ -131,7 +132,10 @@ class Judge:
         """Return what gives the findings, once the command has succeeded."""
         deed, early = operation.deed, list[Finding]()
         queue = typed(deed.timeline.port.record(), CommandQueue)
-        if deed.kind != "unmap" and queue is not None:
+        is_probed = deed.kind in ("launch", "download", "map") or any(
+            use.is_on_host for use in operation.uses
+        )
+        if is_probed and deed.kind != "unmap" and queue is not None:
             _open_windows(operation.uses, queue)
         if deed.kind == "launch":
             is_concurrent = (
@@ -166,6 +170,9 @@ class Judge:
                 maps.note_map(operation, use)
             elif deed.kind == "unmap":
                 maps.note_unmap(use, operation.map_key)
+        for operand in operation.command.operands if deed.kind == "other" else ():
+            if (allocation := operand._mb_record.allocation) is not None:  # a migration may wipe it
+                overflow.disarm(shadow_of(allocation, self.epoch))
         changes = self._habit(deed).changes if deed.kind == "launch" else ()
         touches = []
         for use in (*uses, *operation.uses_of_hosts()):
@@ -207,7 +214,7 @@ class Judge:
                 with ignoring(cl.Error):
                     is_seen = self._check_late(timeline, shadow, record, launches)
             if not is_seen:  # so that a later launch is not blamed
-                shadow.guard, shadow.guard_bytes = range(0), b""
+                overflow.disarm(shadow)
 
     def _check_late(
         self, timeline: Timeline, shadow: Shadow, record: Record, launches: list[Deed]
@@ -218,8 +225,9 @@ class Judge:
         ):
             return False
         span = range(record.offset, record.offset + record.size)
-        use = Use(record.allocation, shadow, Extent([span]), Access(None, (), True, True, False))
-        use.wrapper, use.record = memory, record
+        use = Use(
+            record.allocation, shadow, Extent([span]), Access(None, (), True, True, False, memory)
+        )
         _open_windows([use], queue)
         found = overflow.check_late(use, launches)
         self.found += found or ()
@@ -230,13 +238,9 @@ def _open_windows(uses: list[Use], queue: CommandQueue) -> None:
     own = probes.queue_for(queue._mb_account, queue._mb_native) if uses else None
     for use in uses:
         if own is not None and use.wrapper is not None:
-            use.window = probes.window_on(use.wrapper, own)
-            if use.is_on_host and use.window is not None and use.record is not None:
-                if (
-                    use.window.memory is use.wrapper._mb_native
-                    and use.record.kind is records.BUFFER
-                ):
-                    host_memory.add_alias(use.shadow.aliases, use.record)
+            use.window = probes.window_on(use.wrapper, use.flags, own)
+            if use.is_on_host:
+                host_memory.add_alias(use.shadow, use.wrapper)
 
 
 def _has_sibling(queue: CommandQueue | None) -> bool:

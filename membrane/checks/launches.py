@@ -9,8 +9,8 @@ from typing import TypeVar
 from ..registry.sites import format_site
 from . import probes
 from .findings import Finding
-from .operations import Deed, Operation, Use
-from .probes import Picture
+from .operations import Deed, Operation, Shadow, Use
+from .pictures import Picture
 from .rules import access, argument_type, host_memory, overflow, uninitialized
 
 T = TypeVar("T")
@@ -56,15 +56,22 @@ class Watch:
                 spans[use] = use.span
             elif is_early:
                 spans[use] = use.span[:_SAMPLE]
-        self._pictures: dict[object, tuple[Picture, list[Use]]] = {}  # an argument may come twice
-        room = max([_COPIES, *map(len, spans.values())])
+        self._pictures = self._take_pictures(spans) if spans else []
+
+    def _take_pictures(self, spans: dict[Use, range]) -> list[tuple[Picture, list[Use]]]:
+        alike: dict[tuple[Shadow, range], list[Use]] = {}  # an argument may come twice
         for use in sorted(spans, key=self._likely_outputs_first):
-            span = spans[use]
-            if (use.shadow, span) not in self._pictures and use.window is not None:
-                is_copy = len(span) <= room
-                room -= len(span) * is_copy
-                self._pictures[use.shadow, span] = Picture(use.window, span, is_copy), []
-            self._pictures[use.shadow, span][1].append(use)
+            alike.setdefault((use.shadow, spans[use]), []).append(use)
+        parts, room = [], max([_COPIES, *map(len, spans.values())])
+        for (_, span), (use, *_) in alike.items():
+            assert use.window is not None
+            parts.append((use.window, span, len(span) <= room))
+            room -= len(span) if len(span) <= room else 0
+        copies = iter(probes.read_all([(window, span) for window, span, fits in parts if fits]))
+        pictures = (
+            Picture(window, span, next(copies) if fits else None) for window, span, fits in parts
+        )
+        return list(zip(pictures, alike.values(), strict=True))
 
     def _likely_outputs_first(self, use: Use) -> tuple[bool, bool]:
         return use.index not in self._habit.changes, not use.shadow.is_blank
@@ -77,18 +84,18 @@ class Watch:
         )
 
     def after(self) -> Iterator[Finding]:
-        operation, deed = self._operation, self._operation.deed
-        for picture, uses in self._pictures.values():
-            change = picture.change(_element(uses[0]))
+        deed, glances = self._operation.deed, uninitialized.glances(self._operation.uses)
+        parts = [(picture.window, picture.span[:_SAMPLE]) for picture, _ in self._pictures]
+        found = iter(probes.read_all([*parts, *(each[1:] for each in glances), *self._zones.parts]))
+        for picture, uses in self._pictures:
+            change = picture.change(_element(uses[0]), next(found))
             for use in uses:
                 use.is_compared, use.change = picture.span == use.span, change
             if change is not None and len(uses) == 1:
                 self._habit.changes.add(uses[0].index)
-        glances, zones = uninitialized.glances(operation.uses), self._zones.parts
-        found = probes.read_all([*zones, *(each[1:] for each in glances)])
-        yield from self._zones.check([deed], found)
-        for (use, _, _), glance in zip(glances, found[len(zones) :], strict=True):
-            yield from uninitialized.check_argument(deed, use, glance)
+        for use, _, _ in glances:
+            yield from uninitialized.check_argument(deed, use, next(found))
+        yield from self._zones.check([deed], list(found))
         for use in self._mistyped:
             yield from argument_type.check_data(deed, use)
 

@@ -43,6 +43,7 @@ def describe_unmap(use: Use) -> object:
             is_svm and isinstance(key, Deed) and mapped.extent.start == use.extent.start
         ):
             use.extent, use.writes, use.is_exact = mapped.extent, mapped.writes, True
+            use.span = range(mapped.extent.start, mapped.extent.stop)
             return key
     use.is_exact, use.writes = False, use.writes or is_svm
     return None

@@ -33,13 +33,13 @@ def prepare(memory: Memory, account: Account, host: object, epoch: object) -> No
         span = range(record.offset, record.offset + record.size)
         contents.put(shadow, span, contents.of_host(host, record.site or ()))
         if isinstance(allocation, HostAllocation):
-            host_memory.add_alias(shadow.aliases, record)
+            host_memory.add_alias(shadow, memory)
     if flags & cl.mem_flags.USE_HOST_PTR:
         return
     is_ready = False
     with ignoring(cl.Error):  # if there is no room for it, the program's own use will say so
         queue = probes.queue_for(account, memory._mb_native)
-        window = None if queue is None else probes.window_on(memory, queue)
+        window = None if queue is None else probes.window_on(memory, flags, queue)
         if window is not None:
             try:
                 if not flags & cl.mem_flags.COPY_HOST_PTR:
@@ -53,4 +53,4 @@ def prepare(memory: Memory, account: Account, host: object, epoch: object) -> No
             is_ready = True
     if not is_ready:
         shadow.is_blank = shadow.has_pattern = False
-        shadow.guard, shadow.guard_bytes = range(0), b""
+        overflow.disarm(shadow)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,20 +13,24 @@ from ..boundary import driver
 from ..boundary.callers import arrays_in_call
 from ..boundary.driver import native, typed
 from ..boundary.objects import hosts
-from ..boundary.objects.memory import Memory, MemoryObjectHolder
-from ..boundary.objects.svm import SVM, SVMPointer
+from ..boundary.objects.memory import Memory
+from ..boundary.objects.svm import FINE_GRAINED, SVM, SVMPointer
+from ..registry import records
 from ..registry.allocations import Allocation, HostAllocation
 from ..registry.listeners import Access, Command, CommandKind
 from ..registry.pools import Lease
-from ..registry.records import PIPE, Record
+from ..registry.records import HELPER, PIPE, POOLED_SVM, Record
 from ..registry.sites import Site, capture
 from ..registry.timelines import Timeline
 from .extents import Extent
 from .order import Lane, gate
 from .parameters import Parameter, Parameters
-from .probes import Change, Window
+from .pictures import Change
+from .probes import Window
 
 Shape = tuple[int, ...]
+
+_FLAGS = cl.mem_info.FLAGS
 
 
 class Call:
@@ -121,13 +125,14 @@ def asked_size(allocation: Allocation) -> int:
     return int(allocation.requested) if isinstance(allocation, Lease) else allocation.size
 
 
-def flags_of(memory: object) -> int:
-    if isinstance(memory, SVMPointer):
-        return memory._mb_flags()
-    handle = memory._mb_native if isinstance(memory, MemoryObjectHolder) else None
+def flags_of(memory: Memory) -> int:
+    """Those that say how it may be used have the same values for SVM as for buffers."""
+    handle, kind = memory._mb_native, memory._mb_record.kind
+    if kind is HELPER or kind is records.SVM or kind is POOLED_SVM:
+        return memory._mb_flags() if isinstance(memory, SVMPointer) else 0
     if handle is None:
         return 0
-    return typed(driver.memory_info(typed(handle, native.Buffer), cl.mem_info.FLAGS), int)
+    return typed(driver.memory_info(typed(handle, native.Buffer), _FLAGS), int)
 
 
 class Use:
@@ -135,6 +140,7 @@ class Use:
 
     wrapper: Memory | None = None  # None for a host array, or if only a kernel still names it
     record: Record | None = None
+    flags = 0
     window: Window | None = None
     index: int | None = None
     parameter: Parameter | None = None
@@ -148,11 +154,11 @@ class Use:
         self, allocation: Allocation, shadow: Shadow, extent: Extent, access: Access
     ) -> None:
         self.allocation, self.shadow, self.extent = allocation, shadow, extent
+        self.span = range(extent.start, extent.stop)
         self.reads, self.writes, self.is_exact = access.reads, access.writes, access.is_exact
-
-    @property
-    def span(self) -> range:
-        return range(self.extent.start, self.extent.stop)
+        self.is_on_host = type(allocation) is HostAllocation
+        if isinstance(memory := access.operand, Memory):
+            self.wrapper, self.record, self.flags = memory, memory._mb_record, flags_of(memory)
 
     @property
     def written(self) -> Extent | None:
@@ -162,14 +168,14 @@ class Use:
         return self.extent if self.writes and self.is_exact else None
 
     @property
-    def is_on_host(self) -> bool:
-        return isinstance(self.allocation, HostAllocation)
-
-    @property
     def is_fine_grained(self) -> bool:
         """The host may use such SVM at any time, so mapping it forbids nothing."""
-        is_svm = isinstance(self.wrapper, SVMPointer)
-        return is_svm and bool(flags_of(self.wrapper) & cl.svm_mem_flags.SVM_FINE_GRAIN_BUFFER)
+        return bool(self.flags & FINE_GRAINED)
+
+    @property
+    def name(self) -> str:
+        """Of a kernel's argument."""
+        return repr(self.parameter.name) if self.parameter else f"argument {self.index}"
 
     def __str__(self) -> str:
         """Return such as ``'out', a buffer of 4,096 bytes``."""
@@ -184,11 +190,7 @@ class Use:
             if record.label is not None:
                 noun = f"the {noun.partition(' ')[2]} {record.label!r}"
         text = f"{noun} of {size:,} bytes"
-        if self.index is None:
-            return text
-        return (
-            f"{repr(self.parameter.name) if self.parameter else f'argument {self.index}'}, {text}"
-        )
+        return text if self.index is None else f"{self.name}, {text}"
 
 
 _NOUNS = {
@@ -215,40 +217,45 @@ class Operation:
         for access in command.accesses:
             memory = access.operand
             host = access.memory if memory is None else None
-            if isinstance(memory, SVM) and command.kind in ("copy", "fill"):
+            if command.kind in ("copy", "fill") and isinstance(memory, SVM):
                 host = memory._mb_host()
             if host is not None and not isinstance(host, Allocation):
                 self.hosts.append((host, access))
             elif isinstance(access.memory, Allocation) and any(access.spans):
-                self._add(access.memory, access, unmatched)
+                if access.parameter is None:
+                    self.uses.append(self._use(access.memory, access.spans, access))
+                else:
+                    self._add_argument(access.memory, access, access.parameter, unmatched)
         kind = command.kind
         if kind == "copy" and len(self.hosts) == 1:
             kind = "upload" if self.hosts[0][1].reads else "download"
         self.deed = Deed(kind, command.name, command.site or capture(), command.timeline)
 
-    def _add(self, allocation: Allocation, access: Access, arrays: list[Any]) -> None:
-        use = Use(allocation, shadow_of(allocation, self.epoch), Extent(access.spans), access)
-        if isinstance(access.operand, Memory):
-            use.wrapper, use.record = access.operand, access.operand._mb_record
-        index = use.index = access.parameter
-        if index is not None:
-            span = access.spans[0]
-            if index < len(self.parameters):
-                use.parameter = self.parameters[index]
-                use.writes = not use.parameter.is_const
-            for at, array in enumerate(arrays):
-                if array.base_data is access.operand:
-                    use.array, use.declared = arrays.pop(at), array.dtype
-                    if array.flags.forc:
-                        span = span[array.offset : array.offset + array.nbytes]
-                    break
-            if use.declared is None and isinstance(access.operand, SVM):
-                use.declared = getattr(driver.tagged_memory(access.operand._mb_tag), "dtype", None)
-            if isinstance(allocation, Lease):
-                span = span[: max(asked_size(allocation) - span.start, 0)]
-            if not span or (use.record is not None and use.record.kind is PIPE):
-                return
-            use.extent = Extent([span])
+    def _use(self, allocation: Allocation, spans: Sequence[range], access: Access) -> Use:
+        return Use(allocation, shadow_of(allocation, self.epoch), Extent(spans), access)
+
+    def _add_argument(
+        self, allocation: Allocation, access: Access, index: int, arrays: list[Any]
+    ) -> None:
+        """`arrays` are those that no earlier argument has stood for."""
+        (span,), memory, array = access.spans, access.operand, None
+        for at, each in enumerate(arrays):
+            if each.base_data is memory:
+                array = arrays.pop(at)
+                span = span[each.offset : each.offset + each.nbytes] if each.flags.forc else span
+                break
+        if type(allocation) is Lease:
+            span = span[: max(asked_size(allocation) - span.start, 0)]
+        if not span or (isinstance(memory, Memory) and memory._mb_record.kind is PIPE):
+            return
+        use = self._use(allocation, [span], access)
+        use.index, use.array = index, array
+        if array is None and type(memory) is SVM:
+            array = driver.tagged_memory(memory._mb_tag)
+        use.declared = getattr(array, "dtype", None)
+        if index < len(self.parameters):
+            use.parameter = self.parameters[index]
+            use.writes = not use.parameter.is_const
         self.uses.append(use)
 
     def uses_of_hosts(self) -> Iterator[Use]:
@@ -258,4 +265,4 @@ class Operation:
             if isinstance(allocation, HostAllocation) and allocation.counted and any(access.spans):
                 start = hosts.offset_of(host)
                 spans = [range(start + span.start, start + span.stop) for span in access.spans]
-                yield Use(allocation, shadow_of(allocation, self.epoch), Extent(spans), access)
+                yield self._use(allocation, spans, access._replace(operand=None))

@@ -7,9 +7,8 @@ They block, and so may touch only memory on which no command is unfinished: see 
 from __future__ import annotations
 
 import time
-import zlib
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyopencl as cl
@@ -20,18 +19,17 @@ from ..boundary.driver import native, typed
 from ..boundary.guards import bytes_at
 from ..boundary.objects.images import Grid, Image
 from ..boundary.objects.memory import Memory
-from ..boundary.objects.svm import SVMPointer
-from ..registry.records import Account
+from ..registry.records import POOLED_SVM, SVM, Account, View
 from ..registry.timelines import Port
-from .extents import Extent
 
 Bytes = NDArray[np.uint8]
 
 LONGEST_WAIT = 10.0  # seconds; a kernel may be spinning until the host tells it to stop
 _SPIN = 0.0003  # seconds; most commands end sooner than the shortest sleep would
 _CHUNK = 4 << 20
-_BLOCK = 64 << 10  # bytes for each checksum
-_UNREADABLE = cl.mem_flags.HOST_NO_ACCESS | cl.mem_flags.HOST_WRITE_ONLY
+_NOTHING = np.empty(0, np.uint8)
+_UNREADABLE = int(cl.mem_flags.HOST_NO_ACCESS | cl.mem_flags.HOST_WRITE_ONLY)
+_BUFFERS = native.Buffer, native.PooledBuffer
 
 
 def wait(port: Port, event: native.Event, seconds: float) -> int:
@@ -95,9 +93,9 @@ class Window:
     def read(self, span: range) -> Bytes:
         return read_all([(self, span)])[0]
 
-    def scan(self, spans: Sequence[range]) -> Iterator[Bytes]:
-        """Yield the bytes of some spans, in pieces of a bounded size."""
-        at, data = 0, np.empty(0, np.uint8)
+    def scan(self, spans: Sequence[range], data: Bytes = _NOTHING) -> Iterator[Bytes]:
+        """Yield the bytes of some spans in pieces of a bounded size. `data` may be the first."""
+        at = spans[0].start if spans else 0
         for span in spans:
             start = span.start
             while start < span.stop:
@@ -163,72 +161,19 @@ class _OnImage(Window):
         native._enqueue_write_image(self.queue, self.memory, (0, 0, 0), self.grid.region, pixels)
 
 
-def window_on(wrapper: Memory, queue: native.CommandQueue) -> Window | None:
-    """Return None for memory that cannot be probed."""
-    owner = getattr(wrapper, "_mb_owner", wrapper)  # of an SVM tag
-    memory, record = owner._mb_native, owner._mb_record
-    if isinstance(owner, SVMPointer) and memory is not None:
-        return _OnSVM(queue, memory, range(record.size), 0)
+def window_on(wrapper: Memory, flags: int, queue: native.CommandQueue) -> Window | None:
+    """Return None for memory that cannot be probed. A part has the `flags` that matter here too."""
+    memory, record = wrapper._mb_native, wrapper._mb_record
+    if record.kind is SVM or record.kind is POOLED_SVM:
+        memory = getattr(wrapper, "_mb_owner", wrapper)._mb_native  # of a tag
+        return None if memory is None else _OnSVM(queue, memory, range(record.size), 0)
     while (parent := getattr(memory, "_mb_parent", None)) is not None:
-        memory, record = parent.native, parent.record
-    if not isinstance(memory, native.Buffer | native.PooledBuffer | native.Image):
-        return None
-    flags = typed(driver.memory_info(memory, cl.mem_info.FLAGS), int)
-    if not isinstance(memory, native.Image):
+        memory, record = parent.native, typed(parent.record, View)
+    if isinstance(memory, _BUFFERS):
         return _OnBuffer(queue, memory, range(record.offset, record.offset + record.size), flags)
-    if flags & _UNREADABLE or record.offset or record.title != "Image":  # OpenGL's is not ours
-        return None
+    if memory is None or record.title != "Image" or flags & _UNREADABLE or record.offset:
+        return None  # nor is OpenGL's memory ours to touch
     grid = typed(wrapper, Image)._mb_grid()
     window = _OnImage(queue, memory, range(grid.size), flags)
     window.grid, window.chunk = grid, grid.size
     return window
-
-
-class Change(NamedTuple):
-    extent: Extent
-    is_whole: bool  # one element may have kept its value by chance, as the first of a ramp does
-
-
-class Picture:
-    """What a span held before a launch: a copy, or to save memory only checksums."""
-
-    def __init__(self, window: Window, span: range, is_copy: bool) -> None:
-        self._window, self.span = window, span
-        self._copy = window.read(span) if is_copy else None
-        self._sums = [] if is_copy else self._checksums()
-
-    def _checksums(self) -> list[int]:
-        pieces = self._window.scan([self.span])
-        return [
-            zlib.crc32(p[at : at + _BLOCK].data) for p in pieces for at in range(0, len(p), _BLOCK)
-        ]
-
-    def change(self, element: int) -> Change | None:
-        """Compare with what the span holds now. `element` is 1, 2, 4 or 8 bytes."""
-        span = self.span
-        if self._copy is None:
-            pairs = zip(self._sums, self._checksums(), strict=True)
-            blocks = [at for at, (old, new) in enumerate(pairs) if old != new]
-            if not blocks:
-                return None
-            hull = span[blocks[0] * _BLOCK : (blocks[-1] + 1) * _BLOCK]
-            return Change(Extent([hull], is_rough=True), False)
-        masks, at, changed = [], 0, 0
-        unit = f"u{element if len(span) % element == 0 else 1}"
-        for piece in self._window.scan([span]):
-            differs = piece != self._copy[at : at + len(piece)]
-            at += len(piece)
-            count = int(np.count_nonzero(differs.view(unit)))
-            changed += count
-            masks.append(
-                np.packbits(differs, bitorder="little").tobytes()
-                if count
-                else bytes(-(-len(piece) // 8))
-            )
-        if not changed:
-            return None
-        mask = b"".join(masks).rstrip(b"\0")
-        trimmed = mask.lstrip(b"\0")
-        hull = span[8 * (len(mask) - len(trimmed)) : 8 * len(mask)]
-        total = len(span) // np.dtype(unit).itemsize
-        return Change(Extent([hull], trimmed), changed >= total - (total > 16))

@@ -36,27 +36,25 @@ class Sequencer:
         deed.step = order.submit(self._queue(deed.timeline), steps, joins, deed.kind == "barrier")
         deed.epoch = self._epoch
 
-    def open_gates(self) -> None:
-        """Call this before the host passes anything more."""
-        if self._gates and self._gates.keys() != gates.closed.keys():
-            for address in [each for each in self._gates if each not in gates.closed]:
-                step, status = self._gates.pop(address)
-                self.failures += status() < 0
-                order.open_gate(step)
+    def notice_gates(self) -> None:
+        """Open those that are known to be open at a glance. A wait looks at them all."""
+        if len(self._gates) > len(gates.closed):
+            self._open_gates()
 
-    def _ask_the_gates(self) -> None:
-        """C code may have opened one."""
-        if self._gates:
+    def _open_gates(self, asks: bool = False) -> None:
+        """This must come before the host passes anything more. C code may have opened a gate."""
+        if asks:
             gates.check_all()
-            self.open_gates()
+        for address in self._gates.keys() - gates.closed.keys() if self._gates else ():
+            step, status = self._gates.pop(address)
+            self.failures += status() < 0
+            order.open_gate(step)
 
     def wait(self, deed: Deed) -> None:
-        if deed.step.lane is None:
-            self._ask_the_gates()
+        self._open_gates(asks=deed.step.lane is None)
         order.wait(deed.step)
 
     def finish(self, timeline: Timeline) -> None:
         queue = self._queue(timeline)
-        if any(step.lane is None for step in queue.tips.values()):
-            self._ask_the_gates()
+        self._open_gates(asks=any(step.lane is None for step in queue.tips.values()))
         order.finish(queue)

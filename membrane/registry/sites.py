@@ -5,10 +5,8 @@ from __future__ import annotations
 import os
 import sys
 import sysconfig
-from collections.abc import Iterator
-from contextlib import contextmanager
 from importlib.util import find_spec
-from types import CodeType, FrameType
+from types import CodeType, FrameType, TracebackType
 
 from .cells import cell_name
 from .formatting import printable
@@ -157,18 +155,22 @@ def _qualname(code: CodeType) -> str:
     return getattr(code, "co_qualname", code.co_name)
 
 
-@contextmanager
-def ignoring(*errors: type[Exception]) -> Iterator[None]:
+class ignoring:  # named as contextlib's are, since it is used as they are
     """Suppress errors of membrane's own code, but not those that a signal handler raises there."""
-    try:
-        yield
-    except errors as error:
-        traceback = error.__traceback__
+
+    def __init__(self, *errors: type[Exception]) -> None:
+        self._errors = errors
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, cls: object, error: object, traceback: TracebackType | None) -> bool:
+        if not isinstance(error, self._errors):
+            return False
         while traceback is not None and traceback.tb_next is not None:
             traceback = traceback.tb_next
         module = traceback and traceback.tb_frame.f_globals.get("__name__")
-        if str(module).partition(".")[0] not in ("membrane", "numpy"):
-            raise
+        return str(module).partition(".")[0] in ("membrane", "numpy")
 
 
 def filling_cache() -> bool:

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 
 from ..checks import switch
 from ..diagnostics import allowances
 from .environment import CHECK, path_for_children
 
-_whole_process: list[ExitStack] = []  # closing it undoes `begin`
+# Held here, since dropping one would end it.
+_whole_process: list[ExitStack] = []
+_blocks: list[ExitStack] = []
 
 
 @contextmanager
-def for_children() -> Iterator[None]:
+def _for_children() -> Iterator[None]:
     changes = {CHECK: "1", "PYTHONPATH": path_for_children()}
     before = {name: os.environ.get(name) for name in changes}
     os.environ.update(changes)
@@ -32,7 +34,7 @@ def begin() -> None:
     _whole_process.append(stack := ExitStack())
     switch.start()
     stack.callback(switch.stop, True)
-    stack.enter_context(for_children())
+    stack.enter_context(_for_children())
 
 
 def take_over() -> bool:
@@ -44,11 +46,14 @@ def take_over() -> bool:
     return True
 
 
-@contextmanager
-def check(*, allow: str | Iterable[str] = ()) -> Iterator[None]:
-    """Look for the mistakes that give wrong numbers, in every thread, until the block ends.
+def check(*, allow: str | Iterable[str] = ()) -> AbstractContextManager[object]:
+    """Look for mistakes that give wrong numbers, from now on or until a ``with`` block ends.
 
     Each is issued once as a HazardWarning, or as a HazardNote if it may be deliberate.
     """
-    with for_children(), switch.period(allowances.checked(allow)):
-        yield
+    allowed = allowances.checked(allow)
+    _blocks.append(stack := ExitStack())
+    stack.callback(_blocks.remove, stack)
+    stack.enter_context(_for_children())
+    stack.enter_context(switch.period(allowed))
+    return stack

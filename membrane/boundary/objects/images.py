@@ -100,7 +100,7 @@ class Image(MemoryObject):
             call.run(driver.image_custom_init, [h, *call.cross(args, kwargs)], kwargs)
         elif parent is not None:
             image = call.invoke(_make, args, kwargs)
-            h._mb_hold_part(image, size_of(image), parent)
+            h._mb_hold_part(image, min(size_of(image), parent.record.size), parent)  # no guard
             lifecycle.adopt(h)
         else:
             size, layout = 0, argument(args, kwargs, 2, "format")

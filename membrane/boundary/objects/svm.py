@@ -32,8 +32,8 @@ from .contexts import account_of
 from .memory import Memory
 from .queues import marker_for
 
-# Of SVM that was made elsewhere: the kind on which the least is forbidden.
-UNKNOWN_FLAGS: int = getattr(cl.svm_mem_flags, "SVM_FINE_GRAIN_BUFFER", 0)
+FINE_GRAINED: int = getattr(cl.svm_mem_flags, "SVM_FINE_GRAIN_BUFFER", 0)
+UNKNOWN_FLAGS = FINE_GRAINED  # of SVM that was made elsewhere: on that kind the least is forbidden
 
 
 def _size_of(pointer: native.SVMPointer) -> int:

@@ -8,17 +8,16 @@ import pyopencl as cl
 
 from ..extents import overlap
 from ..findings import Finding, command, made
-from ..operations import Deed, Mapped, Use, flags_of
+from ..operations import Deed, Mapped, Use
 
 
 def is_read_only(use: Use) -> bool:
-    """The flag has the same value for SVM."""
-    return bool(flags_of(use.wrapper) & cl.mem_flags.READ_ONLY)
+    return bool(use.flags & cl.mem_flags.READ_ONLY)
 
 
 def _maps(deed: Deed, use: Use) -> list[Mapped]:
     # A buffer on a mapped array has the allocation of the mapped buffer, but is not that buffer.
-    if not use.is_on_host and flags_of(use.wrapper) & cl.mem_flags.USE_HOST_PTR:
+    if not use.is_on_host and use.flags & cl.mem_flags.USE_HOST_PTR:
         return []
     return [each for each in use.shadow.maps.copy().values() if each.deed.step.is_before(deed.step)]
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 import struct
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,16 +45,25 @@ def check_values(parameters: Parameters, arguments: Mapping[int, object]) -> dic
     found = {}
     for index, value in arguments.items():
         if isinstance(index, int) and 0 <= index < len(parameters):
-            if mismatch := _check_value(parameters[index], value):
-                found[index] = mismatch
+            form: Any = value.code if type(value) is Packed else type(value)
+            if not _always_fits(parameters[index], form):
+                if mismatch := _check_value(parameters[index], value):
+                    found[index] = mismatch
     return found
+
+
+@lru_cache(maxsize=4096)
+def _always_fits(parameter: Parameter, form: Any) -> bool:
+    """Settle the usual cases by the class of the value, or the code that it is packed with."""
+    if isinstance(form, type) and not issubclass(form, np.number):
+        is_global = parameter.is_pointer and not parameter.is_local
+        return is_global and issubclass(form, Memory)
+    is_scalar = parameter.width == 1 and not parameter.is_pointer
+    return is_scalar and parameter.number is not None and parameter.number == form
 
 
 def _check_value(parameter: Parameter, value: Any) -> Mismatch | None:
     if type(value) is Packed:
-        is_scalar = parameter.width == 1 and not parameter.is_pointer
-        if is_scalar and parameter.number is not None and parameter.number == value.code:
-            return None
         try:
             value = np.frombuffer(struct.pack(*value), value.code)[0]
         except (struct.error, OverflowError):  # pyopencl has its own complaint

@@ -8,12 +8,13 @@ from typing import NamedTuple
 
 from ...boundary.objects import hosts
 from ...boundary.objects.events import NannyEvent
+from ...boundary.objects.memory import Memory
 from ...boundary.wrapper import Wrapper
 from ...registry.allocations import Allocation
-from ...registry.records import Record
+from ...registry.records import BUFFER, Record
 from ..extents import Extent, overlap
 from ..findings import Finding, Mention, command, made
-from ..operations import Deed, Operation, Use
+from ..operations import Deed, Operation, Shadow, Use
 
 _MOST_UPLOADS = 256
 
@@ -142,10 +143,17 @@ class _Alias(NamedTuple):
     spoilt_by: tuple[Deed, Record] | None = None
 
 
-def add_alias(aliases: dict[Record, object], record: Record) -> None:
-    for old in [each for each in aliases.copy() if each() is None or not each.owners]:
-        aliases.pop(old, None)
-    aliases.setdefault(record, _Alias())
+def add_alias(shadow: Shadow, memory: Memory) -> None:
+    """Note a buffer on the array, unless it is a part of another."""
+    aliases, record = shadow.aliases, memory._mb_record
+    if (
+        record not in aliases
+        and record.kind is BUFFER
+        and not hasattr(memory._mb_native, "_mb_parent")
+    ):
+        for old in [each for each in aliases.copy() if each() is None or not each.owners]:
+            aliases.pop(old, None)
+        aliases[record] = _Alias()
 
 
 def _others(use: Use, extent: Extent) -> list[Record]:

@@ -22,7 +22,7 @@ def _strides(array: Any) -> list[float]:
 def _order(use: Use) -> str:
     flags = use.array.flags
     name = _NAMES[flags.f_contiguous] if flags.forc else f"strides {use.array.strides}"
-    return f"{repr(use.parameter.name) if use.parameter else f'argument {use.index}'} in {name}"
+    return f"{use.name} in {name}"
 
 
 def check_operands(operation: Operation) -> Iterator[Finding]:

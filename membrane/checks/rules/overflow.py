@@ -44,6 +44,11 @@ def _sees_guard(use: Use) -> bool:
     return len(window.span) == use.allocation.size
 
 
+def disarm(shadow: Shadow) -> None:
+    """Forget what the guard holds. The next launch fills it again, unless it is a lease's."""
+    shadow.guard, shadow.guard_bytes = range(0), b""
+
+
 def note_copy(use: Use) -> None:
     """A copy may use the whole of a pooled block, whose size is what the program is told."""
     if use.writes and use.is_exact and use.extent.stop > use.shadow.guard.start:
@@ -55,9 +60,10 @@ class Zones:
 
     def __init__(self, uses: Sequence[Use]) -> None:
         self._zones: list[tuple[Use, Window, range, bytes]] = []
-        last = {
-            use.shadow: use for use in sorted(uses, key=lambda use: use.extent.stop) if use.writes
-        }
+        last: dict[Shadow, Use] = {}  # of the arguments in each allocation
+        for use in uses:
+            if use.writes and last.setdefault(use.shadow, use).span.stop < use.span.stop:
+                last[use.shadow] = use
         for shadow, use in last.items():
             if use.window is None or not _sees_guard(use):
                 continue
@@ -70,7 +76,12 @@ class Zones:
             if shadow.guard:
                 self._zones.append((use, use.window, shadow.guard, shadow.guard_bytes))
         for use in uses:
-            if use.window is not None and (zone := _rest_of_parent(use, use.window, uses)):
+            is_part = use.record is not None and use.record.size < use.allocation.size
+            if (
+                is_part
+                and use.window is not None
+                and (zone := _rest_of_parent(use, use.window, uses))
+            ):
                 self._zones.append((use, use.window, zone, use.window.read(zone).tobytes()))
 
     @property

@@ -45,8 +45,9 @@ class Races:
     def check(self, touches: list[tuple[Use, Touch]]) -> Iterator[Finding]:
         """Judge the touches of one command, which has its place in the order, and remember them."""
         for use, touch in touches:
-            conflicts = list(_conflicts(use, touch))
-            if conflicts:
+            history = use.shadow.touches
+            is_alone = len(history) == (touch.deed.step.lane in history)
+            if not is_alone and (conflicts := list(_conflicts(use, touch))):
                 yield _finding(use, touch, *max(conflicts, key=lambda each: each[0]))
         for use, touch in touches:
             _remember(use, touch)
@@ -100,21 +101,14 @@ def _remember(use: Use, touch: Touch) -> None:
     lane = touch.deed.step.lane
     assert lane is not None
     earlier = use.shadow.touches.setdefault(lane, [])
-    if earlier and (earlier[0].deed.step.is_passed or len(earlier) >= _MOST_TOUCHES):
-        earlier[:] = [each for each in earlier[1:] if not each.deed.step.is_passed]
-    # Whatever would conflict with one that this outdoes conflicts with this too.
-    earlier[-4:] = [each for each in earlier[-4:] if not _outdoes(touch, each)]
+    while earlier and (earlier[0].deed.step.is_passed or len(earlier) >= _MOST_TOUCHES):
+        del earlier[0]
+    # Whatever would conflict with the same touch from earlier conflicts with this one too.
+    for at in range(len(earlier))[:-4:-1] if touch.extent.is_solid else ():
+        if earlier[at].effect is touch.effect and earlier[at].extent.spans == touch.extent.spans:
+            del earlier[at]
+            break
     earlier.append(touch)
-
-
-def _outdoes(new: Touch, old: Touch) -> bool:
-    return (
-        new.effect in (Effect.WROTE, old.effect)
-        and new.extent.covers(old.extent)
-        and (
-            new.effect is Effect.WROTE or new.effect is Effect.READ or old.extent.covers(new.extent)
-        )
-    )
 
 
 def _finding(use: Use, touch: Touch, is_proved: bool, other: Touch, met: Overlap) -> Finding:

@@ -63,7 +63,7 @@ def check_read(deed: Deed, use: Use) -> Iterator[Finding]:
 
 def glances(uses: Sequence[Use]) -> list[tuple[Use, Window, range]]:
     """Return what to read after a launch: the start of each argument that was never written."""
-    blank = (use for use in uses if use.shadow.is_blank and use.change is None)
+    blank = (use for use in uses if use.shadow.is_blank)
     return [
         (use, use.window, span[:_GLANCE]) for use in blank if use.window for span in _words(use)
     ]
@@ -71,7 +71,7 @@ def glances(uses: Sequence[Use]) -> list[tuple[Use, Window, range]]:
 
 def check_argument(deed: Deed, use: Use, glance: Bytes) -> Iterator[Finding]:
     assert use.window is not None
-    if 4 * _unwritten(glance) == len(glance):
+    if use.change is None and 4 * _unwritten(glance) == len(glance):
         if is_called_from("scan.py"):  # each stage of pyopencl's scan is given every argument
             return
         if all(4 * _unwritten(piece) == len(piece) for piece in use.window.scan(_words(use))):
