@@ -178,7 +178,7 @@ def test_the_last_words_name_the_kernel_that_crashed(run, threads_rig):
     """
     done = run(source, "--check")
     assert done.returncode in (-signal.SIGSEGV, -signal.SIGBUS) and not done.stdout
-    assert "<kernel 'wild' was running, launched at p.py:10>" in done.stderr
+    assert "<launch of kernel 'wild' at p.py:10>" in done.stderr
 
 
 SUITE = f"""{START}

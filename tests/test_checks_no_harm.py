@@ -1,6 +1,8 @@
 """Under the checks a correct program sees the same, hears nothing, and never hangs."""
 
+import contextlib
 import gc
+import random
 import threading
 import tracemalloc
 import weakref
@@ -188,6 +190,31 @@ def test_pools_builds_and_events_are_the_same(lab, no_gc):
     plain = facts()
     with checking():
         assert facts() == plain
+
+
+@pytest.mark.parametrize("kind", ["pool", "svm_pool"])
+def test_a_pool_reuses_and_counts_as_it_would_have(lab, need, kind):
+    def figures(pool, rng, blocks, steps):
+        for _ in range(steps):
+            if rng.random() < 0.5:
+                blocks.append(pool(rng.choice([0, 1, 16, 17, 400, 410, 4000, 4096, MIB])))
+            elif blocks:
+                blocks.pop(rng.randrange(len(blocks)))
+            rng.random() < 0.05 and pool.free_held()
+            sizes = [each.size for each in blocks if each.int_ptr] if kind == "pool" else []
+            yield pool.held_blocks, pool.active_blocks, pool.managed_bytes, pool.active_bytes, sizes
+
+    def history(period):
+        state = getattr(lab.rig, kind)(), random.Random(0), []
+        before = list(figures(*state, 10))
+        with period():
+            during = list(figures(*state, 200))
+        after = list(figures(*state, 50))
+        state[0].stop_holding()
+        return before, during, after, list(figures(*state, 50))
+
+    kind == "svm_pool" and need("SVM")
+    assert history(checking) == history(contextlib.nullcontext)
 
 
 def test_off_means_off(lab):

@@ -1,6 +1,7 @@
 """The rules on memory: overflow, uninitialized, access, host-memory and layout."""
 
 import io
+import warnings
 
 import numpy as np
 import pyopencl as cl
@@ -62,6 +63,13 @@ def test_overflow_of_every_kind_of_memory(lab, memory_kind, count, expected):
     assert found == expected and ("4 bytes past" in found.text) == bool(expected)
 
 
+def bare_block(lab):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        pool = cl.tools.MemoryPool(cl.tools.DeferredAllocator(lab.ctx))
+    lab.put(lab.queue, (1001,), None, pool(4000), ONE)
+
+
 OVERRUNS = {
     "in place": lambda lab: lab.halve(lab.queue, (1024,), None, lab.holding(np.ones(1000, f32))),
     "from another's guard": lambda lab: lab.copy(
@@ -69,6 +77,10 @@ OVERRUNS = {
     ),
     "with zeros": lambda lab: lab.put(lab.queue, (1024,), None, lab.zeros(), i32(0)),
     "of an odd size": lambda lab: lab.put(lab.queue, (2,), None, lab.blank(size=7), ONE),
+    "of a full block": lambda lab: lab.put(
+        lab.queue, (512,), None, lab.blank("pooled buffer", 16), ONE
+    ),
+    "of a block without a guard": bare_block,
     "twice over": lambda lab: lab.put(lab.queue, (8000,), None, lab.blank(size=16000), ONE),
     "hidden from the host": lambda lab: lab.put(
         lab.queue, (1024,), None, cl.Buffer(lab.ctx, RW | FLAGS.HOST_NO_ACCESS, 4000), ONE

@@ -97,6 +97,7 @@ def tagged(lab, host):
 SOURCES = {
     "made from": lambda lab, host: lab.holding(host),
     "lying on": lambda lab, host: cl.Buffer(lab.ctx, cl.mem_flags.USE_HOST_PTR, hostbuf=host),
+    "a part": lambda lab, host: lab.holding(np.tile(host, 8))[1024:1536],
     "uploaded": uploaded,
     "copied": copied,
     "mapped": mapped,
@@ -175,6 +176,7 @@ def test_programs(lab, program, expected):
 REFUSED = {
     "a Python int": lambda lab: (lab.zeros(), 1),
     "int64 1": lambda lab: (lab.zeros(), np.int64(1)),
+    "something": lambda lab: (lab.zeros(), b"too long"),
     "device memory": lambda lab: (lab.zeros(), lab.zeros()),
     "an Array": lambda lab: (cla.zeros(lab.queue, 4, i32), i32(1)),
     "a host array of 16 bytes": lambda lab: (np.ones(4, i32), i32(1)),

@@ -202,10 +202,14 @@ class PoolCalls:
     """The methods that MemoryPool and SVMPool have in common, though they share no base."""
 
     def __init__(self, cls: type) -> None:
-        self.allocate: Callable[[object, int], object] = _unstubbed(cls, "__call__")
+        self.cls = cls
+        self.allocate: Callable[[object, object], object] = _unstubbed(cls, "__call__")
         self.bin_number: Callable[[object, int], int] = _unstubbed(cls, "bin_number")
         self.alloc_size: Callable[[object, int], int] = _unstubbed(cls, "alloc_size")
         self.managed_bytes: Callable[[object], int] = _unstubbed(cls, "managed_bytes")
+        self.active_bytes: Callable[[object], int] = _unstubbed(cls, "active_bytes")
+        self.active_blocks: Callable[[object], int] = _unstubbed(cls, "active_blocks")
+        self.held_blocks: Callable[[object], int] = _unstubbed(cls, "held_blocks")
         self.free_held: Callable[[object], None] = _unstubbed(cls, "free_held")
         self.stop_holding: Callable[[object], None] = _unstubbed(cls, "stop_holding")
 

@@ -51,7 +51,7 @@ def size_of(memory: native.MemoryObjectHolder) -> int:
     return asked or typed(driver.memory_info(memory, cl.mem_info.SIZE), int)
 
 
-def too_small(buffer: native.Buffer) -> native.Buffer:
+def too_small(buffer: native.MemoryObjectHolder) -> native.Buffer:
     """Return a stand-in, for which the driver refuses a range in its own words."""
     context = typed(driver.memory_info(buffer, cl.mem_info.CONTEXT), native.Context)
     return native.Buffer(context, cl.mem_flags.READ_WRITE, 1)
@@ -77,9 +77,11 @@ def hide(
         if whole is None or not whole.guard:
             continue
         memory = given[name]
-        if isinstance(memory, native.SVMAllocation):
-            changes[name] = native.SVM(bytes_at(driver.svm_address(memory), whole.size))
-        elif isinstance(memory, native.Buffer):
+        if isinstance(memory, native.SVMAllocation | native.PooledSVM):
+            changes[name] = native.SVM(
+                bytes_at(driver.svm_address(memory), vars(memory)["_mb_size"])
+            )
+        elif isinstance(memory, native.Buffer | native.PooledBuffer):
             if ends.get(id(operand), 0) > whole.size:
                 changes[name] = too_small(memory)
             count = given.get("byte_count", -1) if "byte_count" in names else 0

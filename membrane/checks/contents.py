@@ -39,12 +39,20 @@ def layout_of(array: Any) -> tuple[Shape, bool] | None:
     return tuple(array.shape), bool(flags.f_contiguous)
 
 
+def _key(use: Use) -> range:
+    """Return the known span that a use lies in, as a sub-buffer does in its parent, or its own."""
+    span, known = use.span, use.shadow.contents
+    if span in known or not known:
+        return span
+    return next((k for k in known.copy() if k.start <= span.start and span.stop <= k.stop), span)
+
+
 def content_of(use: Use) -> Content | None:
     if use.declared is not None:
         return Content(use.declared, (), True)
     if (use.record is not None and use.record.exposed) or use.is_fine_grained:
         return None  # C code, or the host, may have written anything
-    return use.shadow.contents.get(use.span)
+    return use.shadow.contents.get(_key(use))
 
 
 def put(shadow: Shadow, span: range, content: Content | None) -> None:
@@ -66,13 +74,13 @@ def of_host(host: object, site: Site) -> Content | None:
 def note_command(operation: Operation, is_watched: bool) -> None:
     deed, source = operation.deed, None
     for use in operation.uses:
-        old = use.shadow.contents.get(use.span)
+        old = use.shadow.contents.get(_key(use))
         if use.index is not None and is_watched:
             _note_argument(use, old, deed.site)
         elif not use.writes:
-            source = old if use.extent.is_solid else None
+            source = use.shadow.contents.get(use.span) if use.extent.is_solid else None
             if old is not None:
-                use.shadow.contents[use.span] = old._replace(is_used=True)
+                use.shadow.contents[_key(use)] = old._replace(is_used=True)
         else:
             if deed.kind == "upload" and operation.hosts:
                 source = of_host(operation.hosts[0][0], deed.site)
@@ -89,7 +97,7 @@ def _note_argument(use: Use, old: Content | None, site: Site) -> None:
         is_sure = is_unchanged or use.declared is not None or old.dtype.kind not in "iu"
         if not old.is_used or (old.is_declared and not is_sure):
             is_declared = old.is_declared and is_sure
-            use.shadow.contents[use.span] = old._replace(is_used=True, is_declared=is_declared)
+            use.shadow.contents[_key(use)] = old._replace(is_used=True, is_declared=is_declared)
     elif not is_unchanged:
         new = None
         if use.change is not None or use.is_first_write:

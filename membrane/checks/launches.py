@@ -30,7 +30,7 @@ class Habit:
         self.changes: set[int | None] = set()  # the indices of parameters
         self.is_slow = False  # one was waited for in vain
         # A crash prints the Python stack, in which the name of this function is the last word.
-        name = f"<{deed} was running, launched at {format_site(deed.site)}>"
+        name = f"<launch of {deed} at {format_site(deed.site)}>"
         self._call = FunctionType(_CALL.replace(co_name=name), globals())
 
     def run(self, launch: Callable[[], T]) -> T:

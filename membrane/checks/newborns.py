@@ -47,7 +47,7 @@ def prepare(memory: Memory, account: Account, host: object, epoch: object) -> No
                         shadow, window, min(asked_size(allocation), len(window.span))
                     )
                 if record.kind is not IMAGE:
-                    overflow.arm(allocation, shadow, window)
+                    overflow.arm(allocation, shadow, window, is_new=True)
             finally:
                 window.finish()
             is_ready = True

@@ -103,7 +103,7 @@ class Shadow:
     has_pattern = False  # some of it may hold the pattern of new memory
     is_lost = False  # work on it may never be seen to end, so it cannot be probed
     guard = range(0)
-    guard_bytes = b""  # what that held when it was last seen; empty if it has to be filled first
+    guard_bytes = b""  # what that held when it was last seen; none until it has been filled
 
     def __init__(self, epoch: object) -> None:
         self.epoch = epoch

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Collection, Container, Mapping
 from typing import NoReturn, TypeVar
 
 import pyopencl as cl
 
 from ..boundary import errors
+from ..boundary.driver import native
 from ..boundary.objects.arguments import KernelBase
 from ..registry.sites import Site
 from . import findings
@@ -27,39 +29,52 @@ class Signature:
         self._wrong: dict[int, tuple[Mismatch, Site]] = {}
 
     def set(
-        self, deed: Call, arguments: Mapping[int, object], proceed: Callable[[], T], is_launch: bool
+        self, call: Call, arguments: Mapping[int, object], proceed: Callable[[], T], is_launch: bool
     ) -> T:
         """Run `proceed`, which sets `arguments`, and perhaps launches too."""
         found = check_values(self.parameters, arguments)
-        if not found and not self._wrong:
-            return proceed()
-        refusals = [each for each in found.values() if each.outcome is Outcome.REFUSAL]
-        for mismatch in found.values():
-            if mismatch.outcome is Outcome.CRASH:
-                _refuse(mismatch.finding(deed), cl.status_code.INVALID_MEM_OBJECT)
-        self._wrong = {index: each for index, each in self._wrong.items() if index not in arguments}
-        self._wrong |= {index: (each, deed.site) for index, each in found.items()}
-        if is_launch and not refusals:  # first, since a wrong number can make it crash
-            findings.issue(self._findings(deed))
+        may_be_refused = False
+        if found or self._wrong:
+            for mismatch in found.values():
+                if mismatch.outcome is Outcome.CRASH:
+                    _refuse(mismatch.finding(call), cl.status_code.INVALID_MEM_OBJECT)
+                may_be_refused |= mismatch.outcome is Outcome.REFUSAL
+            self._forget(arguments)
+            self._wrong |= {index: (each, call.site) for index, each in found.items()}
+            if is_launch and not may_be_refused:  # first, since a wrong number can make it crash
+                findings.issue(self._findings(call))
         try:
             result = proceed()
         except cl.LogicError as error:
-            if (
-                not refusals
-                or isinstance(error, errors.MembraneError)
-                or "arg" not in error.routine.lower()
-            ):
-                raise
-            self._wrong = {index: each for index, each in self._wrong.items() if index not in found}
-            # The program may expect this error, and so it alone does not fail the run.
-            _refuse(refusals[0].finding(deed)._replace(is_error=False), error.code, error)
-        if is_launch and refusals:
-            findings.issue(self._findings(deed))
+            self._forget(found if may_be_refused else ())
+            self._explain(call, error, arguments, found)
+            raise
+        if is_launch and may_be_refused:
+            findings.issue(self._findings(call))
         return result
 
-    def _findings(self, deed: Call) -> list[Finding]:
+    def _forget(self, indices: Container[int]) -> None:
+        self._wrong = {index: each for index, each in self._wrong.items() if index not in indices}
+
+    def _explain(
+        self, call: Call, error: cl.LogicError, given: Collection[int], found: dict[int, Mismatch]
+    ) -> None:
+        """Raise in place of the refusal of an argument. Leave any other error alone."""
+        what = error.args[0] if error.args else None
+        if not isinstance(what, native._ErrorRecord) or "arg" not in what.routine().lower():
+            return
+        named = re.search(r"arg#(\d+)", what.what())  # only where several are set at once
+        index = int(named[1]) - 1 if named else next(iter(given), 0)
+        name = self.parameters[index] if 0 <= index < len(self.parameters) else f"argument {index}"
+        mismatch = found.get(index) or Mismatch(
+            Outcome.REFUSAL, f"something for {name} that it cannot take", "Check its type and size."
+        )
+        # The program may expect this error, and so it alone does not fail the run.
+        _refuse(mismatch.finding(call)._replace(is_error=False), error.code, error)
+
+    def _findings(self, call: Call) -> list[Finding]:
         return [
-            mismatch.finding(deed, *[Mention("the argument was set", site)] * (site != deed.site))
+            mismatch.finding(call, *[Mention("the argument was set", site)] * (site != call.site))
             for mismatch, site in self._wrong.values()
         ]
 

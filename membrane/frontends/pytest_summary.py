@@ -92,7 +92,7 @@ class Summary:
             tests[not is_error, pattern][test] = text
         commands, unwatched = map(sum, zip(*self._gathered["commands"], strict=True))
         notes = sum(is_note for is_note, _ in tests)
-        yield hazards.verdict_of(commands, unwatched, len(tests) - notes, notes).capitalize()
+        yield f"membrane: {hazards.verdict_of(commands, unwatched, len(tests) - notes, notes)}"
         for (is_note, pattern), texts in sorted(tests.items()):
             yield _tests_of(pattern, list(texts))
             yield f"    {'(a note) ' * is_note}{next(iter(texts.values()))}"

@@ -23,11 +23,11 @@ MOST_SET_ASIDE = 32 << 20
 class Lease(Allocation):
     """One tenancy of a pooled block."""
 
-    __slots__ = ("earlier", "is_ordered", "is_touched", "requested")
+    __slots__ = ("earlier", "guard", "is_ordered", "is_touched", "requested")
 
     def __init__(self, size: int, books: Books, earlier: tuple[Stamp, ...], requested: int) -> None:
         Allocation.__init__(self, size, books)
-        self.earlier, self.requested = earlier, requested
+        self.earlier, self.requested, self.guard = earlier, requested, 0
         self.is_touched = False  # its address or its contents may be relied on
         self.is_ordered = not earlier  # one of its commands comes after all of `earlier`
 
@@ -116,6 +116,15 @@ class Pool(ABC):
         if counted is None or size != counted.size:
             lifecycle.repoint(self.view, Allocation(size, self._books))
 
+    def has_blocks(self, size: int) -> bool:
+        return size in self._bins and bool(self._bins[size].latest)
+
+    def latest(self) -> list[Lease]:
+        """Return the latest lease of each block."""
+        return [
+            lease for each in self._bins.copy().values() for lease in each.latest.copy().values()
+        ]
+
     def has_idle(self, size: int) -> bool:
         found = self._bins.get(size)
         return found is not None and len(found.latest) * size > found.leased.now
@@ -129,8 +138,7 @@ class Pool(ABC):
         return lease
 
     def is_busy(self) -> bool:
-        bins = self._bins.copy().values()
-        return any(lease.bequest() for each in bins for lease in each.latest.copy().values())
+        return any(lease.bequest() for lease in self.latest())
 
     @abstractmethod
     def managed_bytes(self) -> int: ...

@@ -20,13 +20,15 @@ from .svm import UNKNOWN_FLAGS, SVMAllocation
 class Source(Wrapper, metaclass=WrapperType):
     """An allocator or a pool. One from before the import has no known context."""
 
-    __slots__ = ("_mb_account", "_mb_svm_flags")
+    __slots__ = ("_mb_account", "_mb_allocator", "_mb_svm_flags")
     _mb_account: Account
+    _mb_allocator: object  # of a pool: the native one, which the native pool holds anyway
     _mb_svm_flags: int
 
     def _mb_attach(self, source: object, created: bool) -> None:
         if not created:
             self._mb_account, self._mb_svm_flags = NO_ACCOUNT, UNKNOWN_FLAGS
+            self._mb_allocator = None
         super()._mb_attach(source, created)
 
     def _mb_with_guard(self, size: object) -> tuple[object, int]:
@@ -46,6 +48,7 @@ def source_constructor(cls: type) -> Callable[..., None]:
         self._mb_account = getattr(call.operands[0], "_mb_account", NO_ACCOUNT)
         flags = as_size(argument(args, kwargs, 2, "flags"))
         self._mb_svm_flags = getattr(call.operands[0], "_mb_svm_flags", flags)  # a pool's allocator
+        self._mb_allocator = call.natives[0] if isinstance(call.operands[0], Source) else None
         self._mb_attach(source, True)
         lifecycle.adopt(self)
 

@@ -135,6 +135,7 @@ class MemoryObject(MemoryObjectHolder):
         address, size = driver.memory_address(memory), size_of(memory)
         lease = records.POOLED_BUFFER.table.find(address)
         if lease is not None:
+            size = vars(memory)["_mb_size"] = lease._mb_record.size
             self._mb_hold(memory, address, size, lease._mb_record.allocation, lease._mb_keep)
             lease._mb_end_aliases_too()
         elif (anchor := anchors.find(address)) is not None:

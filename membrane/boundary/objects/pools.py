@@ -21,9 +21,10 @@ from .. import driver
 from ..crossing import as_size, explain
 from ..driver import native, typed
 from ..guards import size_of
-from ..wrapper import new, record_type, refuse, wraps_native
+from ..wrapper import native_of, new, record_type, refuse, wraps_native
 from .allocators import Source, source_constructor
 from .memory import Memory, MemoryObjectHolder
+from .stock import Stock
 from .svm import SVMPointer
 
 _LONGEST_WAIT = 1.0  # seconds, for the work on an SVM pool's blocks before they are freed
@@ -33,29 +34,37 @@ class Pool(pools.Pool):
     """A native pool with its books. It is the keep of its blocks: with it they would be freed."""
 
     def __init__(self, pool: object, wrapper: _PoolWrapper) -> None:
-        self.native, self.calls, self.leases = pool, wrapper._mb_calls, wrapper._mb_leases
+        self.stock, self.leases = (
+            Stock(pool, wrapper._mb_calls, wrapper._mb_allocator),
+            wrapper._mb_leases,
+        )
         self.svm_flags = wrapper._mb_svm_flags
         super().__init__(self.leases._mb_type.kind, wrapper._mb_account)
 
     def managed_bytes(self) -> int:
-        return self.calls.managed_bytes(self.native)
+        return self.stock.managed_bytes()
 
     def block_size(self, size: object) -> int:
         """Return the size of the block for a request, or 0 if pyopencl is going to refuse it."""
         count = size if type(size) is int else as_size(size)
-        if not 0 <= count < 1 << 62:
-            return 0
-        return self.calls.alloc_size(self.native, self.calls.bin_number(self.native, count))
+        return self.stock.block_size(count) if 0 <= count < 1 << 62 else 0
 
     def take(self, size: Any) -> tuple[object, int, Lease]:
         """Return a native block, its address and its lease."""
+        stock, block_size = self.stock, self.block_size(size)
+        if (of_commands or stock.guarded) and not (self.is_holding and self.has_blocks(block_size)):
+            stock.choose(block_size, self.account if self.is_holding else None)
         try:
-            block = self.calls.allocate(self.native, size)
+            block, guard = stock.allocate(size, block_size)
         except cl.Error as error:
             explain(error)
             raise
         address = self.leases._mb_address(block)
-        return block, address, self.lease(address, self.block_size(size) if address else 0, size)
+        lease = self.lease(address, block_size if address else 0, size)
+        if guard:  # pooled SVM has the size that was asked for, and a buffer that of its block
+            lease.guard = guard
+            vars(block)["_mb_size"] = int(size) if self.leases is PooledSVM else block_size
+        return block, address, lease
 
     def free_held(self) -> None:
         if self.leases is PooledSVM and self.is_busy():  # freed SVM is gone at once
@@ -68,7 +77,7 @@ def _free_when_idle(ref: weakref.ref[Pool]) -> bool:
     if pool is not None:
         if pool.leases is PooledSVM and pool.is_busy():
             return False
-        (pool.calls.free_held if pool.is_holding else pool.calls.stop_holding)(pool.native)
+        pool.stock.free_held(for_good=not pool.is_holding)
         pool.forget_idle()
     return True
 
@@ -170,6 +179,31 @@ class _PoolWrapper(Source):
         found = pools.by_native.find(id(pool)) or pools.by_native.claim(id(pool), Pool(pool, self))
         found.record = self._mb_record
         self._mb_pool = typed(found, Pool)
+
+    def _mb_stock(self, figure: str) -> Stock:
+        native_of(self, f"{type(self).__name__}.{figure}")
+        return self._mb_pool.stock
+
+    @property
+    def held_blocks(self) -> int:
+        return self._mb_stock("held_blocks").held_blocks()
+
+    @property
+    def active_blocks(self) -> int:
+        return self._mb_stock("active_blocks").active_blocks()
+
+    @property
+    def managed_bytes(self) -> int:
+        return self._mb_stock("managed_bytes").managed_bytes()
+
+    @property
+    def active_bytes(self) -> int:
+        stock = self._mb_stock("active_bytes")
+        if not stock.has_annex:
+            return stock.own_active_bytes()
+        lifecycle.catch_up(lifecycle.BRIEFLY)
+        leases = (each for each in self._mb_pool.latest() if each.guard and each.views)
+        return stock.own_active_bytes() + sum(int(each.requested) for each in leases)
 
     def __call__(self, size: object) -> _Leased:
         if self._mb_native is None:

@@ -16,7 +16,7 @@ from ...boundary.objects.arguments import Packed
 from ...boundary.objects.memory import Memory, MemoryObject
 from ...boundary.wrapper import class_of
 from ...registry.records import IMAGE
-from ..contents import agree, content_of, number_of
+from ..contents import agree, content_of, number_of, put
 from ..findings import Finding, Mention, made
 from ..operations import Call, Deed, Use
 from ..parameters import Parameter, Parameters
@@ -163,7 +163,7 @@ def is_suspect(use: Use) -> bool:
     if agree(number_of(content.dtype), parameter.number):
         return False
     if use.declared is None and not any(piece.any() for piece in use.window.scan([use.span])):
-        del use.shadow.contents[use.span]  # zeros are zeros in every type
+        put(use.shadow, use.span, None)  # zeros are zeros in every type
         return False
     return True
 
@@ -177,7 +177,10 @@ def check_data(deed: Deed, use: Use) -> Iterator[Finding]:
         and (content.is_used or not content.is_declared)
     ):
         return  # the memory has been put to another use
-    is_error = content.is_declared and parameter.number.kind == "f"
+    is_packed_half = (
+        parameter.number.itemsize == content.dtype.itemsize == 2
+    )  # a usual way to store it
+    is_error = content.is_declared and parameter.number.kind == "f" and not is_packed_half
     text = f"{deed} was given {content.dtype.name} data for {parameter}"
     remedy = f"Convert the data with astype(np.{parameter.number.name}), or change the parameter."
     origin = [Mention("the data was written", content.origin)] if content.origin else []

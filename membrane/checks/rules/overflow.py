@@ -10,7 +10,6 @@ import pyopencl as cl
 
 from ...boundary import guards
 from ...registry.allocations import Allocation
-from ...registry.pools import Lease
 from ..findings import Finding, command, made
 from ..operations import Deed, Shadow, Use, asked_size
 from ..probes import Bytes, Window, read_all
@@ -27,9 +26,9 @@ def _word() -> bytes:
     return (0x1E310101 | next(_numbers) * 0x9E3779B1 >> 8 & 0xFFFFF).to_bytes(4, "little")
 
 
-def arm(allocation: Allocation, shadow: Shadow, window: Window) -> None:
-    """Begin to fill the guard. That of a lease is the rest of its block, and may be empty."""
-    start = asked_size(allocation)
+def arm(allocation: Allocation, shadow: Shadow, window: Window, is_new: bool = False) -> None:
+    """Begin to fill the guard. While a lease is new, the rest of its block is a part of that."""
+    start = asked_size(allocation) if is_new else allocation.size
     guard = shadow.guard = range(start, allocation.size + allocation.guard)[:_WATCHED]
     if guard:
         word = _word()
@@ -45,14 +44,14 @@ def _sees_guard(use: Use) -> bool:
 
 
 def disarm(shadow: Shadow) -> None:
-    """Forget what the guard holds. The next launch fills it again, unless it is a lease's."""
+    """Forget what the guard holds. The next launch fills it again."""
     shadow.guard, shadow.guard_bytes = range(0), b""
 
 
 def note_copy(use: Use) -> None:
     """A copy may use the whole of a pooled block, whose size is what the program is told."""
     if use.writes and use.is_exact and use.extent.stop > use.shadow.guard.start:
-        use.shadow.guard = range(0)
+        disarm(use.shadow)
 
 
 class Zones:
@@ -68,11 +67,9 @@ class Zones:
             if use.window is None or not _sees_guard(use):
                 continue
             is_exposed = use.record is not None and use.record.exposed  # C sees the whole size
-            if use.allocation.guard and (is_exposed or not shadow.guard_bytes):
+            if is_exposed or not shadow.guard:
                 arm(use.allocation, shadow, use.window)
                 use.window.finish()
-            elif is_exposed and shadow.guard:
-                shadow.guard_bytes = use.window.read(shadow.guard).tobytes()
             if shadow.guard:
                 self._zones.append((use, use.window, shadow.guard, shadow.guard_bytes))
         for use in uses:
@@ -94,20 +91,14 @@ class Zones:
             if after.tobytes() == before:
                 continue
             yield _finding(launches, use, after != np.frombuffer(before, np.uint8))
-            if zone == use.shadow.guard and isinstance(use.allocation, Lease):
-                use.shadow.guard_bytes = after.tobytes()  # the program can read these, so they stay
-            elif zone == use.shadow.guard:
+            if zone == use.shadow.guard:
                 arm(use.allocation, use.shadow, window)
                 window.finish()
 
 
 def check_late(use: Use, launches: Sequence[Deed]) -> list[Finding] | None:
     """Look at the guard after launches that went unwatched. Return None if it cannot be seen."""
-    if (
-        not (use.shadow.guard_bytes and _sees_guard(use))
-        or use.record is None
-        or use.record.exposed
-    ):
+    if not (use.shadow.guard and _sees_guard(use)) or use.record is None or use.record.exposed:
         return None
     zones = Zones([use])
     return list(zones.check(launches, read_all(zones.parts)))
