@@ -36,7 +36,7 @@ parts = sys.argv[1:] or ["time", "memory"]
 if "time" in parts:
     for name, sizes in WORK.items():
         for size, steps in sizes:
-            compare(f"{name},{size},{steps}", "wall", "check", turns=3)
+            compare(f"{name},{size},{steps}", "wall", "check", turns=2)
 if "memory" in parts:
     for size, steps in ((65_536, 10_000), (65_536, 100_000), (25_000_000, 4), (25_000_000, 40)):
         peak("pipeline", 16, 1, True)  # so that the compiler's memory is in neither
