@@ -149,7 +149,7 @@ def test_show_draws_any_saved_file(visit, report, tmp_path):
     Snapshot.load(SAMPLE).filter(kind="buffer").save(tmp_path / "plain.json")
     for file, title, has_chart in [
         (SAMPLE, "1 leak found", True),
-        (SAMPLE.with_name("snapshot-v2.json"), "leak", True),
+        (SAMPLE.with_name("snapshot-v2.json"), "1 hazard found", True),
         (tmp_path / "plain.json", "live objects", False),
     ]:
         assert python("-m", "membrane", "show", "--html", tmp_path / "o.html", file).returncode == 0
