@@ -51,6 +51,9 @@ class Lab:
 
     def zeros(self, kind="buffer", size=4000):
         memory = self.blank(kind, size)
+        if kind == "sub-buffer":  # PoCL 3.0 lets a copy run on into the parent
+            parent = memory.associated_memobject
+            cl.enqueue_copy(self.queue, parent, np.zeros(parent.size, np.uint8))
         cl.enqueue_copy(self.queue, memory, np.zeros(size, np.uint8))
         return memory
 

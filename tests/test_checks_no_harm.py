@@ -448,3 +448,58 @@ PROGRAMS = {
 def test_published_libraries_give_no_error(report, threads_rig, source):
     status, output = report(source, "--check", "--no-fail-on-leak")
     assert status == 0 and output.startswith("membrane: no hazard"), output
+
+
+@pytest.mark.parametrize(
+    "shape, pitches, host_shape",
+    [((10, 8), (64,), (8, 16)), ((5, 4, 3), (32, 256), (3, 8, 8))],
+    ids=["rows", "rows and slices"],
+)
+@pytest.mark.parametrize("flag", ["COPY_HOST_PTR", "USE_HOST_PTR"])
+def test_a_padded_image(lab, shape, pitches, host_shape, flag):
+    rank, count = len(shape), int(np.prod(shape))
+    at = "(int2)(i % 10, i / 10)" if rank == 2 else "(int4)(i % 5, i / 5 % 4, i / 20, 0)"
+    source = f"""kernel void pixels(read_only image{rank}d_t image, global float *out) {{
+        int i = get_global_id(0); out[i] = read_imagef(image, {at}).x; }}"""
+    layout, flags = cl.ImageFormat(cl.channel_order.R, cl.channel_type.FLOAT), RW
+    flags |= getattr(cl.mem_flags, flag)
+    with checking() as found:
+        image = cl.create_image(lab.ctx, flags, layout, shape, pitches, np.ones(host_shape, f32))
+        out, other = lab.blank(size=4 * count), lab.other()
+        cl.Program(lab.ctx, source).build().pixels(lab.queue, (count,), None, image, out).wait()
+        pixels = lab.get(image, count, f32, other, origin=(0,) * rank, region=shape)
+        assert lab.get(out, count, f32).sum() == pixels.sum() == count
+    assert found == []
+
+
+LOOKUP = """kernel void lookup(constant int *a, constant int *b, global int *out) {
+    out[get_global_id(0)] = a[0] + b[0]; }"""
+
+
+@pytest.mark.parametrize("shares", [(0.6, 0.01), (0.45, 0.45), (0.875, 0.125)])
+@pytest.mark.parametrize("kind", ["buffer", "pooled buffer"])
+@pytest.mark.parametrize("route", ["a call", "two steps", "a binary", "after the checks"])
+def test_tables_that_fit_constant_memory_still_do(lab, shares, kind, route):
+    device, program = lab.queue.device, cl.Program(lab.ctx, LOOKUP).build()
+    if route == "a binary":
+        program = cl.Program(lab.ctx, [device], program.binaries).build()
+    limit = min(device.max_constant_buffer_size, 8 * MIB) * (1 if kind == "buffer" else 0.9)
+    kernel, out = program.lookup, lab.zeros(size=16)
+
+    def launch():
+        if route == "two steps":
+            kernel.set_args(*tables, out)
+            cl.enqueue_nd_range_kernel(lab.queue, kernel, (4,), None)
+            cl.enqueue_nd_range_kernel(lab.queue, kernel, (4,), None)
+        else:
+            kernel(lab.queue, (4,), None, *tables, out)
+
+    with checking() as found:
+        tables = [lab.blank(kind, int(limit * share) & ~3) for share in shares]
+        for table, share in zip(tables, shares, strict=True):
+            cl.enqueue_fill(lab.queue, table, i32(2), int(limit * share) & ~3)
+        if route != "after the checks":
+            launch()
+    if route == "after the checks":
+        launch()
+    assert found == [] and lab.get(out, 4).tolist() == [4] * 4

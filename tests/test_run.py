@@ -157,3 +157,53 @@ def test_colour_only_on_a_terminal_that_wants_it(no_color):
     output = os.read(reader, 10_000)
     os.close(reader), os.close(terminal)
     assert b"leak found" in output and (b"\x1b[" in output) == (not no_color)
+
+
+@pytest.mark.parametrize("flag, start", [("--json", '{"format"'), ("--html", "<!doctype")])
+@pytest.mark.parametrize("name", ["/dev/stdout", "/dev/fd/1", "log"])
+@pytest.mark.parametrize("mode", ["a", "r+"])
+def test_an_output_is_added_to_a_redirected_stream(tmp_path, flag, start, name, mode):
+    (tmp_path / "p.py").write_text("print('result')")
+    (log := tmp_path / "log").write_text("earlier\n")
+    with open(log, mode) as stream:
+        stream.seek(0, os.SEEK_END)
+        command = [sys.executable, "-m", "membrane", "run", flag, name, "p.py"]
+        subprocess.run(command, cwd=tmp_path, stdout=stream, check=True, timeout=100)
+    assert log.read_text().startswith("earlier\nresult\n" + start)
+
+
+@pytest.mark.parametrize(
+    "closing, has_report",
+    [("os.close(1); os.close(2)", True), ("os.closerange(1, 1000)", False)],
+    ids=["the standard ones", "all"],
+)
+def test_nothing_lands_in_a_file_that_reuses_a_descriptor(tmp_path, closing, has_report):
+    (tmp_path / "p.py").write_text(f"""
+from support import *
+rig = Rig()
+rig.first(rig.buffer())
+{closing}
+files = [open(f"{{number}}.bin", "wb") for number in range(4)]
+rig.first(cl.Buffer(rig.ctx, RW, 4))
+""")
+    done = run("--check", "--json", "/dev/stdout", "p.py", cwd=tmp_path)
+    assert [file.read_bytes() for file in tmp_path.glob("*.bin")] == [b""] * 4
+    assert done.returncode == 4
+    assert ("HazardWarning" in done.stderr, "1 hazard found" in done.stderr) == (has_report,) * 2
+    assert done.stdout.startswith('{"format"') == has_report
+
+
+def test_a_forked_daemon_does_not_keep_standard_error_open(tmp_path):
+    (tmp_path / "p.py").write_text("""
+import os, time
+if not os.fork():
+    os.closerange(0, 3)
+    for _ in range(6000):
+        if not os.path.exists("stop"):
+            time.sleep(0.01)
+    os._exit(0)
+""")
+    try:
+        assert run("p.py", cwd=tmp_path, timeout=50).returncode == 0
+    finally:
+        (tmp_path / "stop").touch()

@@ -146,6 +146,7 @@ memory_info = native.MemoryObjectHolder.get_info
 memory_address = address_getter(native.MemoryObjectHolder)
 get_host_array = native.MemoryObjectHolder.get_host_array
 hostbuf: Callable[[_cl.MemoryObject], object] = _unstubbed(native.MemoryObject, "hostbuf")
+buffer_at: Callable[[int], Any] = native.MemoryObject.from_int_ptr
 get_sub_region = native.Buffer.get_sub_region
 get_slice = native.Buffer.__getitem__
 image_info = native.Image.get_image_info

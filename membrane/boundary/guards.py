@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 import pyopencl as cl
@@ -55,6 +55,31 @@ def too_small(buffer: native.MemoryObjectHolder) -> native.Buffer:
     """Return a stand-in, for which the driver refuses a range in its own words."""
     context = typed(driver.memory_info(buffer, cl.mem_info.CONTEXT), native.Context)
     return native.Buffer(context, cl.mem_flags.READ_WRITE, 1)
+
+
+def is_whole_buffer(memory: object) -> TypeGuard[native.MemoryObjectHolder]:
+    is_buffer = isinstance(memory, native.Buffer | native.PooledBuffer)
+    return is_buffer and not hasattr(memory, "_mb_parent")
+
+
+def constant_memory_of(queue: native.CommandQueue) -> int:
+    own = driver.queue_at(driver.queue_address(queue))  # the program's may warn when it is used
+    device = typed(driver.queue_info(own, cl.command_queue_info.DEVICE), native.Device)
+    return typed(driver.device_info(device, cl.device_info.MAX_CONSTANT_BUFFER_SIZE), int)
+
+
+def is_lack_of_resources(error: cl.Error) -> bool:
+    what = error.args[0] if error.args else None
+    return isinstance(what, native._ErrorRecord) and what.code() == cl.status_code.OUT_OF_RESOURCES
+
+
+def without_guard(memory: native.MemoryObjectHolder) -> native.Buffer:
+    """Return a sub-buffer of the size that the program knows. It lives as long as `memory`."""
+    known = vars(memory)
+    if "_mb_trimmed" not in known:
+        whole = driver.buffer_at(driver.memory_address(memory))  # a pooled block cannot be cut
+        known.setdefault("_mb_trimmed", driver.get_sub_region(whole, 0, size_of(memory)))
+    return typed(known["_mb_trimmed"], native.Buffer)
 
 
 def bytes_at(address: int, size: int) -> NDArray[np.uint8]:

@@ -11,6 +11,7 @@ from attrs import evolve
 
 from ..boundary.errors import HazardNote, HazardWarning
 from ..diagnostics import allowances
+from ..diagnostics.streams import safe_to_warn
 from ..diagnostics.values import Checked, Hazard, Place, SiteReader
 from ..registry import sites
 from ..registry.records import Record
@@ -117,7 +118,8 @@ def issue(findings: Sequence[Finding]) -> None:
     for hazard in record(findings) if findings else ():
         warning = (HazardWarning if hazard.is_error else HazardNote)(hazards.message(hazard))
         warning.rule = hazard.rule
-        warnings.warn(warning, stacklevel=_depth_of_user())
+        with safe_to_warn():
+            warnings.warn(warning, stacklevel=_depth_of_user())
 
 
 def _depth_of_user() -> int:

@@ -47,6 +47,7 @@ class Parameter(NamedTuple):
     is_pointer: bool
     is_local: bool
     is_const: bool
+    is_in_constant_memory: bool
 
     def __str__(self) -> str:
         return f"{self.name!r} ({self.type})"
@@ -109,4 +110,7 @@ def _parameter(info: partial[Any]) -> Parameter:
     )
     width += width == 3
     name = info(_INFO.NAME).removesuffix("__base")  # pyopencl's own kernels add that to an Array's
-    return Parameter(name, kind, number, width, kind.endswith("*"), space == _SPACE.LOCAL, is_const)
+    is_pointer, is_local = kind.endswith("*"), space == _SPACE.LOCAL
+    return Parameter(
+        name, kind, number, width, is_pointer, is_local, is_const, space == _SPACE.CONSTANT
+    )

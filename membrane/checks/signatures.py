@@ -26,6 +26,9 @@ class Signature:
 
     def __init__(self, kernel: KernelBase, epoch: object) -> None:
         self.epoch, self.parameters = epoch, parameters_of(kernel)
+        kernel._mb_state.constant_parameters = [
+            at for at, each in enumerate(self.parameters) if each.is_in_constant_memory
+        ]
         self._wrong: dict[int, tuple[Mismatch, Site]] = {}
 
     def set(

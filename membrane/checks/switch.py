@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import faulthandler
-import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
+from ..diagnostics.streams import print_stack_on_crash, standard_error
 from ..diagnostics.values import Checked
 from ..diagnostics.watch import current
 from ..registry import listeners
@@ -37,9 +36,8 @@ def start() -> None:
             checker = _switch.checker = Checker()
             listeners.of_objects.append(checker)
             listeners.of_commands.append(checker)
-            if not faulthandler.is_enabled():  # for the last words of a kernel that crashes
-                with suppress(AttributeError, OSError, RuntimeError, ValueError):  # no stderr
-                    faulthandler.enable(sys.__stderr__ or 2)
+            standard_error()  # before the program can replace it
+            print_stack_on_crash()  # it names the kernel
 
 
 def stop(forgets: bool = False) -> None:

@@ -3,8 +3,34 @@
 from __future__ import annotations
 
 import os
+import re
 import shutil
+import sys
 from contextlib import suppress
+
+_DESCRIPTOR = re.compile(r"/dev/std(out|err)|/(?:dev|proc/self)/fd/(\d+)")
+
+
+def descriptor_of(path: str | os.PathLike[str]) -> int | None:
+    """Return the descriptor that a path names, or that of the standard stream which goes there.
+
+    Opening such a path again would truncate the file that the shell has redirected the stream to.
+    """
+    if named := _DESCRIPTOR.fullmatch(os.path.abspath(path)):
+        return int(named[2]) if named[2] else 1 if named[1] == "out" else 2
+    for descriptor in (1, 2):
+        with suppress(OSError):
+            if os.path.isfile(path) and os.path.samestat(os.stat(path), os.fstat(descriptor)):
+                return descriptor
+    return None
+
+
+def write_to(descriptor: int, data: bytes) -> None:
+    """Add to an open stream, after what the program has printed."""
+    with suppress(AttributeError, OSError, RuntimeError, ValueError):  # closed, or being written
+        sys.stdout.flush()
+    with open(descriptor, "wb", closefd=False) as stream:
+        stream.write(data)
 
 
 def _is_stream(path: str | os.PathLike[str]) -> bool:
@@ -17,6 +43,9 @@ def _beside(target: str) -> str:
 
 def check_writable(path: str) -> None:
     """Raise OSError if `write_atomically` could not write `path`."""
+    if (descriptor := descriptor_of(path)) is not None:
+        os.write(descriptor, b"")
+        return
     if os.path.isdir(path) or path.endswith(os.sep):
         raise IsADirectoryError(0, "it is a directory")
     if os.path.exists(path) and not os.access(path, os.W_OK):
@@ -28,6 +57,9 @@ def check_writable(path: str) -> None:
 
 
 def write_atomically(path: str | os.PathLike[str], data: bytes) -> None:
+    if (descriptor := descriptor_of(path)) is not None:
+        write_to(descriptor, data)
+        return
     if _is_stream(path):  # a pipe or a device must not be replaced
         with open(path, "wb") as stream:
             stream.write(data)

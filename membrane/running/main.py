@@ -11,6 +11,7 @@ from attrs import evolve
 
 from ..checks import switch
 from ..diagnostics import allowances
+from ..diagnostics.streams import standard_error
 from ..registry.background import start_thread
 from ..reports.snapshots import Snapshot, with_findings
 from . import child, launcher
@@ -39,6 +40,7 @@ class MainWatch(ProcessWatch):
 
     def run(self, args: list[str], is_module: bool, every: float | None) -> int | None:
         """Return the exit status, or None if Ctrl-C ended the program."""
+        standard_error()  # before the program can replace it
         self.start()
         self.guard_the_end()
         if every is not None:
@@ -83,11 +85,9 @@ class MainWatch(ProcessWatch):
         from ..reports import text
 
         is_written = self._outputs.write(snapshot)
-        # The program may have closed the stream, or been interrupted in a write to it.
-        with suppress(OSError, RuntimeError, ValueError):
-            assert sys.__stderr__ is not None
+        with suppress(OSError), standard_error().open_text() as stream:
             parts = text.saved(snapshot._findings, snapshot.by_site(), snapshot.stats)
-            text.show(parts, sys.__stderr__)
+            text.show(parts, stream)
         return is_written
 
     def report(self, is_signalled: bool) -> None:
@@ -99,8 +99,9 @@ class MainWatch(ProcessWatch):
         if self._family is not None:
             self._family.close()
         if not is_signalled:
-            with suppress(AttributeError, OSError, RuntimeError, ValueError):
-                sys.stdout.flush()
+            for stream in (sys.stdout, sys.stderr):
+                with suppress(AttributeError, OSError, RuntimeError, ValueError):
+                    stream.flush()
         path, sys.path[:] = sys.path[:], self._path
         is_written = self._tell(snapshot)
         sys.path[:] = path

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import os
-import sys
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 
+from ..diagnostics.streams import Stream, standard_error
 from ..registry.background import start_thread
 from ..registry.formatting import printable
 from ..registry.locks import holding, new_lock
@@ -17,7 +18,8 @@ _LONGEST_WRITE = 10.0  # seconds
 
 
 def complain(message: str) -> None:
-    print(f"membrane: {printable(message)}", file=sys.__stderr__)
+    with suppress(OSError), standard_error().open_text() as stream:
+        print(f"membrane: {printable(message)}", file=stream)
 
 
 class Outputs:
@@ -36,6 +38,8 @@ class Outputs:
         self._json, self._html = (path and os.path.abspath(path) for path in (json, html))
         if json and self._json == self._html:
             raise ValueError(f"--json and --html both name {json}")
+        named = {path: files.descriptor_of(path) for path in (self._json, self._html) if path}
+        self._streams = {path: Stream(at) for path, at in named.items() if at is not None}
         self._writing = new_lock()
         self._finished = threading.Event()
 
@@ -43,7 +47,9 @@ class Outputs:
         written = True
         for path, write in ((self._json, snapshot.save), (self._html, snapshot._save_page)):
             try:
-                if path:
+                if path in self._streams:
+                    write(f"/dev/fd/{self._streams[path].descriptor()}")
+                elif path:
                     write(path)
             except (OSError, ValueError) as error:
                 complain(f"cannot write {path}: {getattr(error, 'strerror', error)}")

@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import faulthandler
 import os
-import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from contextlib import suppress
 from functools import cache, wraps
 from typing import NoReturn
 
@@ -16,6 +13,7 @@ from attrs import evolve
 from ..boundary import errors
 from ..checks import switch
 from ..diagnostics.examination import findings_of
+from ..diagnostics.streams import print_stack_on_crash
 from ..diagnostics.values import Findings
 from ..diagnostics.watch import Watch, current
 from ..registry import listeners
@@ -41,9 +39,7 @@ class ProcessWatch(Watch, ABC):
         for tap in self._taps:
             tap.arm()
         _watch_exit()
-        if not faulthandler.is_enabled():
-            with suppress(AttributeError, OSError, RuntimeError, ValueError):  # there is no stderr
-                faulthandler.enable(sys.__stderr__ or 2)
+        print_stack_on_crash()
 
     def abandon(self) -> None:
         super().abandon()

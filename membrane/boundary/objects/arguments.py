@@ -7,7 +7,7 @@ with a `Launch` in the kernel's place, so nothing is set until the launch has th
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from operator import attrgetter
@@ -23,9 +23,10 @@ from ...registry.listeners import Access, of_commands
 from ...registry.locks import new_lock
 from ...registry.records import View
 from ...registry.timelines import Timeline
+from .. import driver, guards
 from ..commands import access
 from ..crossing import Call
-from ..driver import native, set_many, set_many_bytes, set_many_packed
+from ..driver import native, set_many, set_many_bytes, set_many_packed, typed
 from ..submit import Description, heard, submit
 from ..wrapper import Wrapper, refuse, to_wrapper
 from .bindings import Binding, binding_of
@@ -49,6 +50,7 @@ class KernelState:
 
     __slots__ = (
         "bound",
+        "constant_parameters",
         "launch",
         "lock",
         "name",
@@ -64,6 +66,7 @@ class KernelState:
         self.recipe: Recipe | None = None  # of its program, which a driver may not give back
         self.shadow: object = None  # what a listener knows of it
         self.bound: dict[int, Binding] = {}  # its objects; replaced, and never changed in place
+        self.constant_parameters: Collection[int] = ()  # their indices, as far as they are known
         self.launch: Invoker | None = None  # pyopencl's invokers, if they are known
         self.set_args: Invoker | None = None
         # Threads share pyopencl's cached kernels, and a launch must not get another's buffers.
@@ -167,6 +170,24 @@ class Launch:
             set_many_bytes(kernel, self.scalars)
         if self.packed:
             set_many_packed(kernel, self.packed)
+
+    def trim_to_fit(self, queue: object, kernel: native.Kernel, indices: Collection[int]) -> bool:
+        """Set these arguments without their guards, if those make them overflow constant memory.
+
+        Return whether that was so. Some drivers limit each argument, and others their sum.
+        """
+        records = {at: each.record for at, each in self.bound.items() if at in indices}
+        guarded, total = {}, 0
+        for index, record in records.items():
+            memory, allocation = getattr(record(), "_mb_native", None), record.allocation
+            total += record.size
+            if allocation is not None and allocation.guard and guards.is_whole_buffer(memory):
+                guarded[index], total = memory, total + allocation.guard
+        limit = guards.constant_memory_of(typed(queue, native.CommandQueue)) if guarded else total
+        fitting = [at for at in guarded if records[at].size <= limit] if total > limit else []
+        for index in fitting:
+            driver.set_any(kernel, index, guards.without_guard(guarded[index]))
+        return bool(fitting)
 
     def bind(self, operation: str) -> None:
         """Set some arguments for a later launch."""
@@ -326,7 +347,16 @@ def _in_turn(
         launch.set_on(args[1])
     else:
         launch.check_bound(_ENQUEUE, launch.timeline)
-    event = submit(launch, _enqueue, args)
+    if state.constant_parameters:
+        launch.trim_to_fit(args[0], args[1], state.constant_parameters)
+    try:
+        event = submit(launch, _enqueue, args)
+    except cl.Error as error:
+        # A kernel from a binary does not say which of its parameters are constant.
+        is_refused = not launch.results and guards.is_lack_of_resources(error)
+        if not (is_refused and launch.trim_to_fit(args[0], args[1], launch.bound)):
+            raise
+        event = submit(launch, _enqueue, args)
     if has_taken_lock and outer is None:
         state.running = None
         lock.release()

@@ -127,6 +127,10 @@ class Image(MemoryObject):
             row = width * pixel
         return Grid(pixel, (row, row * height), (width, height, depth))
 
+    def _mb_size(self) -> int:
+        """Accesses cover the pixels alone, and not the padding that the driver's size includes."""
+        return min(self._mb_record.size, self._mb_grid().size)
+
     def _mb_query_parent(self, image: native.Image) -> object:
         return driver.image_info(image, cl.image_info.BUFFER)
 

@@ -1,0 +1,102 @@
+"""Write to the stream that a descriptor led to at the start, whatever the program does with it.
+
+A program may close descriptor 2, and its next data file then gets that number.
+"""
+
+from __future__ import annotations
+
+import faulthandler
+import os
+import stat
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stderr, suppress
+from functools import cache
+from typing import TextIO
+
+_LOWEST_COPY = 200  # far above the numbers that a program gets after closing all its descriptors
+
+
+def _identity(descriptor: int) -> tuple[int, int, int] | None:
+    try:
+        status = os.fstat(descriptor)
+    except OSError:
+        return None
+    return status.st_dev, status.st_ino, stat.S_IFMT(status.st_mode)
+
+
+def _duplicate(descriptor: int) -> int:
+    if sys.platform == "win32":
+        return os.dup(descriptor)
+    import fcntl
+
+    return fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, _LOWEST_COPY)
+
+
+class Stream:
+    """An open stream. It is reached only through descriptors that still lead to it."""
+
+    def __init__(self, descriptor: int) -> None:
+        self._identity, self._original, self._copy = _identity(descriptor), descriptor, descriptor
+        with suppress(OSError):  # it is closed, or the process may have only a few descriptors
+            self._copy = _duplicate(descriptor)
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._close_copy)
+
+    def _close_copy(self) -> None:
+        """A forked daemon closes its streams so that their reader sees the end."""
+        if self._copy != self._original and self._is_behind(self._copy):
+            os.close(self._copy)
+            self._copy = self._original
+            if self in _for_crashes and faulthandler.is_enabled():
+                faulthandler.enable(self._original)
+
+    def _is_behind(self, descriptor: int) -> bool:
+        return self._identity is not None and _identity(descriptor) == self._identity
+
+    def is_replaced(self) -> bool:
+        return not self._is_behind(self._original)
+
+    def descriptor(self) -> int:
+        """Raise OSError if the program has closed every way to the stream."""
+        for descriptor in (self._copy, self._original):
+            if self._is_behind(descriptor):
+                return descriptor
+        raise OSError(0, "the program has closed it")
+
+    def open_text(self) -> TextIO:
+        encoding = getattr(sys.__stderr__, "encoding", None)
+        return open(
+            self.descriptor(), "w", encoding=encoding, errors="backslashreplace", closefd=False
+        )
+
+
+_for_crashes: list[Stream] = []
+
+
+@cache
+def standard_error() -> Stream:
+    """Return standard error as it was at the first call."""
+    return Stream(2)
+
+
+def print_stack_on_crash() -> None:
+    if not faulthandler.is_enabled():
+        with suppress(OSError):
+            faulthandler.enable(standard_error().descriptor())
+            _for_crashes[:] = [standard_error()]
+
+
+@contextmanager
+def safe_to_warn() -> Iterator[None]:
+    """Keep the warnings of this block out of a file that has taken descriptor 2."""
+    stream = standard_error()
+    if sys.stderr is not sys.__stderr__ or not stream.is_replaced():
+        yield
+        return
+    try:
+        file = stream.open_text()
+    except OSError:
+        file = open(os.devnull, "w", errors="ignore")
+    with file, redirect_stderr(file):
+        yield
