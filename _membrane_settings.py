@@ -34,11 +34,11 @@ def _is_text(value: object) -> bool:
     return isinstance(value, str) and bool(value.strip())
 
 
-_Rule = tuple[str, Callable[[Any], bool]]
-_TRUTH: _Rule = "true or false", lambda value: type(value) is bool
-_SIZE: _Rule = 'a size such as "2 GiB"', lambda value: type(value) in (int, float, str)
-_FILE: _Rule = "the name of a file", _is_text
-_RULES: dict[str, _Rule] = {
+_Requirement = tuple[str, Callable[[Any], bool]]
+_TRUTH: _Requirement = "true or false", lambda value: type(value) is bool
+_SIZE: _Requirement = 'a size such as "2 GiB"', lambda value: type(value) in (int, float, str)
+_FILE: _Requirement = "the name of a file", _is_text
+_REQUIREMENTS: dict[str, _Requirement] = {
     "allow": (
         'a list of patterns such as ["*solver.history*"]',
         lambda value: type(value) is list and all(map(_is_text, value)),
@@ -104,16 +104,20 @@ def _check(table: object, file: Path) -> Settings:
     values: dict[str, Any] = {}
     for key, value in table.items():
         name = key.replace("_", "-")
-        if name not in _RULES:
+        if name not in _REQUIREMENTS:
             import difflib
 
-            close = difflib.get_close_matches(name.lower(), _RULES, 1)
-            hint = f"did you mean {close[0]!r}?" if close else f"the keys are {', '.join(_RULES)}"
+            close = difflib.get_close_matches(name.lower(), _REQUIREMENTS, 1)
+            hint = (
+                f"did you mean {close[0]!r}?"
+                if close
+                else f"the keys are {', '.join(_REQUIREMENTS)}"
+            )
             raise ValueError(f"{where} has an unknown key {key!r}: {hint}")
-        expected, is_valid = _RULES[name]
+        expected, is_valid = _REQUIREMENTS[name]
         if not is_valid(value):
             raise ValueError(f"{where} {key} has to be {expected}, not {value!r}")
-        if _RULES[name] is _FILE:
+        if _REQUIREMENTS[name] is _FILE:
             value = str(file.parent / Path(value).expanduser())
         field = name.replace("-", "_")
         if field in values:

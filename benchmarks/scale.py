@@ -7,22 +7,21 @@ import pyopencl as cl
 import pyopencl.array as cla
 
 import membrane
-from membrane.diagnostics.examination import findings_of
-from membrane.diagnostics.watch import current
+from membrane.leakcheck.debug import current
+from membrane.leakcheck.verdict import summarize
 from membrane.reports import text
-from membrane.reports.snapshots import with_findings
+from membrane.reports.report import report_now
 
 queue = cl.CommandQueue(cl.create_some_context(interactive=False))
 template, kept = cla.empty(queue, 4, np.float32), []
 membrane.debug()
-(watch,) = current
-watch.history.on_alarm = None  # only the last look is timed
+(detector,) = current
+detector.tracker.on_threshold = None  # only the last scan is timed
 
 
 def report():
-    watch.lookout.look()
-    snapshot = with_findings(findings_of(watch.history, __file__))
-    output = text.plain(text.run(snapshot._findings, snapshot.by_site(), snapshot.stats))
+    detector.scheduler.scan()
+    output = text.plain(text.of_report(report_now(summarize(detector.tracker, __file__))))
     assert "held by __main__.kept[" in output
 
 

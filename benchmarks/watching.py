@@ -1,4 +1,4 @@
-"""What ``membrane run`` costs, at two sizes: python watching.py [time] [looks] [memory]"""
+"""What ``membrane run`` costs, at two sizes: python watching.py [time] [scans] [memory]"""
 
 import os
 import subprocess
@@ -13,8 +13,8 @@ import os, time, numpy as np, pyopencl as cl, pyopencl.array as cla
 ctx = cl.create_some_context(interactive=False)
 a = cla.zeros(queue := cl.CommandQueue(ctx), 16, np.float32)
 """
-LOOKS = """
-from membrane.diagnostics.watch import current
+SCANS = """
+from membrane.leakcheck.debug import current
 kept, start = [], time.perf_counter()
 for step in range({count}):
     result = a + a
@@ -22,10 +22,10 @@ for step in range({count}):
         kept.append(result)
     if step % 1000 == 0:
         queue.finish()
-(watch,) = current
-watch.conclude()
+(monitor,) = current
+monitor.conclude()
 seconds = time.perf_counter() - start
-print(f"{{watch.lookout.seconds / seconds:.1%}} of {{seconds:.0f}} s")
+print(f"{{monitor.scheduler.seconds / seconds:.1%}} of {{seconds:.0f}} s")
 """
 MEMORY = """
 def resident_after(count):
@@ -49,17 +49,17 @@ def run(source):
     return f"{done.stdout.strip()}; {done.stderr.splitlines()[0]}"
 
 
-parts = sys.argv[1:] or ["time", "looks", "memory"]
+parts = sys.argv[1:] or ["time", "scans", "memory"]
 if "time" in parts:
     for steps in (500, 5000):
         compare(f"array_add,1024,{steps}", "wall", "run")
     for name, steps in (("stencil", 50), ("conjugate_gradient", 5), ("radix_sort", 1)):
         for size in (1_000_000, 10_000_000):
             compare(f"{name},{size},{steps}", "wall", "run", turns=5)
-if "looks" in parts:
+if "scans" in parts:
     for count in (100_000, 1_000_000):
         for every in (100, 2):
-            result = run(LOOKS.format(count=count, every=every))
-            print(f"{count:,} steps, of which one in {every} leaks: looking took {result}")
+            result = run(SCANS.format(count=count, every=every))
+            print(f"{count:,} steps, of which one in {every} leaks: scanning took {result}")
 if "memory" in parts:
     print("growth after one and ten million commands:", run(MEMORY))

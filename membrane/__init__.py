@@ -9,19 +9,14 @@ import typing as _typing
 
 from _membrane_settings import is_set as _is_set
 
-from .boundary.api import is_released, release, retain, unwrap, wrap
+from .boundary.api import is_released, live, release, retain, unwrap, wrap
 from .boundary.errors import (
-    BudgetExceededError,
     DoubleReleaseError,
     ForkedProcessError,
-    HazardError,
-    HazardNote,
-    HazardWarning,
     MembraneError,
     OwnershipError,
     UseAfterReleaseError,
 )
-from .boundary.kinds import live
 from .boundary.patching.install import install as _install
 
 __all__ = [
@@ -63,29 +58,29 @@ __all__ = [
 
 if _typing.TYPE_CHECKING:
     from . import testing as testing
-    from .control.budgets import Budget, budget
+    from .control.budgets import Budget, BudgetExceededError, budget
     from .control.deferral import DeferredRelease, deferred_release
     from .control.scopes import Scope, scope
-    from .diagnostics.counters import faults, stats
-    from .diagnostics.questions import why_alive
-    from .diagnostics.values import Stats
-    from .diagnostics.watch import debug
+    from .frontends.checking import check
+    from .leakcheck.census import Stats, faults, stats
+    from .leakcheck.debug import debug
+    from .leakcheck.why_alive import why_alive
     from .reports.leaks import Leak, Leaks, leaks
     from .reports.snapshots import Snapshot, SnapshotDiff, report, snapshot
-    from .running.checking import check
+    from .sanitizer.reporting import HazardError, HazardNote, HazardWarning
 else:
     # The upper layers are loaded on first use, to keep the import quick.
     _LATER = {
-        ".control.budgets": ("Budget", "budget"),
+        ".control.budgets": ("Budget", "BudgetExceededError", "budget"),
         ".control.deferral": ("DeferredRelease", "deferred_release"),
         ".control.scopes": ("Scope", "scope"),
-        ".diagnostics.counters": ("faults", "stats"),
-        ".diagnostics.questions": ("why_alive",),
-        ".diagnostics.watch": ("debug",),
+        ".leakcheck.census": ("Stats", "faults", "stats"),
+        ".leakcheck.why_alive": ("why_alive",),
+        ".leakcheck.debug": ("debug",),
         ".reports.leaks": ("Leak", "Leaks", "leaks"),
         ".reports.snapshots": ("Snapshot", "SnapshotDiff", "report", "snapshot"),
-        ".diagnostics.values": ("Stats",),
-        ".running.checking": ("check",),
+        ".sanitizer.reporting": ("HazardError", "HazardNote", "HazardWarning"),
+        ".frontends.checking": ("check",),
         ".frontends.notebook": ("load_ipython_extension", "unload_ipython_extension"),
     }
 
@@ -104,10 +99,10 @@ else:
 
 if _install():
     if _is_set("MEMBRANE_DEBUG"):
-        _importlib.import_module(".diagnostics.watch", __name__).debug()
+        _importlib.import_module(".leakcheck.debug", __name__).debug()
     if _os.environ.get("MEMBRANE_BUDGET"):
         _importlib.import_module(".control.budgets", __name__).budget_from_environment()
     if _is_set("MEMBRANE_CHECK"):
-        _importlib.import_module(".running.checking", __name__).begin()
+        _importlib.import_module(".frontends.checking", __name__).begin()
     if _os.environ.get("MEMBRANE_PARENT"):
-        _importlib.import_module(".running.child", __name__).join()
+        _importlib.import_module(".frontends.children", __name__).join()

@@ -7,10 +7,9 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from .boundary import api, errors
-from .diagnostics import allowances
-from .diagnostics.leftovers.spans import Span
-from .diagnostics.leftovers.verdicts import collect, leaked_by_block
-from .registry.debug import debugging
+from .findings import suppression
+from .leakcheck.leftovers import Interval, collect, leaked_by_block
+from .registry.listeners import SiteRecorder, subscribed
 
 if TYPE_CHECKING:
     from .boundary.hints import Subject
@@ -54,19 +53,19 @@ def assert_live(obj: Subject) -> None:
 
 def _lines(obj: object) -> str:
     record = getattr(api.subject_of(obj, "membrane.testing"), "_mb_record", None)
-    return "" if record is None else errors.history(record)
+    return "" if record is None else errors.format_sites(record)
 
 
 @contextmanager
 def no_leaks(*, allow: str | Iterable[str] = ()) -> Iterator[None]:
     """Assert that what the block creates is gone at its end, or has a bound, or is excused."""
     __tracebackhide__ = True
-    allowed = allowances.patterns(allow)
-    with debugging():
+    patterns = suppression.with_project(allow)
+    with subscribed(SiteRecorder()):
         collect()
-        span = Span()
+        interval = Interval()
         yield
-    found, _ = allowances.excuse(leaked_by_block(span), allowed)
+    found, _ = suppression.split(leaked_by_block(interval), patterns)
     if found:
         from .reports import text
 

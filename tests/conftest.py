@@ -7,7 +7,7 @@ from hazards import BLANK, Lab
 from support import MAKERS, Rig, python
 
 import membrane
-from membrane.registry.debug import debugging
+from membrane.registry.listeners import SiteRecorder, subscribed
 
 
 @pytest.fixture(scope="session")
@@ -51,8 +51,9 @@ def make(rig, need, kind):
 
 
 @pytest.fixture(scope="session")
-def lab(rig):
-    return Lab(rig)
+def lab():
+    # Not the shared rig: once a test has read its queue's address, a race on it is only a note.
+    return Lab(Rig())
 
 
 @pytest.fixture(params=BLANK)
@@ -64,7 +65,7 @@ def memory_kind(request, need):
 
 @pytest.fixture
 def debug():
-    with debugging():
+    with subscribed(SiteRecorder()):
         yield
 
 

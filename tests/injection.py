@@ -86,3 +86,21 @@ def steps_of(action):
     finally:
         sys.settrace(previous)
     return next(count)
+
+
+def interrupted(run, action, error=TimeoutError):
+    """Run `action` with an exception injected, and check that this very exception comes out."""
+    raised, arrived = [], []
+
+    def injection():
+        raised.append(error())
+        raise raised[0]
+
+    try:
+        run(injection, action)
+    except error as caught:
+        arrived.append(caught)
+    assert arrived == raised
+    for each in raised:
+        each.__traceback__ = None
+    return bool(raised)

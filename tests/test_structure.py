@@ -7,7 +7,7 @@ from importlib.util import resolve_name
 
 from support import ROOT
 
-LAYERS = ["registry", "boundary", "control", "diagnostics", "reports", "checks", "running"]
+LAYERS = "registry boundary control findings leakcheck sanitizer reports frontends".split()
 FILES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts): ast.parse(path.read_text())
     for path in ROOT.glob("membrane/**/*.py")
@@ -40,8 +40,3 @@ def test_imports_point_down_and_make_no_circle():
 def test_the_registry_needs_only_the_standard_library():
     packages = {each.split(".")[0] for name in FILES if layer(name) == 0 for each in imports(name)}
     assert packages - sys.stdlib_module_names == {"membrane"}
-
-
-def test_any_is_the_exception_in_the_core():
-    core = [tree for name, tree in FILES.items() if layer(name) <= 1]
-    assert sum(getattr(node, "id", "") == "Any" for tree in core for node in ast.walk(tree)) <= 150

@@ -14,6 +14,6 @@ for source in wheels/*.whl "git+file://$root"; do
         >out 2>&1 || { cat out; exit 1; }
     grep "Caught UseAfterReleaseError" out
     grep "^membrane: .*; 1 fault raised" out
-    test -f env/lib/python*/site-packages/membrane/running/startup/sitecustomize.py
+    test -f env/lib/python*/site-packages/membrane/frontends/startup/sitecustomize.py
     env/bin/pip uninstall -q -y pyopencl-membrane
 done

@@ -1,4 +1,4 @@
-"""The public functions on single objects."""
+"""The public functions on objects, and the choice of objects by their kind."""
 
 from __future__ import annotations
 
@@ -6,18 +6,26 @@ import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
-from ..registry import lifecycle
+from ..registry import lifecycle, records
+from ..registry.records import Kind
 from . import errors
 from .driver import typed
 from .objects.programs import Program, ProgramHandle, program_of
 from .patching.natives import release_native
-from .wrapper import Wrapper, class_of, native_of, released_record, to_wrapper
+from .wrapper import (
+    Wrapper,
+    class_of,
+    classes,
+    native_of,
+    released_record,
+    to_wrapper,
+)
 
 if TYPE_CHECKING:
     from pyopencl._cl import _Program
     from pyopencl.array import Array
 
-    from .hints import AnyProgram, Memory, Plain, Subject, Subjects
+    from .hints import AnyProgram, Listed, Memory, Plain, Subject, Subjects
 
 P = TypeVar("P", bound="Plain")
 S = TypeVar("S", bound="Subject")
@@ -112,7 +120,7 @@ def unwrap(obj: Any) -> object:
         obj = obj._get_prg()
     if obj is None:
         return None
-    if isinstance(obj, Wrapper) and getattr(obj, "_mb_keep", None) is not None:
+    if isinstance(obj, Wrapper) and getattr(obj, "_mb_keep_alive", None) is not None:
         obj._mb_prepare(None)
     native = native_of(obj, "membrane.unwrap")
     if native is not obj:
@@ -155,3 +163,59 @@ def is_released(obj: Subject) -> bool:
         return released_record(subject) is not None
     record = typed(subject, Wrapper)._mb_record
     return not record.owners and record.cause is not lifecycle.FORKED
+
+
+L = TypeVar("L", bound="Listed")
+U = TypeVar("U", bound="Listed")
+KindSpec = type | str | tuple[type | str, ...]
+
+
+def kinds_of(kind: object) -> set[Kind]:
+    """Return the kinds that a pyopencl class, a kind's name, or a tuple of them stands for."""
+    if isinstance(kind, tuple):
+        return set().union(*map(kinds_of, kind))
+    found: set[Kind] = set()
+    if isinstance(kind, str):
+        name = kind.lower().replace(" ", "_")
+        found = {known for known in records.LISTED if known.name == name}
+        named = [cls for native, cls in classes.items() if native.__name__.lower() == name]
+        found = found or kinds_of(tuple(named))
+        if not found:
+            names = ", ".join(known.name for known in records.LISTED)
+            raise ValueError(f"{kind!r} is not a kind of OpenCL object; the kinds are {names}")
+    elif isinstance(kind, type):
+        kind = classes.get(kind, kind)
+        related = [c for c in (*classes.values(), kind) if issubclass(c, kind)]
+        found = {c._mb_type.kind for c in related if hasattr(c, "_mb_type")} & {*records.LISTED}
+        if issubclass(kind, Program):
+            found = {records.PROGRAM}
+    if not found:
+        raise TypeError(f"a kind is a class such as cl.Buffer or a name such as 'buffer': {kind!r}")
+    return found
+
+
+class Selection:
+    """Tests wrappers against a `KindSpec`. A class selects its instances."""
+
+    def __init__(self, kind: KindSpec) -> None:
+        wanted = kind if isinstance(kind, tuple) else (kind,)
+        self.kinds = kinds_of(wanted)
+        self._named = kinds_of(tuple(each for each in wanted if isinstance(each, str)))
+        self._types = tuple(classes.get(each, each) for each in wanted if isinstance(each, type))
+
+    def __contains__(self, wrapper: Any) -> bool:
+        return wrapper._mb_record.kind in self._named or isinstance(wrapper, self._types)
+
+
+@overload
+def live(kind: type[L]) -> list[L]: ...
+@overload
+def live(kind: tuple[type[L], type[U]]) -> list[L | U]: ...
+@overload
+def live(kind: KindSpec | None = None) -> list[Listed]: ...
+def live(kind: KindSpec | None = None) -> list[Any]:
+    """Return the live wrappers, oldest first: all, or those of a class or a kind's name."""
+    if kind is None:
+        return records.wrappers()
+    selection = Selection(kind)
+    return [wrapper for wrapper in records.wrappers(selection.kinds) if wrapper in selection]

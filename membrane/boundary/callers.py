@@ -1,4 +1,4 @@
-"""Make warnings point at the line they would point at without membrane's frames."""
+"""Read the stack for who is calling, and hide membrane's frames from warnings."""
 
 from __future__ import annotations
 
@@ -6,14 +6,25 @@ import os
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from types import FrameType, FunctionType
+from types import CodeType, FrameType, FunctionType
 from typing import Any, TypeVar
 
-from ..registry.sites import MEMBRANE, PYOPENCL, roles
+from ..registry.frames import (
+    LAUNCHER,
+    LIBRARY,
+    MEMBRANE,
+    PYOPENCL,
+    PYOPENCL_FOLDER,
+    USER,
+    assign_role,
+    roles,
+)
 
 T = TypeVar("T")
 
 _TRAMPOLINE = (lambda function, args, kwargs: function(*args, **kwargs)).__code__
+_INVOKER = "pyopencl invoker"  # in the file name of generated code
+assign_role(_INVOKER, PYOPENCL)
 
 
 def is_ours(frame: FrameType) -> bool:
@@ -42,7 +53,7 @@ def arrays_in_call() -> list[Any]:
     cls = getattr(sys.modules.get("pyopencl.array"), "Array", ())
     for frame in _frames_of_pyopencl() if cls else ():
         code, values = frame.f_code, list[object]()
-        if "pyopencl invoker" in code.co_filename or code.co_name == "_get":
+        if _INVOKER in code.co_filename or code.co_name == "_get":
             values += frame.f_locals.values()
         elif code.co_filename.endswith("reduction.py"):
             values += frame.f_locals.get("vectors", ())
@@ -76,3 +87,42 @@ def warn(
         frame, level = frame.f_back, level + 1
         stacklevel -= not is_ours(frame)
     warnings.warn(message, category, level, **kwargs)
+
+
+def entry_point() -> str | None:
+    """Name the Python function of pyopencl that the user called, if one is running."""
+    name = None
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and roles[frame.f_code.co_filename] in (PYOPENCL, MEMBRANE):
+        code = frame.f_code
+        if code.co_filename.startswith(PYOPENCL_FOLDER) and "<locals>" not in _qualname(code):
+            name = _qualname(code)
+        frame = frame.f_back
+    return name
+
+
+def _qualname(code: CodeType) -> str:
+    return getattr(code, "co_qualname", code.co_name)
+
+
+def filling_cache() -> bool:
+    """Tell whether a memoizing decorator of pyopencl or pytools is computing a value."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        if frame.f_code.co_name in ("wrapper", "new_nested_func", "new_inner") and (
+            frame.f_globals.get("__name__") in ("pyopencl.tools", "pytools")
+        ):
+            return True
+        frame = frame.f_back
+    return False
+
+
+def calling_library() -> str:
+    """Name the installed package that the user's code has called and that is calling pyopencl."""
+    name = ""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and (role := roles[frame.f_code.co_filename]) not in (USER, LAUNCHER):
+        if role == LIBRARY:
+            name = str(frame.f_globals.get("__name__")).partition(".")[0]
+        frame = frame.f_back
+    return name

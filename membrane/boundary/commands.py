@@ -1,9 +1,9 @@
-"""One row for each command: its parameters, what it reads and writes, and whether it blocks."""
+"""The table of commands: for each its parameters, what it reads and writes, and whether it blocks."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,24 +12,25 @@ import pyopencl as cl
 from ..registry.listeners import Access, CommandKind
 from .wrapper import Wrapper
 
-Arguments = Mapping[str, Any]  # by the names in a row; those that were left out are missing
+Arguments = Mapping[
+    str, Any
+]  # by the names in a `CommandSpec`; those that were left out are missing
 Spans = Sequence[range]
-Touch = tuple[object, Spans | None, bool, bool]  # memory, spans if known, reads, writes
 
 
-class Row:
+class CommandSpec:
     """`parameters` are those of pyopencl's compiled function, in order."""
 
-    __slots__ = ("blocking_at", "kind", "lists", "names", "queue_at", "touches", "waits_at")
+    __slots__ = ("accesses", "blocking_at", "kind", "lists", "names", "queue_at", "waits_at")
 
     def __init__(
         self,
         kind: CommandKind,
         parameters: str,
-        touches: Callable[[Arguments], Sequence[Touch]] = lambda _: (),
+        accesses: Callable[[Arguments], Sequence[Access]] = lambda _: (),
     ) -> None:
         names = self.names = parameters.split()
-        self.kind, self.touches = kind, touches
+        self.kind, self.accesses = kind, accesses
         self.queue_at = names.index("queue")
         self.waits_at = names.index("wait_for") if "wait_for" in names else None
         self.blocking_at = names.index("is_blocking") if "is_blocking" in names else None
@@ -37,23 +38,25 @@ class Row:
             name: at for at, name in enumerate(names) if name in ("wait_for", "mem_objects", "svms")
         }
 
-    def accesses(self, arguments: Arguments) -> Iterator[Access]:
-        for memory, spans, reads, writes in self.touches(arguments):
-            yield access(memory, spans, reads, writes)
 
-
-def access(
-    memory: object, spans: Spans | None, reads: bool, writes: bool, parameter: int | None = None
-) -> Access:
+def access(memory: object, spans: Spans | None, reads: bool, writes: bool) -> Access:
     """`memory` is a wrapper or a host array. Without `spans`, any part of it may be meant."""
-    start, whole, operand = 0, memory, None
-    if isinstance(memory, Wrapper):
-        start, whole, operand = memory._mb_offset(), memory._mb_record.allocation, memory
-    if spans is None:
-        moved = [range(start, start + _size(memory))]
-    else:
-        moved = [range(start + part.start, start + part.stop) for part in spans]
-    return Access(whole, moved, reads, writes, spans is not None, operand, parameter)
+    found = Access(
+        [range(_size(memory))] if spans is None else spans, reads, writes, spans is not None
+    )
+    if not isinstance(memory, Wrapper):
+        found.host = memory
+        return found
+    found.operand, found.allocation = memory, memory._mb_record.allocation
+    if start := memory._mb_offset():
+        found.spans = [range(start + part.start, start + part.stop) for part in found.spans]
+    return found
+
+
+def _copied(memory: object, spans: Spans, reads: bool, writes: bool) -> Access:
+    """The same for a copy or a fill, in which an SVM tag may stand for a plain host array."""
+    host = memory._mb_host() if isinstance(memory, Wrapper) else None
+    return access(memory if host is None else host, spans, reads, writes)
 
 
 def _size(memory: Any) -> int:
@@ -62,12 +65,12 @@ def _size(memory: Any) -> int:
     return memory.nbytes if isinstance(memory, np.ndarray) else memoryview(memory).nbytes
 
 
-def _reads(memory: object, spans: Spans | None = None) -> Touch:
-    return memory, spans, True, False
+def _reads(memory: object, spans: Spans) -> Access:
+    return _copied(memory, spans, True, False)
 
 
-def _writes(memory: object, spans: Spans | None = None) -> Touch:
-    return memory, spans, False, True
+def _writes(memory: object, spans: Spans) -> Access:
+    return _copied(memory, spans, False, True)
 
 
 def _span(offset: int | None, size: int) -> Spans:
@@ -92,8 +95,8 @@ def _box(origin: Sequence[int], region: Sequence[int], pitches: Sequence[int]) -
 
 
 def _in_image(a: Arguments, image: str, origin: str = "origin") -> tuple[object, Spans]:
-    """Return an image and the rows of a box in it, as if it were laid out by its `_mb_grid`."""
-    pixel, pitches, _ = a[image]._mb_grid()
+    """Return an image and the rows of a box in it, as if it were laid out by its `_mb_layout`."""
+    pixel, pitches, _ = a[image]._mb_layout()
     (x, *rest), (width, *others) = a[origin], a["region"]
     return a[image], _box((x * pixel, *rest), (width * pixel, *others), pitches)
 
@@ -101,20 +104,20 @@ def _in_image(a: Arguments, image: str, origin: str = "origin") -> tuple[object,
 def _on_host(a: Arguments) -> tuple[object, Spans]:
     """Return the host array of a transfer to or from an image, and its rows."""
     (width, *others), pitches = a["region"], (a.get("row_pitch", 0), a.get("slice_pitch", 0))
-    return a["hostbuf"], _box((0,), (width * a["mem"]._mb_grid().pixel, *others), pitches)
+    return a["hostbuf"], _box((0,), (width * a["mem"]._mb_layout().pixel, *others), pitches)
 
 
-def _download(a: Arguments) -> Sequence[Touch]:
+def _download(a: Arguments) -> Sequence[Access]:
     size = _size(a["hostbuf"])
     return _reads(a["mem"], _span(a.get("src_offset"), size)), _writes(a["hostbuf"], _span(0, size))
 
 
-def _upload(a: Arguments) -> Sequence[Touch]:
+def _upload(a: Arguments) -> Sequence[Access]:
     size = _size(a["hostbuf"])
     return _reads(a["hostbuf"], _span(0, size)), _writes(a["mem"], _span(a.get("dst_offset"), size))
 
 
-def _copy(a: Arguments) -> Sequence[Touch]:
+def _copy(a: Arguments) -> Sequence[Access]:
     size = a.get("byte_count")
     if size is None or size < 0:
         size = min(_size(a["src"]), _size(a["dst"]))
@@ -124,13 +127,13 @@ def _copy(a: Arguments) -> Sequence[Touch]:
 
 def _pixels(a: Arguments, image: str) -> Spans:
     """Return the bytes of the buffer in a copy between it and an image."""
-    return _span(a["offset"], math.prod(a["region"]) * a[image]._mb_grid().pixel)
+    return _span(a["offset"], math.prod(a["region"]) * a[image]._mb_layout().pixel)
 
 
-def _mapped(memory: object, spans: Spans | None, flags: int) -> Sequence[Touch]:
+def _mapped(memory: object, spans: Spans | None, flags: int) -> Sequence[Access]:
     """A map reads what it shows, unless it discards that. The host writes through it."""
     writes = bool(flags & ~cl.map_flags.READ)
-    return [(memory, spans, bool(flags & (cl.map_flags.READ | cl.map_flags.WRITE)), writes)]
+    return [access(memory, spans, bool(flags & (cl.map_flags.READ | cl.map_flags.WRITE)), writes)]
 
 
 def mapped_size(shape: int | Sequence[int], dtype: Any) -> int:
@@ -141,58 +144,60 @@ def _or_whole(memory: object, size: int | None) -> Spans:
     return _span(0, _size(memory) if size is None else size)
 
 
-def _shared(a: Arguments) -> Sequence[Touch]:
+def _shared(a: Arguments) -> Sequence[Access]:
     """What OpenGL does with the objects is unknown."""
-    return [(memory, None, True, True) for memory in a["mem_objects"]]
+    return [access(memory, None, True, True) for memory in a["mem_objects"]]
 
 
 _RECT = "queue mem hostbuf buffer_origin host_origin region buffer_pitches host_pitches"
 _IMAGE = "queue mem origin region hostbuf row_pitch slice_pitch wait_for is_blocking"
 _ARRAY = "shape dtype order strides wait_for is_blocking"
 
-ROWS = {
-    "_enqueue_barrier": Row("barrier", "queue"),
-    "_enqueue_barrier_with_wait_list": Row("barrier", "queue wait_for"),
-    "_enqueue_marker": Row("marker", "queue"),
-    "_enqueue_marker_with_wait_list": Row("marker", "queue wait_for"),
-    "_enqueue_wait_for_events": Row("barrier", "queue wait_for"),
-    "_enqueue_read_buffer": Row(
+SPECS = {
+    "_enqueue_barrier": CommandSpec("barrier", "queue"),
+    "_enqueue_barrier_with_wait_list": CommandSpec("barrier", "queue wait_for"),
+    "_enqueue_marker": CommandSpec("marker", "queue"),
+    "_enqueue_marker_with_wait_list": CommandSpec("marker", "queue wait_for"),
+    "_enqueue_wait_for_events": CommandSpec("barrier", "queue wait_for"),
+    "_enqueue_read_buffer": CommandSpec(
         "download", "queue mem hostbuf src_offset wait_for is_blocking", _download
     ),
-    "_enqueue_write_buffer": Row(
+    "_enqueue_write_buffer": CommandSpec(
         "upload", "queue mem hostbuf dst_offset wait_for is_blocking", _upload
     ),
-    "_enqueue_copy_buffer": Row(
+    "_enqueue_copy_buffer": CommandSpec(
         "copy", "queue src dst byte_count src_offset dst_offset wait_for", _copy
     ),
-    "enqueue_copy_buffer_p2p_amd": Row("copy", "platform queue src dst byte_count wait_for", _copy),
-    "_enqueue_fill_buffer": Row(
+    "enqueue_copy_buffer_p2p_amd": CommandSpec(
+        "copy", "platform queue src dst byte_count wait_for", _copy
+    ),
+    "_enqueue_fill_buffer": CommandSpec(
         "fill",
         "queue mem pattern offset size wait_for",
         lambda a: [_writes(a["mem"], _span(a["offset"], a["size"]))],
     ),
-    "_enqueue_read_buffer_rect": Row(
+    "_enqueue_read_buffer_rect": CommandSpec(
         "download",
         f"{_RECT} wait_for is_blocking",
         lambda a: [_reads(a["mem"], _rows(a, "buffer")), _writes(a["hostbuf"], _rows(a, "host"))],
     ),
-    "_enqueue_write_buffer_rect": Row(
+    "_enqueue_write_buffer_rect": CommandSpec(
         "upload",
         f"{_RECT} wait_for is_blocking",
         lambda a: [_reads(a["hostbuf"], _rows(a, "host")), _writes(a["mem"], _rows(a, "buffer"))],
     ),
-    "_enqueue_copy_buffer_rect": Row(
+    "_enqueue_copy_buffer_rect": CommandSpec(
         "copy",
         "queue src dst src_origin dst_origin region src_pitches dst_pitches wait_for",
         lambda a: [_reads(a["src"], _rows(a, "src")), _writes(a["dst"], _rows(a, "dst"))],
     ),
-    "_enqueue_read_image": Row(
+    "_enqueue_read_image": CommandSpec(
         "download", _IMAGE, lambda a: [_reads(*_in_image(a, "mem")), _writes(*_on_host(a))]
     ),
-    "_enqueue_write_image": Row(
+    "_enqueue_write_image": CommandSpec(
         "upload", _IMAGE, lambda a: [_reads(*_on_host(a)), _writes(*_in_image(a, "mem"))]
     ),
-    "_enqueue_copy_image": Row(
+    "_enqueue_copy_image": CommandSpec(
         "copy",
         "queue src dest src_origin dest_origin region wait_for",
         lambda a: [
@@ -200,56 +205,58 @@ ROWS = {
             _writes(*_in_image(a, "dest", "dest_origin")),
         ],
     ),
-    "_enqueue_copy_image_to_buffer": Row(
+    "_enqueue_copy_image_to_buffer": CommandSpec(
         "copy",
         "queue src dest origin region offset wait_for",
         lambda a: [_reads(*_in_image(a, "src")), _writes(a["dest"], _pixels(a, "src"))],
     ),
-    "_enqueue_copy_buffer_to_image": Row(
+    "_enqueue_copy_buffer_to_image": CommandSpec(
         "copy",
         "queue src dest offset origin region wait_for",
         lambda a: [_reads(a["src"], _pixels(a, "dest")), _writes(*_in_image(a, "dest"))],
     ),
-    "enqueue_fill_image": Row(
+    "enqueue_fill_image": CommandSpec(
         "fill", "queue mem color origin region wait_for", lambda a: [_writes(*_in_image(a, "mem"))]
     ),
-    "enqueue_map_buffer": Row(
+    "enqueue_map_buffer": CommandSpec(
         "map",
         f"queue buf flags offset {_ARRAY}",
         lambda a: _mapped(
             a["buf"], _span(a["offset"], mapped_size(a["shape"], a["dtype"])), a["flags"]
         ),
     ),
-    "enqueue_map_image": Row(
+    "enqueue_map_image": CommandSpec(
         "map",
         f"queue img flags origin region {_ARRAY}",
         lambda a: _mapped(*_in_image(a, "img"), a["flags"]),
     ),
-    "MemoryMap.release": Row(
+    "MemoryMap.release": CommandSpec(
         "unmap",
         "self queue wait_for",
         lambda a: _mapped(a["self"], _or_whole(a["self"], None), a["self"]._mb_unmap_flags),
     ),
-    "enqueue_migrate_mem_objects": Row("other", "queue mem_objects flags wait_for"),
-    "enqueue_acquire_gl_objects": Row("other", "queue mem_objects wait_for", _shared),
-    "enqueue_release_gl_objects": Row("other", "queue mem_objects wait_for", _shared),
-    "_enqueue_svm_memcpy": Row("copy", "queue is_blocking dst src wait_for byte_count", _copy),
-    "_enqueue_svm_memfill": Row(
+    "enqueue_migrate_mem_objects": CommandSpec("other", "queue mem_objects flags wait_for"),
+    "enqueue_acquire_gl_objects": CommandSpec("other", "queue mem_objects wait_for", _shared),
+    "enqueue_release_gl_objects": CommandSpec("other", "queue mem_objects wait_for", _shared),
+    "_enqueue_svm_memcpy": CommandSpec(
+        "copy", "queue is_blocking dst src wait_for byte_count", _copy
+    ),
+    "_enqueue_svm_memfill": CommandSpec(
         "fill",
         "queue dst pattern byte_count wait_for",
         lambda a: [_writes(a["dst"], _or_whole(a["dst"], a.get("byte_count")))],
     ),
-    "_enqueue_svm_map": Row(
+    "_enqueue_svm_map": CommandSpec(
         "map",
         "queue is_blocking flags svm wait_for size",
         lambda a: _mapped(a["svm"], _or_whole(a["svm"], a.get("size")), a["flags"]),
     ),
-    "_enqueue_svm_unmap": Row(
-        "unmap", "queue svm wait_for", lambda a: [(a["svm"], None, False, False)]
+    "_enqueue_svm_unmap": CommandSpec(
+        "unmap", "queue svm wait_for", lambda a: [access(a["svm"], None, False, False)]
     ),
-    "_enqueue_svm_migrate_mem": Row("other", "queue svms flags wait_for"),
+    "_enqueue_svm_migrate_mem": CommandSpec("other", "queue svms flags wait_for"),
     # What a kernel does with its arguments is unknown. Its call lists them: see `Launch`.
-    "enqueue_nd_range_kernel": Row(
+    "enqueue_nd_range_kernel": CommandSpec(
         "launch",
         "queue kernel global_work_size local_work_size global_work_offset wait_for g_times_l "
         "allow_empty_ndrange",

@@ -8,12 +8,13 @@ from typing import Any, TypeVar
 import numpy as np
 import pyopencl as cl
 
-from ..registry import lifecycle, usage
+from ..registry import lifecycle
 from ..registry.journal import journal
 from ..registry.timelines import Timeline
-from . import driver, errors, relations
+from . import errors
 from .callers import as_caller
 from .errors import in_forked_child
+from .explanations import explain
 from .wrapper import (
     NO_LISTS,
     InfoGetter,
@@ -40,7 +41,7 @@ class Call:
     Another thread may release any of them meanwhile, so nothing is read from a wrapper twice.
     """
 
-    __slots__ = ("keeps", "may_warn", "natives", "operands", "operation", "timeline")
+    __slots__ = ("keep_alives", "may_warn", "natives", "operands", "operation", "timeline")
 
     def __init__(self, operation: str, timeline: Timeline | None = None) -> None:
         if in_forked_child:
@@ -51,7 +52,7 @@ class Call:
         self.timeline = timeline  # of the queue, if the call is a command
         self.operands: list[Wrapper] = []
         self.natives: list[object] = []
-        self.keeps: list[object] = []
+        self.keep_alives: list[object] = []
         self.may_warn = False
 
     def take(self, arg: object, role: str = "") -> Any:
@@ -61,10 +62,10 @@ class Call:
                 return arg
             return self.take(to_wrapper(arg, self.operation))
         # The keep is read first. A release takes it away last, so it cannot be missed.
-        keep = getattr(arg, "_mb_keep", None)
-        if keep is not None:
+        keep_alive = getattr(arg, "_mb_keep_alive", None)
+        if keep_alive is not None:
             arg._mb_prepare(self.timeline)
-            self.keeps.append(keep)
+            self.keep_alives.append(keep_alive)
         native = getattr(arg, "_mb_native", None)
         if native is None:
             refuse(arg, self.operation, role)
@@ -128,25 +129,6 @@ def _is_iterable(items: object) -> bool:
     return hasattr(type(items), "__iter__") or hasattr(type(items), "__getitem__")
 
 
-def explain(error: BaseException, operands: Callable[[], Iterable[Wrapper]] = tuple) -> None:
-    """Add what membrane knows to one of the driver's own errors."""
-    what = error.args[0] if error.args else None
-    if not isinstance(what, driver.native._ErrorRecord):
-        return
-    if what.code() == cl.status_code.INVALID_CONTEXT:
-        extra = "these objects belong to these contexts:" + relations.by_context(operands())
-    elif what.is_out_of_memory():
-        extra = "memory that membrane knows of:" + usage.summary()
-    else:
-        return
-    add_to_message(error, "; " * bool(what.what()) + extra)
-
-
-def add_to_message(error: BaseException, text: str) -> None:
-    what = error.args[0]
-    error.args = (driver.native._ErrorRecord(what.routine(), what.code(), what.what() + text),)
-
-
 def wrap_result(value: object) -> Any:
     """Replace the native objects in the result of a query by their wrappers."""
     if type(value) is list or type(value) is tuple:
@@ -164,7 +146,7 @@ def as_size(size: object) -> int:
     return int(size) if isinstance(size, int | np.integer) else 0
 
 
-def guard(
+def wrap_callable(
     function: Callable[..., T],
     operation: str,
     lists: Lists = NO_LISTS,
@@ -172,11 +154,11 @@ def guard(
 ) -> Callable[..., object]:
     """Return a checked form of a native function or method that enqueues nothing."""
 
-    def guarded(*args: object, **kwargs: object) -> object:
+    def wrapped(*args: object, **kwargs: object) -> object:
         return result(Call(operation).invoke(function, args, kwargs, lists))
 
-    vars(guarded)["_mb_lists"] = lists
-    return guarded
+    vars(wrapped)["_mb_lists"] = lists
+    return wrapped
 
 
 def constructor(cls: type, lists: Lists = NO_LISTS) -> Callable[..., None]:

@@ -6,10 +6,12 @@ are patched to lead back to the wrappers.
 
 from __future__ import annotations
 
+import ctypes
 import re
 import sys
 import warnings
 from collections.abc import Callable, Sequence
+from functools import cache
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -142,6 +144,25 @@ def status(event: _cl.Event) -> int:
     return event_info(event, _STATUS)  # type: ignore[return-value]
 
 
+@cache
+def _get_event_info() -> Callable[..., int]:
+    """Return clGetEventInfo of the library that pyopencl has loaded."""
+    if sys.platform == "win32":
+        library = ctypes.WinDLL("OpenCL")
+    else:  # a symbol is also looked for in the libraries that the module depends on
+        library = ctypes.CDLL(_cl.__file__)
+    function, pointer = library.clGetEventInfo, ctypes.c_void_p
+    function.argtypes = pointer, ctypes.c_uint, ctypes.c_size_t, pointer, pointer
+    return function
+
+
+def status_without_gil(event: _cl.Event) -> int:
+    """The same, while other threads run. pyopencl holds the GIL during a query."""
+    value = ctypes.c_int()
+    failure = _get_event_info()(event_address(event), int(_STATUS), 4, ctypes.byref(value), None)
+    return status(event) if failure else value.value  # pyopencl raises in its own words
+
+
 memory_info = native.MemoryObjectHolder.get_info
 memory_address = address_getter(native.MemoryObjectHolder)
 get_host_array = native.MemoryObjectHolder.get_host_array
@@ -169,13 +190,35 @@ svm_queue: Callable[[_cl.SVMAllocation], object] = _unstubbed(native.SVMAllocati
 svm_enqueue_release = native.SVMAllocation.enqueue_release
 tagged_memory: Callable[[_cl.SVMPointer], object] = _unstubbed(native.SVM, "mem")
 
+# For reading and filling memory unseen, on native queues.
+read_buffer, copy_buffer = native._enqueue_read_buffer, native._enqueue_copy_buffer
+read_image, write_image = native._enqueue_read_image, native._enqueue_write_image
+fill_buffer = native._enqueue_fill_buffer
+copy_svm, fill_svm = native._enqueue_svm_memcpy, native._enqueue_svm_memfill
+
+
+def error_record(error: BaseException) -> _cl._ErrorRecord | None:
+    """Return the code and the routine of an error, if it is the driver's own."""
+    what = error.args[0] if error.args else None
+    return what if isinstance(what, native._ErrorRecord) else None
+
+
 error_program: Callable[[object], _cl._Program] = _unstubbed(native._ErrorRecord, "_program")
 program_info = native._Program.get_info
 build_program = native._Program.build
-build_quietly: Callable[[_cl._Program, bytes], None] = _unstubbed(native._Program, "_build")
+_build: Callable[[_cl._Program, bytes], None] = _unstubbed(native._Program, "_build")
 link_program = native._Program.link
 built_in_program = native._Program.create_with_built_in_kernels
 all_kernels = native._Program.all_kernels
+ARRAY_SUFFIX = "__base"  # what pyopencl's generated kernels add to the name of an Array parameter
+
+
+def build_kernels(context: _cl.Context, source: str | bytes, options: bytes) -> list[_cl.Kernel]:
+    """Build a program with no cache and no warning, and return its kernels."""
+    program = native._Program(context, source)
+    _build(program, options)
+    return list(all_kernels(program))
+
 
 Setter = Callable[[_cl.Kernel, Sequence[object]], None]
 kernel_info: Callable[[_cl.Kernel, int], object]

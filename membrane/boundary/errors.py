@@ -10,10 +10,13 @@ from typing import TypeVar
 import pyopencl as cl
 
 from ..registry import records, sites
-from ..registry.debug import HOW_TO_DEBUG, is_debugging
 from ..registry.formatting import printable
 from ..registry.lifecycle import FORKED
+from ..registry.listeners import tracing
 from ..registry.records import Record
+from .callers import entry_point
+
+HOW_TO_DEBUG = "call membrane.debug(), set MEMBRANE_DEBUG=1 or use `membrane run`"
 
 # What the driver would have answered to a stale handle of each kind.
 _STATUS = {
@@ -55,7 +58,9 @@ class _What(str):
         return self._code == cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE
 
 
-class _Explained(Exception):
+class ExplainedError(Exception):
+    """An error with a message of membrane's, that answers `code` and `routine` as pyopencl's do."""
+
     _default_code: int = cl.status_code.INVALID_VALUE
 
     def __init__(self, message: str = "", routine: str = "", code: int | None = None) -> None:
@@ -72,7 +77,7 @@ class _Explained(Exception):
         return type(self), (str(what), what.routine(), what.code()), vars(self)
 
 
-class MembraneError(_Explained, cl.LogicError):
+class MembraneError(ExplainedError, cl.LogicError):
     """A lifetime mistake, caught before it reached the driver."""
 
     __module__ = "membrane"
@@ -103,47 +108,15 @@ class ForkedProcessError(MembraneError):
     _default_code = cl.status_code.INVALID_OPERATION
 
 
-class HazardError(_Explained, cl.LogicError):
-    """Under the checks: a kernel was given an argument that would crash, or that was refused."""
-
-    __module__ = "membrane"
-
-
-class HazardWarning(RuntimeWarning):
-    """Under the checks: a mistake that gives wrong numbers, on this driver or on another."""
-
-    __module__ = "membrane"
-
-    rule: str
-
-
-class HazardNote(RuntimeWarning):
-    """Under the checks: something that looks like such a mistake, but may be deliberate."""
-
-    __module__ = "membrane"
-
-    rule: str
-
-
-class BudgetExceededError(_Explained, cl.MemoryError):
-    """An allocation would pass the hard limit of a budget."""
-
-    __module__ = "membrane"
-    _default_code = cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE
-
-    requested: int
-    limit: int
-
-
 # Error name, message, site and time: text only, since an exception holds its frames.
-recent: deque[tuple[str, str, sites.Site, float]] = deque(maxlen=100)
+recent: deque[tuple[str, str, sites.RawSite, float]] = deque(maxlen=100)
 
-E = TypeVar("E", bound=_Explained)
+E = TypeVar("E", bound=ExplainedError)
 
 
 def make(cls: type[E], operation: str, text: str, code: int | None = None) -> E:
     """Build and log an error that blames the call which the user wrote."""
-    routine = sites.entry_point() or operation
+    routine = entry_point() or operation
     message = f"{routine}: {text}"
     recent.append((cls.__name__, message, sites.capture(), time.time()))
     return cls(message, routine, code)
@@ -167,7 +140,7 @@ def use_after_release(record: Record, operation: str, role: str = "") -> Membran
         fate = "was dropped. Being set there does not keep it alive: hold a reference to it."
     else:
         fate = "was used after its release."
-    text = f"{subject} {fate}{history(record)}"
+    text = f"{subject} {fate}{format_sites(record)}"
     return make(UseAfterReleaseError, operation, text, _STATUS.get(record.kind))
 
 
@@ -183,11 +156,12 @@ def double_release(record: Record) -> MembraneError:
     operation = f"{record.title}.release"
     if record.cause is FORKED:
         return forked(operation)
-    text = f"{record.describe()} was already released.{history(record)}"
+    text = f"{record.describe()} was already released.{format_sites(record)}"
     return make(DoubleReleaseError, operation, text)
 
 
-def history(record: Record) -> str:
+def format_sites(record: Record) -> str:
+    """Say where an object was created and released, in indented lines."""
     lines = []
     for verb, site in (("created", record.site), ("released", record.released_at)):
         for depth, (file, line, _) in enumerate(sites.split(site or ())[1]):
@@ -204,7 +178,7 @@ def history(record: Record) -> str:
     if record.site is None:
         lines.append(
             "It was created while debug mode was off."
-            if is_debugging()
+            if tracing
             else f"To see where it was created and released, {HOW_TO_DEBUG}."
         )
     return "".join(f"\n  {line}" for line in lines)

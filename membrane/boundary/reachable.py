@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import sys
 from collections.abc import Iterator
 from functools import partial
 from itertools import chain, compress, repeat
@@ -11,14 +12,18 @@ from types import CodeType, FunctionType, ModuleType
 
 import numpy as np
 
+from ..registry.locks import new_lock
 from ..registry.records import Record
-from .objects.hosts import keeps_of
+from .objects.hosts import keep_alives_of
 from .objects.programs import Program
 from .objects.svm import SVM
 from .wrapper import Wrapper
 
 # These lead to everything in the process, or to nothing.
 _NOT_FOLLOWED = (type, ModuleType, CodeType, str, bytes, int, float)
+
+# Held by a walk of the heap. Until that ends, nothing that the program drops can be freed.
+heap_walk = new_lock()
 
 
 def records_in(value: object) -> Iterator[Record]:
@@ -47,7 +52,7 @@ def referents(obj: object) -> list[object]:
     found = gc.get_referents(obj)
     if issubclass(type(obj), np.ndarray):  # the collector does not look into these
         found.append(vars(np.ndarray)["base"].__get__(obj))
-        found += keeps_of(obj)
+        found += keep_alives_of(obj)
         if vars(np.ndarray)["dtype"].__get__(obj) == np.dtype(object):
             found += np.asarray(obj).flat
     return found
@@ -68,3 +73,10 @@ def all_objects() -> list[object]:
         return found.copy()
     finally:
         found.clear()  # it has itself
+
+
+def pyopencl_caches() -> dict[str, object]:
+    """Return pyopencl's caches of kernels, each under the expression that reaches it."""
+    name = "_first_arg_dependent_caches"
+    caches = getattr(sys.modules.get("pyopencl.tools"), name, ())
+    return {f"pyopencl.tools.{name}[{at}]": cache for at, cache in enumerate(caches)}

@@ -2,35 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from itertools import starmap
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 from ..registry import listeners, upkeep
 from ..registry.allocations import Allocation
-from ..registry.debug import tracing
 from ..registry.journal import clock
-from ..registry.listeners import Access, Command, CommandKind
+from ..registry.listeners import Command, tracing
 from ..registry.pools import Lease
 from ..registry.sites import capture
-from ..registry.timelines import Stamp, Timeline, busy
+from ..registry.timelines import Fence, Stamp, Timeline, busy
 from . import driver
 from .callers import as_caller
-from .crossing import explain
+from .explanations import explain
 from .wrapper import Wrapper, classes
 
 _NannyEvent = driver.native.NannyEvent
-
-
-class Description(NamedTuple):
-    """The first fields of a `Command`."""
-
-    name: str
-    kind: CommandKind
-    operands: Sequence[Wrapper]
-    accesses: Sequence[Access]
-    arguments: Mapping[Any, object]
 
 
 class Submission(Protocol):
@@ -38,11 +27,11 @@ class Submission(Protocol):
 
     timeline: Timeline  # of its queue
     allocations: list[Allocation]
-    keeps: list[object]
-    results: list[Any]  # not empty once the driver has accepted the command
+    keep_alives: list[object]
+    results: Sequence[Any]  # not empty once the driver has accepted the command
     may_warn: bool
 
-    def describe(self) -> Description:
+    def describe(self) -> Command:
         """Asked only for a listener or an error."""
 
     def also_wait_for(self, args: list[Any], events: list[object]) -> None: ...
@@ -56,24 +45,24 @@ def submit(
     The driver is called once. A signal handler's exception usually arrives just as that call
     returns, so its result is stored by compiled code, and the memory is stamped come what may.
     """
-    if call.keeps:
-        for lease in call.allocations:
-            if lease.earlier and isinstance(lease, Lease):  # it must not overtake the last owner
-                call.also_wait_for(args, lease.events_to_await(call.timeline))
+    if call.keep_alives:
+        _follow_last_owners(call, args)
     tick = next(clock)
-    store = call.results.extend
-    if call.may_warn:
-        store = partial(_store_as_caller, store)
+    results: list[Any] = []
+    call.results = results
     try:
-        store(starmap(function, (args,)))
+        if call.may_warn:
+            as_caller(results.extend, (starmap(function, (args,)),), {})
+        else:
+            results += starmap(function, (args,))
         native, stamp = _stamp(call, tick, blocks)
     except BaseException as error:
-        if call.results:
+        if results:
             _stamp(call, tick, blocks)
         else:
             explain(error, lambda: call.describe().operands)
         raise
-    event = None if native is None else classes[type(native)]._mb_of_command(native, stamp, blocks)
+    event = native and classes[type(native)]._mb_of_command(native, stamp, blocks)
     if blocks:
         timeline = call.timeline
         # That it returned proves nothing: a driver may copy a small write and queue it for later.
@@ -84,21 +73,26 @@ def submit(
     return event
 
 
-def _store_as_caller(store: Callable[..., None], results: Iterable[object]) -> None:
-    as_caller(store, (results,), {})
+def _follow_last_owners(call: Submission, args: list[Any]) -> None:
+    """Keep a command from overtaking the work that others have left on its pooled blocks."""
+    for lease in call.allocations:
+        if lease.earlier and isinstance(lease, Lease):
+            call.also_wait_for(args, lease.events_to_await(call.timeline))
 
 
 def _stamp(call: Submission, tick: int, blocks: bool) -> tuple[Any, Stamp]:
     """Note a command as the last use of its memory, and return its native event. Safe to repeat."""
-    timeline, keeps, event = call.timeline, call.keeps, call.results[0]
+    timeline = call.timeline
+    event = call.results[0]
     if type(event) is tuple:  # a map gives its array first
         event = event[1]
-    if keeps or timeline.gated_at or not timeline.in_order:
+    if call.keep_alives or timeline.gated_at or not timeline.in_order:
         gated_at = timeline.gated_at if timeline.gated_at and timeline.is_gated() else 0
+        held = call.keep_alives
         if gated_at and not blocks and type(event) is _NannyEvent:
-            keeps = [*keeps, event]  # its destructor would wait for the gate with the GIL held
-        if (keeps or (not timeline.in_order and call.allocations)) and event is not None:
-            return event, fence(timeline, tick, event, keeps, call.allocations, gated_at)
+            held = [*held, event]  # its destructor would wait for the gate with the GIL held
+        if (held or (not timeline.in_order and call.allocations)) and event is not None:
+            return event, fence(timeline, tick, event, held, call.allocations, gated_at)
     stamp = timeline, tick, None
     for allocation in call.allocations:
         last = allocation.last
@@ -106,32 +100,53 @@ def _stamp(call: Submission, tick: int, blocks: bool) -> tuple[Any, Stamp]:
             allocation.last = stamp
         else:
             allocation.use(stamp)
+    if timeline.bytes_to_checkpoint < 0 and event is not None:
+        upkeep.take_checkpoint(timeline, tick, _holdable(event))
     return event, stamp
+
+
+def _holdable(event: driver.native.Event) -> driver.native.Event:
+    """Return an event that membrane may hold. Dropping that of a copy must go on waiting for it."""
+    return driver.event_at(driver.event_address(event)) if type(event) is _NannyEvent else event
 
 
 def fence(
     timeline: Timeline,
     tick: int,
     event: driver.native.Event,
-    keeps: list[object],
+    keep_alives: list[object],
     allocations: Iterable[Allocation],
     gated_at: int = 0,
 ) -> Stamp:
-    """Hold `keeps` until the command of `event` is over."""
-    if type(event) is _NannyEvent:  # dropping this one must go on waiting for its copy
-        event = driver.event_at(driver.event_address(event))
-    if not timeline.in_order:  # its end says nothing of other commands, nor theirs of it
-        timeline = Timeline(timeline.port)
+    """Hold `keep_alives` until the command of `event` is over."""
+    is_alone = not timeline.in_order  # its end says nothing of other commands, nor theirs of it
+    if is_alone:
+        timeline = Timeline(timeline.handle, is_whole_queue=False)
         timeline.gated_at = gated_at
-    stamp = timeline, tick, timeline.add_fence(tick, event, keeps, gated_at)
+    stamp = timeline, tick, (made := Fence(tick, _holdable(event), keep_alives, gated_at))
+    timeline.add_fence(made)
     for allocation in allocations:
         allocation.use(stamp)
+    if is_alone:
+        upkeep.thin_out()
     return stamp
 
 
-def heard(call: Submission, blocks: bool, proceed: Callable[[], Wrapper | None]) -> Wrapper | None:
-    """Run `proceed`, which ends in `submit`, inside each listener. It has taken no lock yet."""
-    command = Command(*call.describe(), call.timeline, blocks, capture() if tracing else ())
+def notify(command: Command, proceed: Callable[[], Any], hook: str = "submit") -> Any:
+    """Run `proceed` inside that hook of each listener. It has taken no lock yet."""
+    command.site = capture() if tracing else ()
+    proceed = partial(_note_event, command, proceed)
     for listener in listeners.of_commands[:]:
-        proceed = partial(listener.submit, command, proceed)
-    return proceed()
+        proceed = partial(getattr(listener, hook), command, proceed)
+    try:
+        event = proceed()
+        command.drop_objects()
+    except BaseException:  # not `finally`, which a signal could cut short
+        command.drop_objects()
+        raise
+    return event
+
+
+def _note_event(command: Command, proceed: Callable[[], Wrapper | None]) -> Wrapper | None:
+    command.event = proceed()
+    return command.event

@@ -23,25 +23,25 @@ Lists = Mapping[str, int]
 NO_LISTS: Lists = {}
 
 
-class Mark:
-    """Sits in the dict of a native object that the user holds, and lives as long as that."""
+class NativeState:
+    """What is known of a native object that the user holds. It lies in that object's dict."""
 
     released: Record | None = None
     allocation: Allocation | None = None  # shared by the wrappers that it gets, one after another
 
 
-def mark_of(native: object) -> Mark | None:
-    return getattr(native, "_mb_mark", None)
+def native_state_of(native: object) -> NativeState | None:
+    return getattr(native, "_mb_native_state", None)
 
 
 def released_record(native: object) -> Record | None:
-    mark = mark_of(native)
-    return None if mark is None else mark.released
+    state = native_state_of(native)
+    return None if state is None else state.released
 
 
-def _mark_if_unreleased(ref: weakref.ref[Mark]) -> Mark | None:
-    mark = ref()
-    return None if mark is None or mark.released is not None else mark
+def _state_if_unreleased(ref: weakref.ref[NativeState]) -> NativeState | None:
+    state = ref()
+    return None if state is None or state.released is not None else state
 
 
 class Wrapper:
@@ -56,7 +56,7 @@ class Wrapper:
 
     _mb_native: object
     _mb_record: Record
-    _mb_keep: object = None  # what unfinished work needs, if the driver does not see to that
+    _mb_keep_alive: object = None  # what unfinished work needs, if the driver does not see to that
     _mb_binding: Any = None  # what kernels remember it by, once it has been an argument
     _mb_timeline: Timeline | None = None  # of a queue
     _mb_has_ended = False  # a queue whose `with` block is over: using it makes pyopencl warn
@@ -65,7 +65,7 @@ class Wrapper:
         raise TypeError(f"{type(self).__module__}.{type(self).__name__}: no constructor defined!")
 
     def __getstate__(self) -> NoReturn:
-        # Stops copy and pickle, as for a native object. A copy would be a twin.
+        # Stops copy and pickle, as for a native object. A copy would be a second wrapper.
         raise TypeError(f"cannot pickle '{type(self).__module__}.{type(self).__name__}' object")
 
     def __repr__(self) -> str:
@@ -117,15 +117,18 @@ class Wrapper:
     def _mb_lend(self, native: object) -> None:
         """Note that the user has the native object, which can then outlive this wrapper."""
         if hasattr(native, "__dict__"):
-            mark, record = vars(native).setdefault("_mb_mark", Mark()), self._mb_record
-            mark.allocation = mark.allocation or record.allocation
-            record.survivor = partial(_mark_if_unreleased, weakref.ref(mark))
+            state, record = (
+                vars(native).setdefault("_mb_native_state", NativeState()),
+                self._mb_record,
+            )
+            state.allocation = state.allocation or record.allocation
+            record.survivor = partial(_state_if_unreleased, weakref.ref(state))
 
     def _mb_expose(self) -> None:
         """Note that the address is about to be known outside membrane."""
 
     def _mb_prepare(self, timeline: Timeline | None) -> None:
-        """Get ready for a command on `timeline`, or on any. Called only if there is a keep."""
+        """Get ready for a command on `timeline`, or on any. Called only if it has a keep-alive."""
 
     def _mb_offset(self) -> int:
         """Return where in its allocation this memory starts."""
@@ -133,6 +136,10 @@ class Wrapper:
 
     def _mb_size(self) -> int:
         return self._mb_record.size
+
+    def _mb_host(self) -> object:
+        """Return the plain host array that this only tags, if it does."""
+        return None
 
     def _mb_precede(self, timeline: Timeline) -> None:
         """Note that a command on `timeline` is to wait for this event."""
@@ -146,10 +153,10 @@ class Wrapper:
 
     def _mb_mark_released(self, native: object) -> bool:
         """Release the user's own native object too, if it was borrowed and not just lent."""
-        mark = mark_of(native)
-        if mark is None or native.__dict__ is not self.__dict__:
+        state = native_state_of(native)
+        if state is None or native.__dict__ is not self.__dict__:
             return False
-        mark.released = self._mb_record
+        state.released = self._mb_record
         return True
 
     def _mb_release(self) -> None:
@@ -166,24 +173,24 @@ class Wrapper:
 class WrapperType(type):
     """Makes native objects, and subclasses from before the import, count as instances."""
 
-    _mb_twin: type | tuple[()] = ()
+    _mb_native_class: type | tuple[()] = ()
 
     def __init__(cls, *args: Any, **kwargs: object) -> None:
         super().__init__(*args, **kwargs)
-        cls._mb_twin = ()  # not inherited: a native Buffer is no instance of a user's subclass
+        cls._mb_native_class = ()  # not inherited: a native Buffer is no instance of a user's subclass
 
     def __instancecheck__(cls, obj: object) -> bool:
         if type(type(obj)) is WrapperType:
             return cls in type(obj).__mro__
-        return isinstance(obj, cls._mb_twin) or type.__instancecheck__(cls, obj)
+        return isinstance(obj, cls._mb_native_class) or type.__instancecheck__(cls, obj)
 
     def __subclasscheck__(cls, other: type) -> bool:
-        return type.__subclasscheck__(cls, other) or issubclass(other, cls._mb_twin)
+        return type.__subclasscheck__(cls, other) or issubclass(other, cls._mb_native_class)
 
     def __setattr__(cls, name: str, value: object) -> None:
         # What a library adds to pyopencl's class has to reach objects from before the import too.
-        if cls._mb_twin and not hasattr(cls, name):
-            setattr(cls._mb_twin, name, value)
+        if cls._mb_native_class and not hasattr(cls, name):
+            setattr(cls._mb_native_class, name, value)
         super().__setattr__(name, value)
 
 

@@ -5,12 +5,11 @@ from __future__ import annotations
 import inspect
 import sys
 import threading
-from contextlib import suppress
 from contextvars import ContextVar
 from types import FrameType
 from typing import Generic, TypeVar
 
-from ..registry import listeners
+from ..registry.listeners import Listener
 
 _GENERATOR = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
 # Functions that enter a block, or start a generator that does, on behalf of their caller.
@@ -58,10 +57,10 @@ class Block:
 B = TypeVar("B", bound=Block)
 
 
-class Nest(Generic[B]):
+class BlockStack(Generic[B]):
     """The open blocks of one sort. `listener` is told of objects while any is open."""
 
-    def __init__(self, name: str, listener: listeners.ObjectListener) -> None:
+    def __init__(self, name: str, listener: Listener) -> None:
         self._name, self._listener = name, listener
         self._blocks: ContextVar[tuple[B, ...]] = ContextVar(name, default=())
         self._open: set[B] = set()
@@ -73,18 +72,16 @@ class Nest(Generic[B]):
         block._owner = _current_owner()
         self._blocks.set((block, *self._others(block)))
         self._open.add(block)
-        if self._listener not in listeners.of_objects:
-            listeners.of_objects.append(self._listener)
+        self._listener.subscribe()
 
     def close(self, block: B) -> None:
         block._owner, block._generator, block._outer = None, None, ()
         self._blocks.set(self._others(block))  # generators can close blocks out of order
         self._open.discard(block)
-        while not self._open and self._listener in listeners.of_objects:
-            with suppress(ValueError):  # another thread was quicker
-                listeners.of_objects.remove(self._listener)
-        if self._open and self._listener not in listeners.of_objects:  # one was just opened
-            listeners.of_objects.append(self._listener)
+        if not self._open:
+            self._listener.unsubscribe()
+        if self._open:  # another thread may have just opened one
+            self._listener.subscribe()
 
     def _others(self, block: B) -> tuple[B, ...]:
         return tuple(each for each in self._blocks.get() if each._owner and each is not block)

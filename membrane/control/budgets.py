@@ -1,45 +1,65 @@
-"""Limits on allocated bytes."""
+"""Limits on allocated bytes, and getting back the memory that the program no longer uses."""
 
 from __future__ import annotations
 
+import gc
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
 from itertools import takewhile
 
 import pyopencl as cl
 
 from ..boundary import errors
+from ..boundary.explanations import memory_summary
+from ..boundary.objects.events import never_waiting
+from ..boundary.reachable import heap_walk
 from ..boundary.wrapper import native_of, to_wrapper
-from ..registry import allocations, lifecycle, listeners, usage
+from ..registry import allocations, gates, lifecycle, upkeep
 from ..registry.formatting import format_size
+from ..registry.listeners import Listener
 from ..registry.locks import holding, new_lock
-from ..registry.records import Account
-from .reclaim import reclaim
+from ..registry.pools import all_pools
+from ..registry.records import ContextTotal
 from .sizes import parse_size
 
 # After reclaiming in vain, rest this many times as long: at most 1/16 of the run goes on it.
 _REST = 15
 _ATTEMPTS = 3
-_LONGEST_QUEUEING = 10.0  # seconds behind another thread, whose finalizers may be waiting for us
+_LOCK_TIMEOUT = 10.0  # seconds behind another thread, whose finalizers may be waiting for us
 
 # By context, with None for the whole process. The last of each list is in force.
-_budgets: dict[Account | None, list[Budget]] = {}
+_budgets: dict[ContextTotal | None, list[Budget]] = {}
+
+
+class BudgetExceededError(errors.ExplainedError, cl.MemoryError):
+    """An allocation would pass the hard limit of a budget."""
+
+    __module__ = "membrane"
+    _default_code = cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE
+
+    requested: int
+    limit: int
 
 
 class Budget:
     """Limits that are in force. As a context manager, it puts the earlier ones back on exit."""
 
-    def __init__(self, soft: int | None, hard: int | None, account: Account | None) -> None:
-        self._soft, self._hard, self._account = soft, hard, account
+    def __init__(
+        self, soft: int | None, hard: int | None, context_total: ContextTotal | None
+    ) -> None:
+        self._soft, self._hard, self._context_total = soft, hard, context_total
         self._reserved: dict[object, int] = {}  # allocations under way, oldest first
         self._reclaiming = new_lock()
         self._is_reclaiming = False
         self._rest_until = 0.0
         self._admitted = 0
         self._entered = False
-        stack = _budgets.setdefault(account, [])
+        if context_total is not None:
+            lifecycle.enable_total(context_total)
+        stack = _budgets.setdefault(context_total, [])
         if len(stack) > 1 and not stack[-1]._entered and not stack[-2]._entered:
             del stack[-2]  # it will never be put back
         stack.append(self)
@@ -62,7 +82,7 @@ class Budget:
 
     def __exit__(self, *exc_info: object) -> None:
         # Blocks in different tasks or threads can end in any order.
-        stack = _budgets.get(self._account, [])
+        stack = _budgets.get(self._context_total, [])
         if self in stack:
             later = stack[stack.index(self) + 1 :]
             for ended in (self, *takewhile(lambda each: not each._entered, later)):
@@ -73,8 +93,8 @@ class Budget:
         return self._soft is None and self._hard is None
 
     def _used(self) -> int:
-        lifecycle.catch_up(_LONGEST_QUEUEING)
-        return allocations.allocated() if self._account is None else self._account.now
+        lifecycle.catch_up(_LOCK_TIMEOUT)
+        return allocations.allocated() if self._context_total is None else self._context_total.now
 
     def _make_room(self, size: int, limit: int, may_rest: bool) -> None:
         def fits() -> bool:
@@ -86,8 +106,8 @@ class Budget:
         # Queue even if it fits, or other threads would use up the room as it is being made.
         if self._reclaiming._is_owned() or ((fits() or is_resting()) and not self._is_reclaiming):
             return
-        with holding(self._reclaiming, _LONGEST_QUEUEING) as has_turn:
-            if not has_turn:
+        with holding(self._reclaiming, _LOCK_TIMEOUT) as has_lock:
+            if not has_lock:
                 return
             try:
                 self._is_reclaiming = True
@@ -95,7 +115,7 @@ class Budget:
                 for _ in range(_ATTEMPTS):
                     admitted = self._admitted
                     # Asked again, so that threads which crossed together collect once.
-                    if fits() or is_resting() or reclaim(fits, self._account):
+                    if fits() or is_resting() or reclaim(fits, self._context_total):
                         return
                     if admitted == self._admitted:
                         break  # nothing came in meanwhile, so the live set really is too large
@@ -107,7 +127,7 @@ class Budget:
     def _reserve(self, ticket: object, size: int, limit: int) -> bool:
         """Take a place behind the allocations under way, and tell whether there is room."""
         self._reserved[ticket] = size
-        deadline = time.monotonic() + _LONGEST_QUEUEING
+        deadline = time.monotonic() + _LOCK_TIMEOUT
         while True:
             ahead = 0
             for other, reserved in self._reserved.copy().items():
@@ -134,30 +154,38 @@ class Budget:
                 if not self._reserve(ticket, size, hard):
                     raise self._exceeded(size, hard)
             yield
-            lifecycle.catch_up(_LONGEST_QUEUEING)  # count it before its reservation ends
+            lifecycle.catch_up(_LOCK_TIMEOUT)  # count it before its reservation ends
             self._admitted += 1
             self._reserved.pop(ticket, None)
         except BaseException:  # not `finally`, which a signal could cut short
             self._reserved.pop(ticket, None)
             raise
 
-    def _exceeded(self, size: int, hard: int) -> errors.BudgetExceededError:
-        whose = "the" if self._account is None else "its context's"
+    def _exceeded(self, size: int, hard: int) -> BudgetExceededError:
+        whose = "the" if self._context_total is None else "its context's"
         text = (
             f"a request for {format_size(size)}, on top of {format_size(self._used())}, would pass "
-            f"{whose} hard limit of {format_size(hard)}.{usage.summary()}"
+            f"{whose} hard limit of {format_size(hard)}.{memory_summary()}"
         )
-        error = errors.make(errors.BudgetExceededError, "allocation", text)
+        error = errors.make(BudgetExceededError, "allocation", text)
         error.requested, error.limit = size, hard
         return error
 
 
-def _limit_of_process(size: int, account: Account) -> AbstractContextManager[object]:
-    return _limit(size, None)
+class _Enforcer(Listener):
+    wants_current_counts = True
+
+    @contextmanager
+    def allocating(self, size: int, context_total: ContextTotal) -> Iterator[None]:
+        with _admission(size, context_total), _admission(size, None):
+            yield
 
 
-def _limit(size: int, account: Account | None) -> AbstractContextManager[object]:
-    in_force = _budgets.get(account, [])[-1:]
+_enforcer = _Enforcer()
+
+
+def _admission(size: int, context_total: ContextTotal | None) -> AbstractContextManager[object]:
+    in_force = _budgets.get(context_total, [])[-1:]
     # A finalizer that has interrupted the bookkeeping could only be judged by stale figures.
     if not in_force or lifecycle.is_catching_up():
         return nullcontext()
@@ -165,13 +193,13 @@ def _limit(size: int, account: Account | None) -> AbstractContextManager[object]
 
 
 def _update() -> None:
-    for account, stack in _budgets.copy().items():
+    for context_total, stack in _budgets.copy().items():
         if not stack:
-            _budgets.pop(account, None)
+            _budgets.pop(context_total, None)
     is_limited = any(
         not each._is_lifted() for stack in _budgets.copy().values() for each in stack[-1:]
     )
-    listeners.limits[:] = [_limit, _limit_of_process] if is_limited else []
+    (_enforcer.subscribe if is_limited else _enforcer.unsubscribe)()
 
 
 def budget(
@@ -195,8 +223,53 @@ def budget(
         raise TypeError(f"context must be a pyopencl Context, not {type(context).__name__}")
     wrapper = to_wrapper(context, "membrane.budget")
     native_of(wrapper, "membrane.budget")
-    return Budget(soft_bytes, hard_bytes, wrapper._mb_account)
+    return Budget(soft_bytes, hard_bytes, wrapper._mb_context_total)
 
 
 def budget_from_environment() -> None:
     budget(parse_size(os.environ["MEMBRANE_BUDGET"], "MEMBRANE_BUDGET"))
+
+
+_LONGEST_WAIT = 5.0  # seconds
+_SHORT_WAIT = 0.2  # for what may be waiting for this thread, as on a user event
+
+
+def reclaim(is_enough: Callable[[], bool], context_total: ContextTotal | None) -> bool:
+    """Free memory of one context or of all, cheapest first. Return whether it `is_enough`."""
+
+    def empty_pools() -> None:
+        for pool in all_pools():
+            if pool.unused and context_total in (None, pool.context_total) and not is_enough():
+                pool.free_held()
+                upkeep.settle()
+
+    def wait() -> None:
+        upkeep.drain(
+            lambda: is_enough() or not allocations.pending.now, deadline - time.monotonic()
+        )
+        if allocations.unused():  # blocks that were waiting have gone back to their pools
+            empty_pools()
+
+    # What the full collection frees may in turn sit in a pool, or wait for queued work.
+    young, full = partial(_collect, 1), partial(_collect, 2)
+    with holding(heap_walk, _LONGEST_WAIT), never_waiting():
+        deadline = time.monotonic() + (_SHORT_WAIT if gates.closed else _LONGEST_WAIT)
+        for step in (upkeep.settle, young, empty_pools, wait, full, empty_pools, wait):
+            step()
+            upkeep.settle()
+            if is_enough():
+                return True
+    return False
+
+
+def _collect(generation: int) -> None:
+    def collections() -> int:
+        return sum(counts["collections"] for counts in gc.get_stats())
+
+    # While a collection runs, in another thread or in this one, gc.collect does nothing.
+    deadline = time.monotonic() + _SHORT_WAIT
+    while time.monotonic() < deadline:
+        before = collections()
+        if gc.collect(generation) or collections() > before:
+            return
+        time.sleep(0.001)

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections import deque
 
 from ..boundary import errors
-from ..boundary.objects.bindings import Anchor
+from ..boundary.objects.bindings import ParentReference
 from ..boundary.patching.process import keep_forever
-from ..registry.listeners import ObjectListener
+from ..registry.listeners import Listener
 from ..registry.records import Record
-from .blocks import Block, Nest
+from .blocks import Block, BlockStack
 
 
 class DeferredRelease(Block):
@@ -37,13 +37,13 @@ class DeferredRelease(Block):
             self._held.popleft()
 
 
-class _Holder(ObjectListener):
+class _Deferrer(Listener):
     def released(self, record: Record, remains: object) -> None:
         for block in _blocks.mine()[:1]:
-            block._held.append(Anchor(record, remains, None))
+            block._held.append(ParentReference(record, remains, None))
 
 
-_blocks: Nest[DeferredRelease] = Nest("deferred_release", _Holder())
+_blocks: BlockStack[DeferredRelease] = BlockStack("deferred_release", _Deferrer())
 
 
 def deferred_release() -> DeferredRelease:

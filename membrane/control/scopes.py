@@ -9,14 +9,14 @@ from functools import wraps
 from numbers import Number
 from typing import Any, TypeVar
 
-from ..boundary.kinds import Selection
-from ..boundary.objects.events import never_waiting
-from ..boundary.patching import arrays
+from ..boundary.api import Selection
+from ..boundary.callers import calling_library, filling_cache
+from ..boundary.objects.events import mark_events_of_arrays, never_waiting
 from ..boundary.reachable import records_in
 from ..registry import gates, lifecycle, records, sites
-from ..registry.listeners import ObjectListener
+from ..registry.listeners import Listener
 from ..registry.records import Record
-from .blocks import Block, Nest
+from .blocks import Block, BlockStack
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
@@ -32,9 +32,9 @@ class Scope(Block):
         self._selection = Selection(kinds or _MEMORY)
         self._records: dict[Record, str] = {}  # oldest first, with the library that made each
         self._prune_at = 256
-        self._site: sites.Site = ()
+        self._site: sites.RawSite = ()
         if records.EVENT in self._selection.kinds:
-            arrays.mark_their_events()
+            mark_events_of_arrays()
 
     def __enter__(self) -> Scope:
         _scopes.open(self)
@@ -52,12 +52,12 @@ class Scope(Block):
                     lifecycle.release(wrapper, self._cause(library))
 
     def _cause(self, library: str) -> str:
-        keeper = (
+        cache = (
             f"{library}, which made it, has kept it in a cache" if library else "a cache kept it"
         )
         return (
             f"It was released at the end of the scope opened at {sites.format_site(self._site)}. "
-            f"To use it afterwards, pass it to that scope's keep(). If {keeper}, "
+            f"To use it afterwards, pass it to that scope's keep(). If {cache}, "
             "make the call that fills the cache once before the scope, or leave it out of scopes."
         )
 
@@ -126,15 +126,15 @@ def _give(wrapper: Any, library: str, scopes: Iterable[Scope]) -> None:
             return
 
 
-class _Collector(ObjectListener):
+class _Collector(Listener):
     def born(self, wrapper: object, record: Record, created: bool) -> None:
         if created and record.kind in records.LISTED and not record.cached:
             scopes = [scope for scope in _scopes.mine() if wrapper in scope._selection]
-            if scopes and not (record.kind.is_memory and sites.filling_cache()):
-                scopes[0]._add(record, sites.calling_library())
+            if scopes and not (record.kind.is_memory and filling_cache()):
+                scopes[0]._add(record, calling_library())
 
 
-_scopes: Nest[Scope] = Nest("scope", _Collector())
+_scopes: BlockStack[Scope] = BlockStack("scope", _Collector())
 
 
 def scope(*kinds: type | str) -> Scope:

@@ -1,1 +1,1 @@
-"""membrane inside pytest and IPython. Each is imported only by its host."""
+"""Where users meet the checks: the command and its runner, pytest, and IPython."""

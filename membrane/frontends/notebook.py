@@ -1,4 +1,4 @@
-"""The IPython extension. A site ends at the frames of this file."""
+"""The IPython extension."""
 
 from __future__ import annotations
 
@@ -12,26 +12,28 @@ from IPython.core.magic import output_can_be_silenced
 
 import _membrane_settings
 
-from ..diagnostics import allowances, watch
-from ..diagnostics.leftovers.spans import Span
-from ..diagnostics.leftovers.verdicts import left_by_cell
-from ..registry.debug import is_debugging
+from ..findings import suppression
+from ..leakcheck import debug
+from ..leakcheck.leftovers import Interval, left_by_cell
+from ..registry.frames import LAUNCHER, assign_role
 from ..reports import page, text, wording
 from ..reports.leaks import leaks
 
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
 
+assign_role(__file__, LAUNCHER)
+
 _has_started: list[bool] = []  # debug mode, which may have been on before
 
 
 def load_ipython_extension(shell: InteractiveShell) -> None:
     try:
-        allowances.add_to_project(_membrane_settings.find(Path.cwd()).allow)
+        suppression.add_to_project(_membrane_settings.find(Path.cwd()).allow)
     except ValueError as error:
         raise UsageError(str(error)) from None
-    _has_started[:] = [not watch.current]
-    watch.debug()
+    _has_started[:] = [not debug.current]
+    debug.debug()
 
     @output_can_be_silenced
     def membrane(line: str, cell: str | None = None) -> object:
@@ -39,7 +41,7 @@ def load_ipython_extension(shell: InteractiveShell) -> None:
 
         Words after %membrane are patterns that excuse findings.
         """
-        if not (watch.current and is_debugging()):
+        if not debug.is_debugging():
             raise UsageError("debug mode is off: call membrane.debug()")
         if cell is None:
             found = leaks(allow=_words(line))
@@ -47,7 +49,7 @@ def load_ipython_extension(shell: InteractiveShell) -> None:
             return None
         if line.strip():
             raise UsageError("%%membrane takes no argument")
-        _report_after_this_cell(shell, Span())
+        _report_after_this_cell(shell, Interval())
         return _run(shell, cell)
 
     shell.register_magic_function(membrane, "line_cell", "membrane")
@@ -57,7 +59,7 @@ def unload_ipython_extension(shell: InteractiveShell) -> None:
     for magics in shell.magics_manager.magics.values():
         magics.pop("membrane", None)
     if any(_has_started):
-        watch.debug(False)
+        debug.debug(False)
 
 
 def _words(line: str) -> list[str]:
@@ -84,14 +86,14 @@ def _run(shell: Any, cell: str) -> object:
     return last and eval(shell.compile(ast.Expression(last.value), file, "eval"), *namespaces)
 
 
-def _report_after_this_cell(shell: InteractiveShell, span: Span) -> None:
+def _report_after_this_cell(shell: InteractiveShell, interval: Interval) -> None:
     """Only then has IPython put away the cell's value, or its traceback."""
 
     def report(result: object) -> None:
         shell.events.unregister("post_run_cell", report)
-        found = left_by_cell(span)
+        found = left_by_cell(interval)
         title = wording.left_behind(found)
-        plain = text.plain([text.line(title), *text.suspects(found, False)])
-        _show(shell, plain, page.suspects(title, found))
+        plain = text.plain([text.line(title), *text.numbered(found, False)])
+        _show(shell, plain, page.titled(title, found))
 
     shell.events.register("post_run_cell", report)

@@ -3,30 +3,70 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Generator, Iterator
-from typing import Any
+from collections.abc import Generator, Iterable, Iterator, Sized
+from typing import Any, NamedTuple
 
 import pytest
 
 from ..boundary.errors import recent
-from ..diagnostics.counters import faults
-from ..diagnostics.values import counted
-from ..registry.formatting import format_size, printable
-from ..reports import hazards
+from ..findings import phrases
+from ..findings.finding import Finding
+from ..findings.summary import Coverage
+from ..findings.suppression import pattern_for
+from ..leakcheck.census import faults
+from ..registry.formatting import counted, format_size, printable
+from ..reports import wording
 
 _MOST = 10
 
-# For the next report. "allocated" has sites with bytes, "excused" a holder for each finding, and
-# "warned" and "failed" have for each finding its test, its pattern and its text. "hazards" has
-# the same after whether it is an error, "stray" the errors of no test, and "commands" the counts.
-Notes = defaultdict[str, list[Any]]
+
+class _Listed(NamedTuple):
+    """A finding as the summary lists it. xdist sends it as a plain tuple."""
+
+    is_hazard: bool
+    is_harmless: bool  # it fails nothing: a note, or a leak that is only warned of
+    pattern: str
+    test: str
+    text: str
+
+
+def fail(report: pytest.TestReport, text: str) -> None:
+    """Fail a test for its findings. If it has failed already, they are often the reason."""
+    if report.failed:
+        report.sections.append(("membrane", text))
+    else:
+        report.outcome, report.longrepr = "failed", text
+        vars(report).pop("wasxfail", None)
 
 
 class Summary:
     def __init__(self) -> None:
-        self.notes: Notes = defaultdict(list)
-        self._gathered: Notes = defaultdict(list)
+        # By topic: plain data for the next report to carry, and that of all reports so far.
+        self._outgoing: defaultdict[str, list[Any]] = defaultdict(list)
+        self._gathered: defaultdict[str, list[Any]] = defaultdict(list)
         self._last_fault: object = None
+
+    def add_findings(
+        self, test: str, found: Iterable[Finding], suppressed: Sized, fails: bool = True
+    ) -> None:
+        self._outgoing["suppressed"].append(len(suppressed))
+        for finding in found:
+            if finding.is_hazard:
+                text = f"{'' if finding.is_error else '(a note) '}{finding.rule}: {finding.message}"
+            else:  # a leak that has failed its test was shown there
+                text = "" if fails else phrases.in_full(finding, offers_pattern=False)
+            is_harmless, pattern = not (fails and finding.is_error), pattern_for(finding)
+            self._outgoing["findings"].append((finding.is_hazard, is_harmless, pattern, test, text))
+
+    def add_allocations(self, sizes: Iterable[tuple[str, int]]) -> None:
+        self._outgoing["allocated"] += sizes
+
+    def add_coverage(self, coverage: Coverage) -> None:
+        self._outgoing["coverage"].append((coverage.commands, coverage.unprobed))
+
+    def add_stray_errors(self, texts: Iterable[str]) -> None:
+        """Add the errors that came outside any test."""
+        self._outgoing["stray"] += texts
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(self) -> Generator[None, Any, Any]:
@@ -36,15 +76,15 @@ class Summary:
         shown = report.longreprtext if report.failed else ""  # one that failed the test
         for fault in faults()[seen:] if seen < len(log) else ():
             if fault.message.partition("\n")[0] not in shown:
-                self.notes["faults"].append(f"{report.nodeid}: {fault}")
+                self._outgoing["faults"].append(f"{report.nodeid}: {fault}")
         self._last_fault = log[-1] if log else None
-        report.membrane = dict(self.notes)
-        self.notes.clear()
+        report.membrane = dict(self._outgoing)
+        self._outgoing.clear()
         return report
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        for topic, notes in getattr(report, "membrane", {}).items():
-            self._gathered[topic] += notes
+        for topic, items in getattr(report, "membrane", {}).items():
+            self._gathered[topic] += items
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         if self._gathered["stray"] and session.exitstatus == pytest.ExitCode.OK:
@@ -70,37 +110,36 @@ class Summary:
             yield "Faults that were caught or swallowed:"
             yield from (f"  {fault}" for fault in dict.fromkeys(self._gathered["faults"]))
 
+    def _by_pattern(self, is_hazard: bool, is_harmless: bool) -> dict[str, list[_Listed]]:
+        """Return one finding for each pattern and test."""
+        found: dict[str, dict[str, _Listed]] = defaultdict(dict)
+        for each in sorted(map(_Listed._make, self._gathered["findings"])):
+            if each[:2] == (is_hazard, is_harmless):
+                found[each.pattern][each.test] = each
+        return {pattern: list(by_test.values()) for pattern, by_test in found.items()}
+
     def _leaks(self) -> Iterator[str]:
-        for topic, title in ("failed", "Leaks"), ("warned", "Leaks, as warnings only"):
-            tests: dict[str, dict[str, str]] = defaultdict(dict)  # by pattern, with their texts
-            for test, pattern, text in sorted(self._gathered[topic]):
-                tests[pattern][test] = text
-            if tests:
+        for is_harmless, title in (False, "Leaks"), (True, "Leaks, as warnings only"):
+            if found := self._by_pattern(False, is_harmless):
                 yield f"{title}, by the pattern that would allow each:"
-            for pattern, texts in sorted(tests.items(), key=lambda each: -len(each[1])):
-                yield _tests_of(pattern, list(texts))
-                if topic == "warned":  # it has not been shown as a failure
-                    yield from (f"    {line}" for line in next(iter(texts.values())).splitlines())
-        if excused := self._gathered["excused"]:
-            yield f"{counted(len(excused), 'finding')} excused by allow patterns."
+                yield from _listed(sorted(found.values(), key=len, reverse=True))
+        if suppressed := sum(self._gathered["suppressed"]):
+            yield f"{counted(suppressed, 'finding')} excused by allow patterns."
 
     def _hazards(self) -> Iterator[str]:
-        if not self._gathered["commands"]:
+        if not self._gathered["coverage"]:
             return
-        tests: dict[tuple[bool, str], dict[str, str]] = defaultdict(dict)
-        for is_error, pattern, test, text in sorted(self._gathered["hazards"]):
-            tests[not is_error, pattern][test] = text
-        commands, unwatched = map(sum, zip(*self._gathered["commands"], strict=True))
-        notes = sum(is_note for is_note, _ in tests)
-        yield f"membrane: {hazards.verdict_of(commands, unwatched, len(tests) - notes, notes)}"
-        for (is_note, pattern), texts in sorted(tests.items()):
-            yield _tests_of(pattern, list(texts))
-            yield f"    {'(a note) ' * is_note}{next(iter(texts.values()))}"
+        coverage = Coverage(*map(sum, zip(*self._gathered["coverage"], strict=True)))
+        errors, notes = self._by_pattern(True, False), self._by_pattern(True, True)
+        yield f"membrane: {wording.hazard_verdict_of(coverage, len(errors), len(notes))}"
+        yield from _listed([*errors.values(), *notes.values()])
         for message in dict.fromkeys(self._gathered["stray"]):
             yield "This came outside any test, and fails the run:"
             yield from (f"  {line}" for line in message.splitlines())
 
 
-def _tests_of(pattern: str, tests: list[str]) -> str:
-    names = ", ".join(tests[:3]) + " and more" * (len(tests) > 3)
-    return f'  "{pattern}" in {counted(len(tests), "test")}: {names}'
+def _listed(by_pattern: Iterable[list[_Listed]]) -> Iterator[str]:
+    for found in by_pattern:
+        names = ", ".join(each.test for each in found[:3]) + " and more" * (len(found) > 3)
+        yield f'  "{found[0].pattern}" in {counted(len(found), "test")}: {names}'
+        yield from (f"    {line}" for line in found[0].text.splitlines())

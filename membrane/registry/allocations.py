@@ -1,11 +1,12 @@
 """Allocations, and the running totals of their bytes.
 
 An allocation is only bookkeeping: wrappers and fences hold what keeps its memory valid. The totals
-are changed only through `counts`.
+are changed only by `lifecycle.catch_up`, through `counts`.
 """
 
 from __future__ import annotations
 
+from .state import Stateful
 from .timelines import Stamp, Timeline, is_over
 
 
@@ -37,7 +38,7 @@ def allocated() -> int:
     return device.now + unused() + pending.now
 
 
-class Books:
+class Counters:
     """The gauges that count an allocation while it has a view, and after, until its work ends."""
 
     __slots__ = ("in_use", "pending")
@@ -46,26 +47,26 @@ class Books:
         self.in_use, self.pending = in_use, pending
 
 
-UNCOUNTED = Books(())
-HOST = Books((host,), (pending, held_back))
+UNCOUNTED = Counters(())
+HOST = Counters((host,), (pending, held_back))
 
 
-class Allocation:
+class Allocation(Stateful):
     """One piece of memory, however many objects share it."""
 
-    __slots__ = ("books", "counted", "last", "others", "shadow", "size", "views")
+    __slots__ = ("__dict__", "counted", "counters", "last", "size", "views")
 
+    # Defaults, since few allocations need their own.
+    others: dict[Timeline, Stamp] | None = None  # last uses on other timelines
     earlier: tuple[Stamp, ...] = ()  # the unfinished work of a pooled block's last owner
-    guard = 0  # spare bytes behind it, which the driver has and the program does not see
-    shadow: object  # unset, or what a listener knows of it
+    redzone = 0  # spare bytes behind it, which the driver has and the program does not see
 
-    def __init__(self, size: int, books: Books) -> None:
+    def __init__(self, size: int, counters: Counters) -> None:
         self.size = size
-        self.books = books
+        self.counters = counters
         self.views = 0
-        self.counted: tuple[Gauge, ...] = ()
+        self.counted: tuple[Gauge, ...] = ()  # the gauges that include it now
         self.last: Stamp | None = None
-        self.others: dict[Timeline, Stamp] | None = None  # last uses on other timelines
 
     def use(self, stamp: Stamp) -> None:
         last = self.last
@@ -89,31 +90,26 @@ class Allocation:
             found += [s for s in others.copy().values() if s[0] is not stale and not is_over(s)]
         return found
 
-    def post(self) -> None:
+    def update_gauges(self) -> None:
         """Move its bytes to the gauges that its state calls for."""
-        wanted: tuple[Gauge, ...] = ()
         if self.views:
-            wanted = self.books.in_use
-        elif (stamp := self.last) is not None and self.books.pending:
-            if self.others and is_over(stamp):
-                stamp = next(iter(self.unfinished()), stamp)
-            if not is_over(stamp):
-                wanted = self.books.pending
-                stamp[0].await_passing(stamp, self)
+            wanted = self.counters.in_use
+        else:
+            wanted, stamp = (), self.last
+            if self.others:
+                stamp = next(iter(self.unfinished()), None)
+            if stamp and not is_over(stamp) and (wanted := self.counters.pending):
+                stamp[0].add_waiting(stamp, self)
         if wanted is not self.counted:
             size = self.size
-            # Added first: a budget that reads in between must not see too little.
+            # Added first: a listener that reads in between must not see too little.
             for gauge in wanted:
-                gauge.now += size
-                if gauge.now > gauge.peak:
-                    gauge.peak = gauge.now
+                gauge.now = now = gauge.now + size
+                if now > gauge.peak:
+                    gauge.peak = now
             for gauge in self.counted:
                 gauge.now -= size
             self.counted = wanted
-
-
-class GuardedAllocation(Allocation):
-    __slots__ = ("guard",)
 
 
 class HostAllocation(Allocation):
@@ -123,8 +119,8 @@ class HostAllocation(Allocation):
 
     key: tuple[int, int]
 
-    def post(self) -> None:
-        Allocation.post(self)
+    def update_gauges(self) -> None:
+        Allocation.update_gauges(self)
         if self.counted:
             _pinned.setdefault(self.key, self)
         elif _pinned.get(self.key) is self:

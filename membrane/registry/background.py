@@ -1,20 +1,46 @@
-"""The thread that does membrane's upkeep while the program makes no call."""
+"""Deferred tasks, and the thread that does the upkeep while the program makes no call.
+
+The thread runs only while membrane holds something back that the program cannot be relied on to
+free by a later call, or while a listener wants the byte counts to be current.
+"""
 
 from __future__ import annotations
 
 import _thread
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 _PAUSE = 0.02
 _IDLE_ROUNDS = 25  # it lingers, so that a loop of short commands does not start a thread for each
 
 # Each returns whether it has more to do. They are registered by modules above this one.
 jobs: list[Callable[[], bool]] = []
+wanted_by: list[object] = []  # the listeners that want current byte counts
+
+# It is called, from any thread and perhaps twice at once, until it returns True.
+DeferredTask = Callable[[], bool]
+tasks: set[DeferredTask] = set()
 
 _running = _thread.allocate_lock()
 _awake = False
 _forbidden = False
+
+
+def both(first: DeferredTask | None, second: DeferredTask) -> DeferredTask:
+    return second if first is None else lambda: first() & second()
+
+
+def start_task(task: DeferredTask) -> None:
+    tasks.add(task)
+    run_tasks([task])
+
+
+def run_tasks(some: Iterable[DeferredTask]) -> None:
+    for task in some:
+        if task():
+            tasks.discard(task)
+    if tasks:
+        wake()
 
 
 def wake() -> None:
@@ -43,11 +69,11 @@ def start_thread(function: Callable[..., object], *args: object) -> bool:
     return True
 
 
-def forbid(patience: float = 0.0) -> None:
-    """Stop the thread for good, and wait up to `patience` seconds for it to end."""
+def forbid(timeout: float = 0.0) -> None:
+    """Stop the thread for good, and wait up to `timeout` seconds for it to end."""
     global _forbidden
     _forbidden = True
-    if _running.acquire(timeout=patience):
+    if _running.acquire(timeout=timeout):
         _running.release()
 
 
@@ -65,5 +91,5 @@ def _run() -> None:
                 idle = 0 if _has_work() else idle + 1
         finally:
             _awake = False
-        if _has_work():  # it came just before the flag fell
+        if _has_work():  # work that came just before `_awake` was cleared
             wake()

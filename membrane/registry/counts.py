@@ -9,51 +9,47 @@ from __future__ import annotations
 from collections import deque
 
 from .allocations import Allocation
-from .records import HOLDER, WRAPPED, View
+from .records import INTERNAL, WRAPPED, View
 from .timelines import busy
 
 changes: deque[View | Allocation] = deque()  # those whose counts are out of date; anyone may add
-is_stale = False  # a recount is under way, or was itself interrupted
+is_stale = False  # a recount is due, under way, or was itself interrupted
 
 
-def apply_changes() -> None:
-    while changes:
-        change = changes[0]  # removed only afterwards: applying it twice does no harm
-        if not isinstance(change, View):
-            change.post()
-        elif change in change.kind.members:
-            count(change, change.allocation)
-        changes.popleft()
-
-
-def count(view: View, allocation: Allocation | None) -> None:
-    """Count a view in `allocation`, and no longer where it was."""
-    old = view.counted
-    if old is not allocation:
-        if old is not None:
-            old.views -= 1
-            old.post()
+def count(view: View) -> None:
+    """Count a view in the allocation that it names now, and no longer where it was."""
+    allocation = view.allocation
+    if view.counted is not allocation and view in view.kind.members:
+        uncount(view)
         if allocation is not None:
             allocation.views += 1
-            allocation.post()
-        view.counted = allocation
+            allocation.update_gauges()
+            view.counted = allocation
+
+
+def uncount(view: View) -> None:
+    allocation = view.counted
+    if allocation is not None:
+        allocation.views -= 1
+        allocation.update_gauges()
+        view.counted = None
 
 
 def recount() -> None:
     global is_stale
     is_stale = True
-    kinds = (*WRAPPED, HOLDER)
+    kinds = (*WRAPPED, INTERNAL)
     views = [each for kind in kinds for each in kind.members.copy() if isinstance(each, View)]
     found = {each for view in views for each in (view.counted, view.allocation) if each}
     found.update(each for each in changes.copy() if isinstance(each, Allocation))
     found.update(entry[3] for timeline in busy.copy() for entry in timeline.waiting)
     for allocation in found:
-        for gauge in (*allocation.books.in_use, *allocation.books.pending):
+        for gauge in (*allocation.counters.in_use, *allocation.counters.pending):
             gauge.now = 0
         allocation.views, allocation.counted = 0, ()
     for view in views:
         if view.counted is not None:
             view.counted.views += 1
     for allocation in found:
-        allocation.post()
+        allocation.update_gauges()
     is_stale = False

@@ -21,7 +21,11 @@ _failed_at = 0
 def add(address: int, status: Callable[[], int]) -> None:
     closed[address] = status
     check(address)
-    background.wake()  # C code may open it
+    # C code may open one unseen. Asking at each doubling keeps those from piling up.
+    if len(closed).bit_count() == 1:
+        check_all()
+    if background.wanted_by:
+        background.wake()
 
 
 def check(address: int) -> None:

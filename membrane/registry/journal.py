@@ -19,7 +19,8 @@ V = TypeVar("V")
 # One clock gives serial numbers and orders commands, so serial numbers have gaps.
 clock = itertools.count(1)
 
-_remove_if_dead: Callable[[object, Hashable], None] = vars(_weakref)["_remove_dead_weakref"]
+# Removes a dict's entry if it is there and dead, in one step: the address may be in use again.
+remove_if_dead: Callable[[object, Hashable], None] = vars(_weakref)["_remove_dead_weakref"]
 
 
 class Ref(weakref.ref[Any]):
@@ -30,7 +31,7 @@ class Ref(weakref.ref[Any]):
     __eq__ = object.__eq__
 
 
-class Entry(Ref):
+class TableEntry(Ref):
     """The place of an object in a table."""
 
     __slots__ = ("key", "table")
@@ -56,8 +57,8 @@ class Table(weakref.WeakValueDictionary[int, V]):
         entry = self.data.get(key)
         return None if entry is None else entry()
 
-    def entry(self, key: int, value: V) -> Entry:
-        entry = Entry(value, note_death)
+    def entry(self, key: int, value: V) -> TableEntry:
+        entry = TableEntry(value, note_death)
         entry.key = key
         entry.table = self
         return entry
@@ -66,12 +67,8 @@ class Table(weakref.WeakValueDictionary[int, V]):
         """Enter `value`, unless a living one is there. Return the one that stays."""
         entry = entry or self.entry(key, value)
         while (found := self.data.setdefault(key, entry)()) is None:
-            self.prune(key)
+            remove_if_dead(self.data, key)
         return found
-
-    def prune(self, key: int) -> None:
-        """Remove an entry if it is dead, in one step: the address may be in use again."""
-        _remove_if_dead(self.data, key)
 
     def living(self) -> list[V]:
         return [value for entry in self.data.copy().values() if (value := entry()) is not None]

@@ -11,7 +11,7 @@
     live       last reference gone    dropped    Python drops the native object
     live       a fork                 released   revoke, and free nothing
     released   release, retain        released   refused
-    released   catch_up               ended      counts, listeners, sequel
+    released   catch_up               ended      counts, listeners, the `on_end` task
     dropped    catch_up               ended      the same, and the dead table entry goes
 
 Released is final. One operation on the list of owners decides a race, and every step after it can
@@ -22,26 +22,25 @@ call or a view that still holds it stays safe.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from itertools import islice
 from operator import not_
 from typing import Any, TypeVar
 
-from . import chores, counts, listeners, records
+from . import background, counts, listeners, records
 from .allocations import Allocation
-from .chores import Chore
+from .background import DeferredTask
 from .counts import changes
-from .debug import tracing
-from .journal import Entry, clock, journal, note_death
-from .locks import completely, new_lock
-from .records import EVENT, HOLDER, Record, View, Wrapped
+from .journal import TableEntry, clock, journal, note_death, remove_if_dead
+from .listeners import tracing
+from .locks import completely, holding, new_lock
+from .records import EVENT, INTERNAL, Record, View, Wrapped
 from .sites import capture
 from .timelines import Timeline, busy
 
 W = TypeVar("W", bound=Wrapped)
 R = TypeVar("R", bound=Record)
 
-_BELOW_SUBMIT = 5  # frames from `capture` up, of which the last is the caller of `submit`
 FORKED = "It belongs to the parent process."
 
 _events, _forget_event = EVENT.members, EVENT.members.discard
@@ -57,14 +56,14 @@ def new_record(cls: type[R], wrapper: object, address: int | None) -> R:
 
 
 def new_view(
-    cls: type[View], wrapper: object, address: int | None, size: int, allocation: Allocation | None
+    cls: type[View], wrapper: object, address: int, size: int, allocation: Allocation | None
 ) -> View:
     view = cls(wrapper, note_death)
-    serial = view.serial = next(clock)
-    view.key = -serial if address == 0 else address
+    view.serial = serial = next(clock)
+    view.key = address or -serial
     view.size = size
     view.allocation = allocation
-    view.counted = view.site = None
+    view.counted = None
     return view
 
 
@@ -78,14 +77,24 @@ def adopt(wrapper: Wrapped, created: bool = True) -> None:
     _announce(wrapper, record, created)
 
 
+def adopt_with_allocation(wrapper: Wrapped, view: View, allocation: Allocation) -> None:
+    """The same for new memory. No other thread knows its allocation, so it starts with its view."""
+    kind = view.kind
+    view.counted, allocation.views = allocation, 1
+    kind.members.add(view)
+    kind.table.data[view.key] = view  # type: ignore[index]
+    changes.append(allocation)
+    catch_up()
+    if _listeners or tracing or len(kind.members) > kind.peak:
+        _announce(wrapper, view, True)
+
+
 def adopt_event(event: Any, cls: type[Record], serial: int) -> None:
     """The same for an event that pins nothing. If nobody listens its death needs no journal."""
-    record = event._mb_record = cls(event, note_death if _listeners else _forget_event)
+    event._mb_record = record = cls(event, note_death if _listeners else _forget_event)
     record.serial = serial
     _events.add(record)
-    if tracing:
-        record.site = capture(_BELOW_SUBMIT)
-    if _listeners or len(_events) > EVENT.peak:
+    if _listeners or tracing or len(_events) > EVENT.peak:
         _announce(event, record, True)
 
 
@@ -126,11 +135,11 @@ def publish(wrapper: Wrapped, address: int) -> None:
 def _announce(wrapper: Wrapped, record: Record, created: bool) -> None:
     if tracing and not record.site:
         record.site = capture(4)
-    if record.allocation is not None:
+    allocation = record.allocation
+    if allocation is not None and record.counted is not allocation:  # type: ignore[attr-defined]
         changes.append(record)  # type: ignore[arg-type]
+    if changes or journal:
         catch_up(BRIEFLY if _listeners else 0)
-    elif journal:
-        catch_up()
     kind = record.kind
     if len(kind.members) > kind.peak:
         kind.peak = len(kind.members)
@@ -139,15 +148,15 @@ def _announce(wrapper: Wrapped, record: Record, created: bool) -> None:
             listener.born(wrapper, record, created)
 
 
-class _HolderView(View):
+class _InternalView(View):
     __slots__ = ()
-    kind, title = HOLDER, "holder"
+    kind, title = INTERNAL, "internal"
 
 
-def watch(holder: object, allocation: Allocation | None) -> View:
-    """Count an allocation as in use for as long as `holder`, which is no wrapper, lives."""
-    view = new_view(_HolderView, holder, None, 0, allocation)
-    HOLDER.members.add(view)
+def add_view(owner: object, allocation: Allocation | None) -> View:
+    """Count an allocation as in use for as long as `owner`, which is no wrapper, lives."""
+    view = new_view(_InternalView, owner, 0, 0, allocation)
+    INTERNAL.members.add(view)
     changes.append(view)
     catch_up()  # now, since the death of another view would be applied first
     return view
@@ -229,7 +238,7 @@ def _revoke(wrapper: Wrapped, record: Record, cause: str) -> None:
         for listener in _listeners[:]:
             listener.released(record, remains)
     journal.append(record)
-    if _listeners or record.sequel is not None:
+    if _listeners or record.on_end is not None:
         del remains
         catch_up(BRIEFLY)
 
@@ -244,7 +253,7 @@ def _unregister(wrapper: Wrapped, record: Record) -> None:
 
 def revoke_for_fork(kinds: Iterable[records.Kind]) -> list[object]:
     """Release every wrapper in a forked child. Return what must never be freed there."""
-    remains: list[object] = [busy.copy(), chores.waiting.copy(), journal.copy()]
+    remains: list[object] = [busy.copy(), background.tasks.copy(), journal.copy()]
     for kind in kinds:
         remains.append(kind.members.copy())
         for wrapper in records.wrappers([kind]):
@@ -253,14 +262,15 @@ def revoke_for_fork(kinds: Iterable[records.Kind]) -> list[object]:
             remains.append((wrapper, wrapper._mb_detach()))
         kind.members.clear()
         kind.table.data.clear()
-    for pile in (busy, chores.waiting, journal, changes, HOLDER.members):
-        pile.clear()
+    for collection in (busy, background.tasks, journal, changes, _due, INTERNAL.members):
+        collection.clear()
     _lock._at_fork_reinit()
     return remains
 
 
-BRIEFLY = 0.05  # seconds of patience, where the program would notice a longer wait
+BRIEFLY = 0.05  # seconds to wait for the lock, where the program would notice a longer wait
 _lock = new_lock()
+_due: set[DeferredTask] = set()  # those of records that have ended, and not yet tried
 
 
 def is_catching_up() -> bool:
@@ -268,51 +278,50 @@ def is_catching_up() -> bool:
     return _lock._is_owned()
 
 
-def catch_up(
-    patience: float = 0,
-    polled: Iterable[Timeline] = (),
-    then: Callable[[Timeline], None] | None = None,
-) -> None:
-    """End the records in the journal, poll some timelines, and bring the counts up to date.
+def enable_total(context_total: records.ContextTotal) -> None:
+    """Count a context's bytes together from now on, those that it has already too."""
+    if not context_total.is_enabled:
+        with holding(_lock, 5.0):
+            counts.is_stale = True
+            context_total.enable()
 
-    One thread does this at a time. Another waits for at most `patience` seconds, and else leaves
+
+def catch_up(timeout: float = 0, observed: Iterable[Timeline] = ()) -> None:
+    """End the records in the journal, clear the `observed` timelines, and update the counts.
+
+    One thread does this at a time. Another waits for at most `timeout` seconds, and else leaves
     its entries to the first: that one may be in a finalizer which is waiting for it.
     """
     if _lock._is_owned():
         return
-    litter: list[object] = []  # native objects, to be dropped outside the lock
+    to_drop: list[object] = []  # native objects, which must not be dropped under the lock
     try:
-        sequels = _apply(patience, polled, then, litter)
+        if _lock.acquire(True, timeout):
+            _apply(observed, to_drop)
+            _lock.release()
     except BaseException:
         _repair()
         raise
-    if sequels:
-        chores.do(sequels)
+    if _due:
+        _start_due_tasks()
 
 
-def _apply(
-    patience: float,
-    polled: Iterable[Timeline],
-    then: Callable[[Timeline], None] | None,
-    litter: list[object],
-) -> list[Chore]:
-    sequels: list[Chore] = []
-    if not (_lock.acquire(False) or (patience and _lock.acquire(True, patience))):
-        return sequels
+def _apply(observed: Iterable[Timeline], to_drop: list[object]) -> None:
     if counts.is_stale:
         counts.recount()
     # An entry is removed only after it was applied, and applying it twice does no harm.
     while journal:
-        _end(journal[0], sequels)
+        _end(journal[0])
         journal.popleft()
-    for timeline in polled:
-        timeline.poll(changes, litter)
-        if then is not None:
-            then(timeline)
-    if changes:
-        counts.apply_changes()
-    _lock.release()
-    return sequels
+    for timeline in observed:
+        timeline.clear_ended(changes, to_drop)
+    while changes:
+        change = changes[0]
+        if isinstance(change, Allocation):
+            change.update_gauges()
+        else:
+            counts.count(change)
+        changes.popleft()
 
 
 def _repair() -> None:
@@ -323,23 +332,29 @@ def _repair() -> None:
             _lock.release()
 
 
-def _end(ref: object, sequels: list[Chore]) -> None:
+def _end(ref: object) -> None:
     if not isinstance(ref, Record):
-        if isinstance(ref, Entry) and hasattr(ref, "table"):
-            ref.table.prune(ref.key)
+        if isinstance(ref, TableEntry) and hasattr(ref, "table"):
+            remove_if_dead(ref.table.data, ref.key)
         return
     kind = ref.kind
     if ref not in kind.members:
         return
-    if ref.owners and ref.key is not None:  # dropped; a release has removed its entry itself
-        kind.table.prune(ref.key)
+    remove_if_dead(kind.table.data, ref.key)
     if isinstance(ref, View):
-        counts.count(ref, None)
-    if ref.sequel is not None:
-        chores.waiting.add(ref.sequel)
-        sequels.append(ref.sequel)
-        ref.sequel = None
+        counts.uncount(ref)
+    if ref.on_end is not None:
+        background.tasks.add(ref.on_end)
+        _due.add(ref.on_end)
+        ref.on_end = None
     kind.members.discard(ref)
     if _listeners:
         for listener in _listeners[:]:
             listener.died(ref)
+
+
+def _start_due_tasks() -> None:
+    """Run the tasks of the records that have just ended. They may free memory, so hold no lock."""
+    due = _due.copy()
+    _due.difference_update(due)
+    background.run_tasks(due)

@@ -1,21 +1,122 @@
-"""How features hear of births, deaths, commands and waits. The core does not know them."""
+"""How features hear of births, deaths, commands and waits. The core does not know them.
+
+A feature subclasses `Listener`, overrides the hooks that it needs, and subscribes. It keeps what it
+knows of an object under a `StateKey` of its own.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, nullcontext
-from typing import Any, Literal, NamedTuple, TypeVar
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from typing import Any, Literal, TypeVar
 
+from . import background
 from .allocations import Allocation
-from .records import EVENT, Account, Record, Wrapped
-from .sites import Site
-from .timelines import Timeline
+from .records import EVENT, ContextTotal, Record, Wrapped
+from .sites import RawSite
+from .state import Stateful
+from .timelines import Timeline, busy
 
 W = TypeVar("W", bound=Wrapped | None)
 
+# A marker follows all earlier commands unless it has a wait list. Later ones follow a barrier.
+CommandKind = Literal[
+    "launch", "upload", "download", "copy", "fill", "map", "unmap", "marker", "barrier", "other",
+    "setting",  # of a kernel's arguments, for a later launch
+]  # fmt: skip
 
-class ObjectListener:
-    """Called in whichever thread the event happens, perhaps from inside a collection."""
+
+class Access:
+    """What a command does to one range of memory: an allocation's, or else a host array's."""
+
+    allocation: Allocation | None = None
+    operand: Wrapped | None = None  # the wrapper that names the allocation, if it is alive
+    host: object = None
+    index: int | None = None  # of the argument, in a launch
+
+    def __init__(
+        self, spans: Sequence[range], reads: bool, writes: bool, is_exact: bool = True
+    ) -> None:
+        self.spans = spans  # in order, in bytes from the start of the allocation or host array
+        self.reads, self.writes = reads, writes
+        self.is_exact = is_exact  # if not, the command may do less than this
+
+
+class Command(Stateful):
+    """What is asked of the driver.
+
+    When the call returns, the command drops its objects. So a listener may keep it for its kind,
+    name, site and timeline, and prolongs no life by that.
+    """
+
+    timeline: Timeline  # of its queue; a setting has none
+    site: RawSite = ()
+    blocks = False
+    event: Wrapped | None = None  # once the driver has accepted it
+    # The work sizes of a launch, as the driver is to get them. None leaves one to the driver.
+    global_size: tuple[int, ...] | None = None
+    local_size: tuple[int, ...] | None = None
+    global_offset: tuple[int, ...] | None = None
+
+    def __init__(
+        self,
+        kind: CommandKind,
+        name: str,
+        operands: Sequence[Wrapped] = (),
+        accesses: Sequence[Access] = (),
+        arguments: Mapping[Any, object] | None = None,
+    ) -> None:
+        self.kind = kind
+        self.name = name  # of the function, or of the kernel
+        self.operands = operands  # all its objects; a launch's kernel comes first
+        self.accesses = accesses
+        self.arguments = arguments or {}  # by name; of a launch, by index, those that it sets
+
+    @property
+    def waits(self) -> list[Record]:
+        """The events in its wait list."""
+        return [each._mb_record for each in self.operands if each._mb_record.kind is EVENT]
+
+    def drop_objects(self) -> None:
+        self.operands, self.accesses, self.arguments, self.event = (), (), {}, None
+
+    @property
+    def is_of_kernel(self) -> bool:
+        return self.kind in ("launch", "setting")
+
+    def __str__(self) -> str:
+        if self.is_of_kernel:
+            return f"kernel {self.name!r}"
+        article = "an" if self.kind.startswith("u") else "a"
+        return self.name if self.kind == "other" else f"{article} {self.kind}"
+
+
+class Listener:
+    """Each hook is called in the thread that causes it, perhaps from inside a collection."""
+
+    wants_sites = False  # records and commands say where they were made and released
+    wants_current_counts = False  # the background thread finds out when pending bytes are freed
+    wants_redzones = False  # new buffers and SVM get spare bytes that the program does not see
+
+    def subscribe(self) -> None:
+        """Safe to repeat. Only the groups of hooks that this listener overrides cost anything."""
+        lists: list[list[Any]] = [each for each, hooks in _HOOKS if any(map(self._has, hooks))]
+        lists += [tracing] * self.wants_sites + [background.wanted_by] * self.wants_current_counts
+        for each in lists:
+            if self not in each:
+                each.append(self)
+        if self.wants_current_counts and busy:
+            background.wake()
+
+    def unsubscribe(self) -> None:
+        """Safe to repeat."""
+        for each in (of_objects, of_commands, of_limits, tracing, background.wanted_by):
+            while self in each:
+                with suppress(ValueError):  # another thread was quicker
+                    each.remove(self)
+
+    def _has(self, hook: str) -> bool:
+        return getattr(getattr(self, hook), "__func__", None) is not vars(Listener)[hook]
 
     def born(self, wrapper: object, record: Record, created: bool) -> None:
         """A wrapper was made: for a new object if `created`, else for one that existed."""
@@ -26,60 +127,22 @@ class ObjectListener:
     def unpinned(self, record: Record, allocation: Allocation) -> None:
         """An event that lives on let go of its host array, which lies in `allocation`."""
 
-    def building(self, record: Record, recipe: int) -> AbstractContextManager[object]:
-        """A program is built inside this block. `recipe` is a hash of its source and options."""
+    def building(self, record: Record, inputs: int) -> AbstractContextManager[object]:
+        """A program is built inside this block. `inputs` is a hash of its source and options."""
         return nullcontext()
 
     def died(self, record: Record) -> None:
         """A wrapper was released or dropped, some time ago. The journal's lock is held."""
 
+    def allocating(self, size: int, context_total: ContextTotal) -> AbstractContextManager[object]:
+        """Memory is made inside this block. Entering it may raise, to refuse that."""
+        return nullcontext()
 
-class Access(NamedTuple):
-    """What a command does to one piece of memory."""
-
-    memory: Allocation | object  # or the host array itself
-    spans: Sequence[range]  # in bytes, from the start of `memory`
-    reads: bool
-    writes: bool
-    is_exact: bool  # if not, the command may do less than this
-    operand: object = None  # the wrapper that names it, if there is one
-    parameter: int | None = None  # its index, in a launch
-
-
-# A marker follows all earlier commands unless it has a wait list. Later ones follow a barrier.
-CommandKind = Literal[
-    "launch", "upload", "download", "copy", "fill", "map", "unmap", "marker", "barrier", "other"
-]  # fmt: skip
-
-
-class Command(NamedTuple):
-    name: str  # of the function, or of the kernel
-    kind: CommandKind
-    operands: Sequence[Wrapped]  # all its objects; a launch's kernel comes first
-    accesses: Sequence[Access]
-    arguments: Mapping[Any, object]  # by name; of a launch, by index, those that it sets
-    timeline: Timeline  # of its queue
-    blocks: bool
-    site: Site
-
-    @property
-    def waits(self) -> list[Record]:
-        return [each._mb_record for each in self.operands if each._mb_record.kind is EVENT]
-
-
-class CommandListener:
-    """Called in the thread that makes the call."""
-
-    # If so, new buffers and SVM get spare bytes behind them, which the program does not see.
-    wants_guards = False
-
-    def allocated(self, memory: Wrapped, account: Account, host: object) -> None:
+    def allocated(self, memory: Wrapped, context_total: ContextTotal, host: object) -> None:
         """Memory was made or leased, from the array `host` if that is not None."""
 
-    def setting(
-        self, kernel: Wrapped, arguments: Mapping[int, object], proceed: Callable[[], None]
-    ) -> None:
-        """Call `proceed`, which sets arguments for a later launch, or raise."""
+    def setting(self, command: Command, proceed: Callable[[], None]) -> None:
+        """Call `proceed`, which sets arguments for a later launch. Or raise."""
         proceed()
 
     def submit(self, command: Command, proceed: Callable[[], W]) -> W:
@@ -89,34 +152,53 @@ class CommandListener:
     def waited(self, event: Record) -> None:
         """The program has learnt that an event is complete."""
 
-    def finished(self, timeline: Timeline, tick: int) -> None:
-        """The program has waited for all that a queue was given before `tick`."""
+    def finished(self, timeline: Timeline) -> None:
+        """The program has waited for all the commands of a queue."""
 
 
 # Hot paths test these lists for emptiness, so they are changed in place. Iterate over a copy.
-# A listener that is added twice is told twice.
-of_objects: list[ObjectListener] = []
-of_commands: list[CommandListener] = []
+of_objects: list[Listener] = []
+of_commands: list[Listener] = []
+of_limits: list[Listener] = []
+tracing: list[Listener] = []  # those that want sites
 
-# Each is entered around an allocation, with its size and its context's account, and may refuse it.
-limits: list[Callable[[int, Account], AbstractContextManager[object]]] = []
+_HOOKS = (
+    (of_objects, ("born", "released", "unpinned", "building", "died")),
+    (of_commands, ("allocated", "setting", "submit", "waited", "finished")),
+    (of_limits, ("allocating",)),
+)
 
 
-def allocated(memory: Wrapped, account: Account, host: object = None) -> None:
+class SiteRecorder(Listener):
+    """Has sites recorded, and listens to nothing."""
+
+    wants_sites = True
+
+
+@contextmanager
+def subscribed(listener: Listener) -> Iterator[None]:
+    try:
+        listener.subscribe()
+        yield
+    finally:
+        listener.unsubscribe()
+
+
+def allocated(memory: Wrapped, context_total: ContextTotal, host: object = None) -> None:
     for listener in of_commands[:]:
-        listener.allocated(memory, account, host)
+        listener.allocated(memory, context_total, host)
 
 
-def building(record: Record, recipe: int) -> ExitStack:
+def building(record: Record, inputs: int) -> ExitStack:
     with ExitStack() as stack:
         for listener in of_objects[:]:
-            stack.enter_context(listener.building(record, recipe))
+            stack.enter_context(listener.building(record, inputs))
         return stack.pop_all()
 
 
-def admission(size: int, account: Account) -> ExitStack:
-    """Enter every limit for an allocation that is made, and adopted, inside the block."""
+def allocating(size: int, context_total: ContextTotal) -> ExitStack:
+    """Let each listener admit an allocation that is made, and adopted, inside the block."""
     with ExitStack() as stack:
-        for limit in limits[:] if size > 0 else ():
-            stack.enter_context(limit(size, account))
+        for listener in of_limits[:] if size > 0 else ():
+            stack.enter_context(listener.allocating(size, context_total))
         return stack.pop_all()

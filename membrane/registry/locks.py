@@ -47,7 +47,3 @@ def completely(step: Callable[[], object]) -> None:
     except BaseException:
         step()
         raise
-
-
-# Held by a walk of the heap. Until that ends, nothing that the program drops can be freed.
-heap_walk = new_lock()

@@ -10,9 +10,9 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 
 from . import allocations, counts, gates, lifecycle
-from .allocations import Allocation, Books, Gauge
+from .allocations import Allocation, Counters, Gauge
 from .journal import Table
-from .records import Account, Kind, Record
+from .records import ContextTotal, Kind, Record
 from .timelines import NativeEvent, Stamp, Timeline, is_over
 
 # Blocks that are kept out of their pools because their work is behind a gate.
@@ -21,25 +21,27 @@ MOST_SET_ASIDE = 32 << 20
 
 
 class Lease(Allocation):
-    """One tenancy of a pooled block."""
+    """A pooled block, from when it is handed out until it is handed out again."""
 
-    __slots__ = ("earlier", "guard", "is_ordered", "is_touched", "requested")
+    __slots__ = ("earlier", "is_ordered", "is_touched", "requested")
 
-    def __init__(self, size: int, books: Books, earlier: tuple[Stamp, ...], requested: int) -> None:
-        Allocation.__init__(self, size, books)
-        self.earlier, self.requested, self.guard = earlier, requested, 0
+    def __init__(
+        self, size: int, counters: Counters, earlier: tuple[Stamp, ...], requested: int
+    ) -> None:
+        Allocation.__init__(self, size, counters)
+        self.earlier, self.requested = earlier, requested
         self.is_touched = False  # its address or its contents may be relied on
         self.is_ordered = not earlier  # one of its commands comes after all of `earlier`
 
-    def post(self) -> None:
+    def update_gauges(self) -> None:
         was_counted = self.counted
-        Allocation.post(self)
+        Allocation.update_gauges(self)
         if was_counted and not self.counted:  # only this makes the unused bytes grow
             unused = allocations.managed.now - allocations.leased.now
             if unused > allocations.peak_unused:
                 allocations.peak_unused = unused
 
-    def bequest(self) -> tuple[Stamp, ...]:
+    def unfinished_work(self) -> tuple[Stamp, ...]:
         """Return the work that the block's next owner must not overtake."""
         stamps = self.unfinished()
         if not (self.is_ordered and self.last):
@@ -69,12 +71,14 @@ class Lease(Allocation):
     def put_aside(self, native: object) -> None:
         """Keep the block out of its pool until the earlier work is over."""
         for stamp in self.earlier:
-            keeps = None if stamp[2] is None else stamp[2].keeps
-            if keeps is not None:
-                keeps.append(native)
+            keep_alives = None if stamp[2] is None else stamp[2].keep_alives
+            if keep_alives is not None:
+                keep_alives.append(native)
                 self.use(stamp)
-        still_leased = self.books.in_use[2:]
-        self.books = Books(self.books.in_use, (allocations.pending, set_aside, *still_leased))
+        still_leased = self.counters.in_use[2:]  # all but the device's and the kind's
+        self.counters = Counters(
+            self.counters.in_use, (allocations.pending, set_aside, *still_leased)
+        )
         counts.changes.append(self)
 
 
@@ -83,24 +87,23 @@ class _Bin:
 
     def __init__(self, pool: Pool) -> None:
         self.leased = Gauge()
-        self.books = Books(
+        self.counters = Counters(
             (allocations.device, pool.kind.bytes, allocations.leased, pool.leased, self.leased)
         )
         self.latest: dict[int, Lease] = {}  # by address
 
 
 class Pool(ABC):
-    """The books of one memory pool. Its wrapper, its leases and their commands keep it alive."""
+    """What is known of one memory pool. Its wrapper, its leases and their commands keep it alive."""
 
     record: Record  # of its newest wrapper
 
-    def __init__(self, kind: Kind, account: Account) -> None:
-        self.kind, self.account = kind, account
+    def __init__(self, kind: Kind, context_total: ContextTotal) -> None:
+        self.kind, self.context_total = kind, context_total
         self.leased = Gauge()
         self.is_holding = True
         self._bins: dict[int, _Bin] = {}
-        self._books = Books((allocations.managed, account))
-        self.view = lifecycle.watch(self, None)
+        self.view = lifecycle.add_view(self, None)
 
     @property
     def managed(self) -> int:
@@ -114,7 +117,7 @@ class Pool(ABC):
     def recount(self) -> None:
         size, counted = self.managed_bytes(), self.view.allocation
         if counted is None or size != counted.size:
-            lifecycle.repoint(self.view, Allocation(size, self._books))
+            lifecycle.repoint(self.view, Allocation(size, self.context_total.of_pools))
 
     def has_blocks(self, size: int) -> bool:
         return size in self._bins and bool(self._bins[size].latest)
@@ -132,13 +135,15 @@ class Pool(ABC):
     def lease(self, address: int, size: int, requested: int) -> Lease:
         found = self._bins.get(size) or self._bins.setdefault(size, _Bin(self))
         last = found.latest.get(address)
-        lease = Lease(size, found.books, () if last is None else last.bequest(), requested)
+        lease = Lease(
+            size, found.counters, () if last is None else last.unfinished_work(), requested
+        )
         if self.is_holding:
             found.latest[address] = lease
         return lease
 
     def is_busy(self) -> bool:
-        return any(lease.bequest() for lease in self.latest())
+        return any(lease.unfinished_work() for lease in self.latest())
 
     @abstractmethod
     def managed_bytes(self) -> int: ...

@@ -2,15 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from operator import attrgetter
 from typing import Any, ClassVar, Protocol
 
-from .allocations import Allocation, Books, Gauge, device, held_back, pending
-from .chores import Chore
+from .allocations import (
+    HOST,
+    Allocation,
+    Counters,
+    Gauge,
+    device,
+    held_back,
+    managed,
+    pending,
+)
+from .background import DeferredTask
 from .formatting import format_size
 from .journal import Ref, Table
-from .sites import Site
+from .sites import RawSite
+from .state import Stateful
 
 
 class Wrapped(Protocol):
@@ -27,7 +37,7 @@ class Wrapped(Protocol):
         """Give up the native object; safe to repeat. The result holds the driver's reference."""
 
 
-class Record(Ref):
+class Record(Ref, Stateful):
     """A weak reference to one wrapper, with the facts that have to outlive it.
 
     Most facts are class-level defaults, so that making a record stores only what differs.
@@ -45,14 +55,13 @@ class Record(Ref):
     offset = size = 0
     label: str | None = None
     name = ""
-    site: Site | None = None
-    released_at: Site | None = None
-    exposed_at: Site | None = None
+    site: RawSite | None = None
+    released_at: RawSite | None = None
+    exposed_at: RawSite | None = None
     cause = ""  # why it ended, if not by the user's own release
-    sequel: Chore | None = None  # started when it ends
+    on_end: DeferredTask | None = None  # started when the record ends
     # Gives what keeps the object valid, for as long as something does after its wrapper has died.
     survivor: Callable[[], object] | None = None
-    shadow: object = None  # what a listener knows of it
     exposed = False  # its address was given out
     aliased = False  # was reached through from_int_ptr
     found = False  # wraps an object that existed before it
@@ -85,7 +94,7 @@ class Record(Ref):
 class View(Record):
     """The record of something that names `size` bytes of an allocation, from `offset` on."""
 
-    __slots__ = ("allocation", "counted", "key", "site", "size")
+    __slots__ = ("allocation", "counted", "key", "size")
 
     counted: Allocation | None  # the allocation whose `views` include this one
 
@@ -125,7 +134,7 @@ EVENT = Kind("event", lazy=True)
 # Not listed to users.
 PROGRAM_HANDLE = Kind("program handle")  # the handle inside a Program
 HELPER = Kind("helper")  # maps, allocators and pools
-HOLDER = Kind("holder", lazy=True)  # views that are no wrappers
+INTERNAL = Kind("internal", lazy=True)  # views that are no wrappers
 
 LISTED = (
     PLATFORM, DEVICE, CONTEXT, QUEUE, BUFFER, IMAGE, PIPE, SVM, POOLED_BUFFER, POOLED_SVM,
@@ -134,18 +143,37 @@ LISTED = (
 WRAPPED = (*LISTED, PROGRAM_HANDLE, HELPER)
 
 
-class Account(Gauge):
-    """One context's device, pooled and pending bytes together."""
+class ContextTotal(Gauge):
+    """One context's device, pooled and pending bytes together. It is 0 until it is `enabled`."""
 
     origin: Record | None = None  # of the context's latest wrapper
     largest_allocation = 0  # that all its devices allow; 0 until it has had a wrapper
 
-    def books(self, kind: Kind) -> Books:
-        after = (pending, self) if kind in (BUFFER, IMAGE, PIPE) else (pending, self, held_back)
-        return Books((device, kind.bytes, self), after)
+    def __init__(self) -> None:
+        super().__init__()
+        self.is_enabled = False
+        self.of_pools = Counters((managed,))
+        self.of_kind = {
+            kind: Counters((device, kind.bytes), _pending_gauges(kind))
+            for kind in LISTED
+            if kind.is_memory
+        }
+
+    def enable(self) -> None:
+        """Have its allocations counted here too. That takes a recount: see `lifecycle`."""
+        if not self.is_enabled:
+            self.is_enabled = True
+            self.of_pools.in_use += (self,)
+            for counters in self.of_kind.values():
+                counters.in_use += (self,)
+                counters.pending += (self,)
 
 
-NO_ACCOUNT = Account()  # for memory whose context is unknown
+def _pending_gauges(kind: Kind) -> tuple[Gauge, ...]:
+    return (pending,) if kind in (BUFFER, IMAGE, PIPE) else (pending, held_back)
+
+
+UNKNOWN_CONTEXT = ContextTotal()  # for memory whose context is unknown
 
 
 def live_records(kinds: Collection[Kind] = LISTED) -> list[Record]:
@@ -157,3 +185,19 @@ def live_records(kinds: Collection[Kind] = LISTED) -> list[Record]:
 def wrappers(kinds: Collection[Kind] = LISTED) -> list[Any]:
     """Return the unreleased wrappers of `kinds`, oldest first."""
     return [wrapper for record in live_records(kinds) if (wrapper := record()) is not None]
+
+
+def with_bytes(live: Iterable[Record]) -> Iterator[tuple[Record, int, int]]:
+    """Yield each record with its device bytes and its pinned host bytes.
+
+    Bytes that several share go to the first of them.
+    """
+    seen = set()
+    for record in live:
+        allocation = record.allocation
+        if allocation is None or allocation in seen:
+            yield record, 0, 0
+        else:
+            seen.add(allocation)
+            is_host = allocation.counters is HOST
+            yield (record, 0, allocation.size) if is_host else (record, allocation.size, 0)

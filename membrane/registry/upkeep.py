@@ -1,19 +1,20 @@
-"""When the registry looks at the driver: after waits, before figures, and in the background."""
+"""When the registry asks the driver: after waits, before figures, and in the background."""
 
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
-from . import allocations, background, chores, gates, lifecycle, listeners, pools
-from .journal import journal
+from . import allocations, background, gates, lifecycle, listeners, pools
+from .journal import clock, journal
 from .lifecycle import BRIEFLY, catch_up
 from .records import Record
-from .timelines import Stamp, Timeline, busy
+from .timelines import CHECKPOINT_BYTES, NativeEvent, Stamp, Timeline, busy
 
 _LONG = 5.0  # seconds
 _FEW = 16  # with more busy timelines than this, polling them all after each wait is quadratic
 _MOST_HELD_BACK = 256 << 20
+_MARKER_TIME = 0.002  # seconds in which an idle queue gets through a marker
 
 
 def event_completed(event: Record, stamp: Stamp | None) -> None:
@@ -31,21 +32,52 @@ def event_completed(event: Record, stamp: Stamp | None) -> None:
 
 
 def queue_finished(timeline: Timeline, tick: int) -> None:
-    if tick > timeline.done:
-        timeline.done = tick
-    if busy or chores.waiting:
-        catch_up(BRIEFLY, busy.copy())
-        chores.do(chores.waiting.copy())
+    timeline.pass_to(tick)
+    if gates.closed:
+        gates.check_all()
+    if busy or background.tasks:
+        _poll_each(busy.copy(), BRIEFLY)
+        background.run_tasks(background.tasks.copy())
     for listener in listeners.of_commands[:]:
-        listener.finished(timeline, tick)
+        listener.finished(timeline)
+
+
+def queue_ended(timeline: Timeline) -> bool:
+    """The deferred task of a queue's record: nobody can wait for that queue any more."""
+    if timeline.handle.is_gone():  # or the queue has had a new wrapper since
+        timeline.abandon()
+        _poll_each([each for each in busy.copy() if each.handle is timeline.handle])
+    return True
+
+
+def _poll_each(
+    timelines: Collection[Timeline], timeout: float = 0, releases_gil: bool = False
+) -> None:
+    for timeline in timelines:
+        timeline.observe(releases_gil)
+    catch_up(timeout, timelines)
 
 
 def poll(first: Timeline | None = None) -> None:
     """Let go of what finished commands were holding."""
     if len(busy) <= _FEW:
-        catch_up(BRIEFLY, busy.copy())
+        _poll_each(busy.copy(), BRIEFLY)
     elif first is not None:
-        catch_up(BRIEFLY, (first,))
+        _poll_each((first,), BRIEFLY)
+
+
+def take_checkpoint(timeline: Timeline, tick: int, event: NativeEvent) -> None:
+    """Ask about the last checkpoint, and if that is over, let this command be the next."""
+    timeline.bytes_to_checkpoint = CHECKPOINT_BYTES
+    _poll_each((timeline,), releases_gil=True)
+    if timeline.handle.checkpoint is None and timeline.waiting:
+        timeline.handle.checkpoint = tick, event
+
+
+def thin_out() -> None:
+    """Keep the timelines of single commands from piling up, with one poll at each doubling."""
+    if len(busy) > _FEW and len(busy).bit_count() == 1:
+        _poll_each(busy.copy(), releases_gil=True)
 
 
 def settle(may_wait: bool = False) -> None:
@@ -55,16 +87,31 @@ def settle(may_wait: bool = False) -> None:
     _tend(_LONG, may_wait)
 
 
-def _tend(patience: float, may_wait: bool = False) -> None:
+def settle_pending() -> None:
+    """The same for a caller that shows the pending bytes: give a new marker time to pass."""
+    start = next(clock)
+    settle()
+    deadline = time.monotonic() + _MARKER_TIME
+    for timeline in () if background.wanted_by else busy.copy():
+        while (checkpoint := timeline.handle.checkpoint) and checkpoint[0] > start:
+            if not timeline.waiting or timeline.is_gated() or time.monotonic() > deadline:
+                break
+            time.sleep(_MARKER_TIME / 20)
+            _poll_each((timeline,), _LONG)
+
+
+def _tend(timeout: float, may_wait: bool = False, releases_gil: bool = False) -> None:
     gates.check_all()
-    catch_up(patience)  # may find more that waits for a timeline
+    catch_up(timeout)  # may find more that waits for a timeline
     if busy:
-        catch_up(patience, busy.copy(), lambda timeline: timeline.hasten(may_wait))
-        catch_up(patience, busy.copy())
-    if chores.waiting:
-        chores.do(chores.waiting.copy())
+        _poll_each(busy.copy(), timeout, releases_gil)
+        for timeline in busy.copy():
+            timeline.ensure_progress(may_wait)
+        _poll_each(busy.copy(), timeout, releases_gil)
+    if background.tasks:
+        background.run_tasks(background.tasks.copy())
     if journal:  # what has just been let go of
-        catch_up(patience)
+        catch_up(timeout)
 
 
 def drain(is_enough: Callable[[], bool], seconds: float) -> None:
@@ -91,8 +138,8 @@ def make_room() -> None:
 
 
 def _in_background() -> bool:
-    _tend(0)
-    return bool(busy or gates.closed or chores.waiting)
+    _tend(0, releases_gil=True)
+    return bool(busy or gates.closed or background.tasks)
 
 
 background.jobs.append(_in_background)

@@ -9,13 +9,17 @@ from typing import overload
 
 from attrs import evolve, field, frozen
 
-from ..diagnostics import allowances, watch
-from ..diagnostics.examination import findings_of
-from ..diagnostics.leftovers.verdicts import kept_by_ipython
-from ..diagnostics.values import Findings, Printer, Site, Suspect, worst_first
-from ..registry import cells
-from ..registry.debug import HOW_TO_DEBUG
-from .snapshots import Snapshot, with_findings
+from ..boundary.errors import HOW_TO_DEBUG
+from ..findings import suppression
+from ..findings.finding import Finding, Site, worst_first
+from ..findings.summary import RunSummary
+from ..leakcheck import debug
+from ..leakcheck.census import Printer
+from ..leakcheck.leftovers import kept_by_ipython
+from ..leakcheck.verdict import summarize
+from ..registry.frames import ipython_shell
+from . import formats
+from .report import report_now
 
 
 @frozen
@@ -30,29 +34,29 @@ class Leak:
     count: int
     site: Site
     pattern: str
-    _suspect: Suspect = field(repr=False, eq=False)
+    _finding: Finding = field(repr=False, eq=False)
 
     def __str__(self) -> str:
         from . import text
 
-        return text.plain(text.suspect(self._suspect))
+        return text.plain(text.finding(self._finding))
 
     def _repr_pretty_(self, printer: Printer, is_cycle: bool) -> None:
         printer.text(str(self))
 
 
-def _leak(suspect: Suspect) -> Leak:
-    words, group = (suspect.holder, suspect.problem, suspect.remedy), suspect.group
-    pattern = allowances.pattern_for(suspect)
-    return Leak(*words, suspect.bytes, group.kind, group.count, group.site, pattern, suspect)
+def _leak(finding: Finding) -> Leak:
+    retained, pattern = finding.retained, suppression.pattern_for(finding)
+    words, group = (retained.holders[0], finding.message, finding.remedy), retained.groups[0]
+    return Leak(*words, retained.bytes, group.kind, group.count, group.site, pattern, finding)
 
 
 class Leaks(Sequence[Leak]):
     """The findings at one moment, largest first. It keeps no OpenCL object alive."""
 
-    def __init__(self, findings: Findings) -> None:
-        self._findings, self._leaks = findings, tuple(map(_leak, findings.leaks))
-        self._snapshot: Snapshot = with_findings(findings)
+    def __init__(self, summary: RunSummary) -> None:
+        self._summary, self._report = summary, report_now(summary)
+        self._leaks = tuple(map(_leak, summary.leaks))
 
     @overload
     def __getitem__(self, index: int) -> Leak: ...
@@ -72,33 +76,30 @@ class Leaks(Sequence[Leak]):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the page if the name ends in ``.html``, and else a snapshot with the findings."""
-        if os.fspath(path).lower().endswith((".html", ".htm")):
-            self._snapshot._save_page(path)
-        else:
-            self._snapshot.save(path)
+        formats.save(self._report, path, formats.format_of(path))
 
     def __str__(self) -> str:
         from . import text
 
-        return text.plain(text.run(self._findings, self._snapshot.by_site(), self._snapshot.stats))
+        return text.plain(text.of_report(self._report))
 
     __repr__ = __str__  # so that a failed assertion, or the prompt, shows the report
 
     def _repr_html_(self) -> str:
         from . import page
 
-        return page.findings(self._findings)
+        return page.output(self._summary)
 
 
 def leaks(*, allow: str | Iterable[str] = ()) -> Leaks:
     """Return what has kept growing since debug mode began, unless a pattern excuses it."""
-    allowed = allowances.patterns(allow)
-    for current in watch.current[:]:
-        current.lookout.look_now()
+    patterns = suppression.with_project(allow)
+    for detector in debug.current[:]:
+        detector.scheduler.scan_now()
         program = os.path.basename(sys.argv[0]) if sys.argv else ""
-        findings = findings_of(current.history, program, is_over=False)
-        if cells.shell() is not None:
-            found = (*findings.leaks, *kept_by_ipython(current.history.first_tick))
-            findings = evolve(findings, leaks=worst_first(found), program="IPython")
-        return Leaks(allowances.apply(evolve(findings, has_ended=False), allowed))
+        summary = summarize(detector.tracker, program, is_over=False)
+        if ipython_shell() is not None:
+            found = (*summary.findings, *kept_by_ipython(detector.tracker.first_tick))
+            summary = evolve(summary, findings=worst_first(found), program="IPython")
+        return Leaks(evolve(summary, has_ended=False).suppress(patterns))
     raise RuntimeError(f"membrane.leaks() has watched nothing: first {HOW_TO_DEBUG}")

@@ -11,32 +11,154 @@ import os
 from typing import Any
 
 import cattrs
-from attrs import asdict, frozen
+from attrs import asdict, evolve, fields_dict, frozen
 
-from ..diagnostics.values import ByKind, Child, Entry, Findings, Frame, KindStats, Site, Stats
+from ..findings.finding import (
+    CYCLE,
+    LEAK,
+    Finding,
+    Frame,
+    Group,
+    Location,
+    Severity,
+    Site,
+    error_if,
+    leak_finding,
+)
+from ..findings.summary import Child, Coverage, Fault, Rebuild, RunSummary, Series, WorkSeen
+from ..leakcheck.census import ByKind, Entry, KindStats, Stats
 from ..registry.formatting import format_size
-from .files import write_atomically
+from .report import Report
 
 FORMAT = "membrane-snapshot"
 VERSION = 2  # it only adds keys to version 1, and those have defaults
 LARGEST = 128 << 20  # bytes; over three million objects
 
 
+# The file's own layout, whose names are its keys. It keeps leaks and hazards in separate lists.
+
+
 @frozen
-class Stored:
+class _StoredLeak:
+    group: Group
+    problem: str
+    holder: str
+    remedy: str
+    other_groups: tuple[Group, ...] = ()
+    other_holders: tuple[str, ...] = ()
+    exposed_at: Site = ()
+    processes: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, finding: Finding) -> _StoredLeak:
+        (group, *groups), (holder, *holders) = finding.retained.groups, finding.retained.holders
+        exposed_at = next((location.site for location in finding.locations[1:]), ())
+        more = tuple(groups), tuple(holders), exposed_at, finding.processes
+        return cls(group, finding.message, holder, finding.remedy, *more)
+
+    def finding(self, severity: Severity = Severity.ERROR, rule: str = LEAK) -> Finding:
+        groups, holders = (self.group, *self.other_groups), (self.holder, *self.other_holders)
+        found = leak_finding(
+            groups, self.problem, holders, self.remedy, self.exposed_at, severity, rule
+        )
+        return evolve(found, processes=self.processes)
+
+
+@frozen
+class _StoredHazard:
+    rule: str
+    is_error: bool
+    text: str
+    places: tuple[Location, ...]
+    remedy: str
+    count: int = 1
+    processes: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, finding: Finding) -> _StoredHazard:
+        words = finding.message, finding.locations, finding.remedy
+        return cls(finding.rule, finding.is_error, *words, finding.count, finding.processes)
+
+    def finding(self) -> Finding:
+        words = self.text, self.places, self.remedy
+        return Finding(self.rule, error_if(self.is_error), *words, None, self.count, self.processes)
+
+
+@frozen
+class _StoredChecks:
+    commands: int
+    unwatched: int
+    hazards: tuple[_StoredHazard, ...]
+    excused: tuple[_StoredHazard, ...]
+
+
+@frozen
+class _StoredRun:
+    program: str
+    seconds: float
+    leaks: tuple[_StoredLeak, ...]
+    collected: tuple[_StoredLeak, ...]
+    peak_bytes: int
+    peak_seconds: float
+    at_peak: tuple[Group, ...]
+    times: tuple[float, ...]
+    series: tuple[Series, ...]
+    faults: tuple[Fault, ...]
+    seen: WorkSeen = WorkSeen.ENOUGH
+    undecided: tuple[_StoredLeak, ...] = ()
+    rebuilds: tuple[Rebuild, ...] = ()
+    unexplained_bytes: int = 0
+    children: tuple[Child, ...] = ()
+    excused: tuple[_StoredLeak, ...] = ()
+    has_ended: bool = True
+    checked: _StoredChecks | None = None
+
+    @classmethod
+    def of(cls, summary: RunSummary) -> _StoredRun:
+        coverage = summary.coverage or Coverage(0, 0)
+        checked = _StoredChecks(
+            coverage.commands,
+            coverage.unprobed,
+            tuple(map(_StoredHazard.of, summary.hazard_errors + summary.hazard_notes)),
+            tuple(map(_StoredHazard.of, summary.suppressed_hazards)),
+        )
+        return cls(
+            leaks=tuple(map(_StoredLeak.of, summary.leaks)),
+            collected=tuple(map(_StoredLeak.of, summary.collected)),
+            undecided=tuple(map(_StoredLeak.of, summary.undecided)),
+            excused=tuple(map(_StoredLeak.of, summary.suppressed_leaks)),
+            checked=checked if summary.coverage else None,
+            **{name: getattr(summary, name) for name in _SHARED_FIELDS},
+        )
+
+    def summary(self) -> RunSummary:
+        checked = self.checked or _StoredChecks(0, 0, (), ())
+        findings = [leak.finding() for leak in self.leaks]
+        findings += [leak.finding(Severity.NOTE) for leak in self.undecided]
+        findings += [leak.finding(Severity.NOTE, CYCLE) for leak in self.collected]
+        findings += [hazard.finding() for hazard in checked.hazards]
+        suppressed = [leak.finding() for leak in self.excused]
+        suppressed += [hazard.finding() for hazard in checked.excused]
+        return RunSummary(
+            findings=tuple(findings),
+            suppressed=tuple(suppressed),
+            coverage=Coverage(checked.commands, checked.unwatched) if self.checked else None,
+            **{name: getattr(self, name) for name in _SHARED_FIELDS},
+        )
+
+
+_SHARED_FIELDS = fields_dict(_StoredRun).keys() & fields_dict(RunSummary).keys()
+
+
+@frozen
+class _Stored:
     time: float
     stats: Stats
     objects: tuple[Entry, ...]
-    findings: Findings | None
+    findings: _StoredRun | None
 
 
-def save(
-    path: str | os.PathLike[str],
-    time: float,
-    stats: Stats,
-    objects: tuple[Entry, ...],
-    findings: Findings | None,
-) -> None:
+def render(report: Report) -> bytes:
     numbers: dict[str, tuple[int, Site]] = {}  # by repr, since equality leaves fields out
     by_identity: dict[int, int] = {}
 
@@ -51,16 +173,17 @@ def save(
     converter.register_unstructure_hook(
         Entry, lambda e: [e.serial, e.kind, e.label, e.device_bytes, e.host_bytes, number(e.site)]
     )
-    body = converter.unstructure(Stored(time, stats, objects, findings))
+    run = _StoredRun.of(report.summary) if report.summary else None
+    body = converter.unstructure(_Stored(report.time, report.stats, report.objects, run))
     sites = [[asdict(frame) for frame in site] for _, site in numbers.values()]
     document = {"format": FORMAT, "version": VERSION, "sites": sites, **body}
     data = json.dumps(document, separators=(",", ":")).encode() + b"\n"
     if len(data) > LARGEST:
-        raise ValueError(f"{path}: the snapshot is over {format_size(LARGEST)}; filter it first")
-    write_atomically(path, data)
+        raise ValueError(f"the snapshot is over {format_size(LARGEST)}; filter it first")
+    return data
 
 
-def load(path: str | os.PathLike[str]) -> Stored:
+def load(path: str | os.PathLike[str]) -> Report:
     try:
         return _structure(_read(path))
     except _Refused as error:
@@ -121,7 +244,7 @@ def _truth(value: Any, _: object = None) -> bool:
     return value
 
 
-def _structure(document: dict[str, Any]) -> Stored:
+def _structure(document: dict[str, Any]) -> Report:
     sites: list[Site] = []
 
     def entry(row: Any, _: object) -> Entry:
@@ -143,14 +266,16 @@ def _structure(document: dict[str, Any]) -> Stored:
     try:
         sites.extend(map(tuple, of_frames.structure(document["sites"], list[list[Frame]])))
         root = "$"
-        stored = converter.structure(document, Stored)
+        stored = converter.structure(document, _Stored)
     except Exception as error:
         where = cattrs.transform_error(error, root)[0].rpartition(" @ ")[2]
         raise _Refused(f"the snapshot is damaged (missing or invalid: {where[:80]!r})") from None
     findings = stored.findings
-    processes: list[Findings | Child] = [findings, *findings.children] if findings else []
+    processes: list[_StoredRun | Child] = [findings, *findings.children] if findings else []
     for process in processes:
         for series in process.series:
             if {len(series.bytes), len(series.counts or series.bytes)} != {len(process.times)}:
                 raise _Refused("the snapshot is damaged (a series does not match its times)")
-    return stored
+    return Report(
+        stored.time, stored.stats, stored.objects, findings.summary() if findings else None
+    )

@@ -9,11 +9,13 @@ from fnmatch import fnmatchcase
 
 from attrs import evolve, field, frozen
 
-from ..boundary.kinds import KindSpec, kinds_of
-from ..diagnostics.census import entries_of, group
-from ..diagnostics.counters import stats
-from ..diagnostics.values import Entry, Findings, Group, Printer, Site, Stats, largest_first
+from ..boundary.api import KindSpec, kinds_of
+from ..findings.finding import Group, Site, largest_first
+from ..findings.summary import RunSummary
+from ..leakcheck.census import Entry, Printer, Stats, entries_of, groups_of, stats
 from ..registry import records
+from . import formats
+from .report import Report
 
 
 @frozen(repr=False)
@@ -23,7 +25,7 @@ class Snapshot:
     time: float
     stats: Stats  # of the whole process, whatever the filter
     objects: tuple[Entry, ...]
-    _findings: Findings | None = field(default=None, kw_only=True)
+    _summary: RunSummary | None = field(default=None, kw_only=True)
 
     @property
     def count(self) -> int:
@@ -51,11 +53,11 @@ class Snapshot:
             sites = {id(entry.site): entry.site for entry in objects}
             wanted = {key for key, site in sites.items() if _mentions(site, os.fspath(file))}
             objects = [entry for entry in objects if id(entry.site) in wanted]
-        return evolve(self, objects=tuple(objects), findings=None)
+        return evolve(self, objects=tuple(objects), summary=None)
 
     def by_site(self) -> tuple[Group, ...]:
         """Group the objects by creation site and kind, largest first."""
-        return group(self.objects)
+        return groups_of(self.objects)
 
     def __sub__(self, earlier: Snapshot) -> SnapshotDiff:
         if not isinstance(earlier, Snapshot):
@@ -70,14 +72,7 @@ class Snapshot:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the snapshot as JSON. The file is replaced whole or not at all."""
-        from . import snapshot_file
-
-        snapshot_file.save(path, self.time, self.stats, self.objects, self._findings)
-
-    def _save_page(self, path: str | os.PathLike[str]) -> None:
-        from . import files, page
-
-        files.write_atomically(path, page.report(self._findings, self.by_site(), self.stats))
+        formats.save(Report(self.time, self.stats, self.objects, self._summary), path, "json")
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Snapshot:
@@ -85,7 +80,7 @@ class Snapshot:
         from . import snapshot_file
 
         stored = snapshot_file.load(path)
-        return cls(stored.time, stored.stats, stored.objects, findings=stored.findings)
+        return cls(stored.time, stored.stats, stored.objects, summary=stored.summary)
 
     def __repr__(self) -> str:
         return f"<Snapshot of {self.count} objects>"
@@ -137,7 +132,7 @@ class SnapshotDiff:
         printer.text(str(self))
 
 
-class _Table(str):
+class _PrintedStr(str):
     """A str that IPython shows as it prints."""
 
     __slots__ = ()
@@ -159,10 +154,6 @@ def _mentions(site: Site, file: str) -> bool:
     )
 
 
-def with_findings(findings: Findings) -> Snapshot:
-    return evolve(snapshot(), findings=findings)
-
-
 def snapshot() -> Snapshot:
     """Return what is alive now, as a value that keeps none of it alive."""
     return Snapshot(time.time(), stats(), entries_of(records.live_records()))
@@ -174,6 +165,6 @@ def report() -> str:
 
     live = records.wrappers()
     if len(live) > 200:
-        return _Table(snapshot())
+        return _PrintedStr(snapshot())
     entries = entries_of(wrapper._mb_record for wrapper in live)
-    return _Table(text.plain(text.objects(list(map(repr, live)), entries, stats())))
+    return _PrintedStr(text.plain(text.objects(list(map(repr, live)), entries, stats())))

@@ -13,27 +13,27 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from ..diagnostics.allowances import pattern_for
-from ..diagnostics.values import (
-    Checked,
-    Entry,
-    Findings,
-    Group,
-    Hazard,
-    Site,
-    Stats,
-    Suspect,
-    counted,
-)
-from ..registry.debug import HOW_TO_DEBUG
-from ..registry.formatting import format_size, printable
-from . import hazards, wording
+from ..boundary.errors import HOW_TO_DEBUG
+from ..findings import phrases
+from ..findings.finding import Finding, Group
+from ..findings.summary import RunSummary
+from ..leakcheck.census import Entry, Stats, groups_of
+from ..registry.formatting import counted, format_size, printable
+from . import wording
+from .report import Report
 
 Part = Text | Table | Padding
 
 MOST = 10
 _MOST_HAZARDS = 50
 _STYLES = {"bad": "bold red", "unsure": "bold yellow", "good": "bold green"}
+_LINE_STYLES = {
+    "headline": "bold",
+    "detail": "",
+    "holder": "cyan",
+    "remedy": "green",
+    "hint": "dim",
+}
 _UNWRAPPED = 10_000  # columns: in a file or a pipe a line stays whole
 
 
@@ -78,8 +78,8 @@ def groups(
     rows: list[Sequence[str | list[str]]] = [
         (
             wording.size(group.bytes, sign) if group.bytes else "",
-            wording.what(group, sign),
-            wording.site_lines(group.site[: 1 if brief else None]),
+            phrases.what(group, sign),
+            phrases.site_lines(group.site[: 1 if brief else None]),
         )
         for group in found[:most]
     ]
@@ -102,7 +102,7 @@ def objects(names: Sequence[str], entries: Sequence[Entry], stats: Stats) -> Ite
     yield line(f"{counted(len(names), 'live object')}; {wording.totals(stats)}.", "bold")
     if names:
         pairs = zip(names, entries, strict=True)
-        rows = [(name, wording.site_lines(entry.site[:2])) for name, entry in pairs]
+        rows = [(name, phrases.site_lines(entry.site[:2])) for name, entry in pairs]
         yield _table(("Object", "Created at"), rows, right=-1)
     yield from _hint(entry.site for entry in entries)
 
@@ -126,49 +126,23 @@ def difference(found: Sequence[Group], before: Stats, after: Stats) -> Iterator[
         yield line(f"Whole process: {', '.join(moved)}.")
 
 
-def _site(lead: str, site: Site) -> Iterator[Part]:
-    for text in wording.site_lines(site[:1]):
-        yield line(f"   {lead} {text}")
-    for text in wording.library_lines(site):
-        yield line(f"     inside {text}")
-    for text in wording.site_lines(site[1:]):
-        yield line(f"     called from {text}")
+def finding(found: Finding, number: str = "", offers_pattern: bool = True) -> Iterator[Part]:
+    for kind, text in phrases.lines(found, offers_pattern):
+        yield line((number if kind == "headline" else "   ") + text, _LINE_STYLES[kind])
 
 
-def suspect(found: Suspect, number: str = "", can_be_excused: bool = True) -> Iterator[Part]:
-    yield line(number + wording.headline(found), "bold")
-    if found.processes:
-        yield line(f"   in {wording.processes(found.processes)}")
-    yield from _site("made at", found.group.site)
-    yield from _site("address taken at", found.exposed_at)
-    for group in found.other_groups[:MOST]:
-        yield line(f"   with {wording.companion(group, found.group)}")
-    if more := found.other_groups[MOST:]:
-        yield line(f"   with the objects of {counted(len(more), 'more site')}")
-    yield line(f"   held by {found.holder}", "cyan")
-    for holder in found.other_holders:
-        yield line(f"   and by {holder}", "cyan")
-    if found.remedy:
-        yield line(f"   {found.remedy}", "green")
-    if can_be_excused:
-        yield line(f'   If this is intended, allow "{pattern_for(found)}"', "dim")
+def numbered(found: Sequence[Finding], offers_pattern: bool = True) -> Iterator[Part]:
+    for number, each in enumerate(found[:MOST], 1):
+        yield from (line(), *finding(each, f"{number}. ", offers_pattern))
+    if rest := found[MOST:]:
+        size = format_size(sum(each.retained.bytes for each in rest))
+        yield from (line(), line(f"... and {len(rest)} more, {size}."))
 
 
-def leaked(found: Sequence[Suspect]) -> str:
+def leaked(found: Sequence[Finding]) -> str:
     """Return the message of a test or a block that has leaked."""
     count, size = wording.extent(found)
-    return plain([line(f"{count} leaked, {size}:"), *suspects(found)])
-
-
-def suspects(found: Sequence[Suspect], can_be_excused: bool = True) -> Iterator[Part]:
-    for number, each in enumerate(found[:MOST], 1):
-        yield line()
-        yield from suspect(each, f"{number}. ", can_be_excused)
-    rest = found[MOST:]
-    if rest:
-        size = format_size(sum(each.bytes for each in rest))
-        yield line()
-        yield line(f"... and {len(rest)} more, {size}.")
+    return plain([line(f"{count} leaked, {size}:"), *numbered(found)])
 
 
 def faults(found: Iterable[str]) -> Iterator[Part]:
@@ -176,56 +150,52 @@ def faults(found: Iterable[str]) -> Iterator[Part]:
         yield line(f"  {text}" + (f" [{times} times]" if times > 1 else ""))
 
 
-def hazard(found: Hazard) -> Iterator[Part]:
-    yield line(hazards.headline(found), "bold")
-    yield from (line(f"   {text}") for text in hazards.places(found))
-    yield line(f"   {found.remedy}", "green")
-    yield line(f"   {hazards.excuse(found)}", "dim")
-
-
-def checked(found: Checked) -> Iterator[Part]:
-    yield line(f"membrane: {hazards.verdict(found)}", _STYLES[hazards.tone(found)])
-    for title, some in ("", found.errors), (hazards.NOTES, found.notes):
+def _hazards(summary: RunSummary) -> Iterator[Part]:
+    yield line(
+        f"membrane: {wording.hazard_verdict(summary)}", _STYLES[wording.hazard_tone(summary)]
+    )
+    for title, some in ("", summary.hazard_errors), (wording.HAZARD_NOTES, summary.hazard_notes):
         if title and some:
             yield from (line(), line(f"{title}:", "bold"))
         for each in some[:_MOST_HAZARDS]:
-            yield from (line(), *hazard(each))
+            yield from (line(), *finding(each))
         if rest := some[_MOST_HAZARDS:]:
             yield from (line(), line(f"... and {len(rest)} more."))
-    if found.hazards:
+    if summary.hazard_errors or summary.hazard_notes:
         yield line()
 
 
-def run(findings: Findings, alive: Sequence[Group], stats: Stats) -> Iterator[Part]:
-    if findings.checked is not None:
-        yield from checked(findings.checked)
-    yield line(f"membrane: {wording.verdict(findings)}", _STYLES[wording.tone(findings)])
-    yield from suspects(findings.leaks)
-    for title, found in wording.lesser_suspects(findings):
+def _run(summary: RunSummary, alive: Sequence[Group], stats: Stats) -> Iterator[Part]:
+    if summary.coverage is not None:
+        yield from _hazards(summary)
+    yield line(f"membrane: {wording.leak_verdict(summary)}", _STYLES[wording.leak_tone(summary)])
+    yield from numbered(summary.leaks)
+    for title, found in wording.lesser_findings(summary):
         yield line()
         yield line(f"{title}:", "bold")
-        yield from suspects(found, found is findings.undecided)
-    if findings.faults:
+        yield from numbered(found)
+    if summary.faults:
         yield line()
         yield line("Faults, whether or not the program caught them:", "bold")
-        yield from faults(map(str, findings.faults))
-    if findings.leaks or findings.undecided or findings.collected or findings.faults:
+        yield from faults(map(str, summary.faults))
+    if summary.leaks or summary.undecided or summary.collected or summary.faults:
         yield line()
-    yield from map(line, wording.notes(findings))
-    if findings.children:
-        yield line(wording.children(findings))
+    yield from map(line, wording.remarks(summary))
+    if summary.children:
+        yield line(wording.children(summary))
     if not any(kind.peak_count for kind in stats.kinds.values()):
         return
     holding = [group for group in alive if group.bytes or group.labels]
-    if findings.peak_bytes:
-        yield line(f"At the peak: {format_size(findings.peak_bytes)}.")
-        if [(g.site, g.bytes) for g in findings.at_peak] != [(g.site, g.bytes) for g in holding]:
-            yield from groups(findings.at_peak, 4, brief=True)
+    if summary.peak_bytes:
+        yield line(f"At the peak: {format_size(summary.peak_bytes)}.")
+        if [(g.site, g.bytes) for g in summary.at_peak] != [(g.site, g.bytes) for g in holding]:
+            yield from groups(summary.at_peak, 4, brief=True)
     count = counted(sum(group.count for group in alive), "live object")
-    yield line(f"{wording.end(findings)}: {count}; {wording.totals(stats)}.")
+    yield line(f"{wording.end(summary)}: {count}; {wording.totals(stats)}.")
     yield from groups(holding, 4, brief=True)
 
 
-def saved(findings: Findings | None, alive: Sequence[Group], stats: Stats) -> Iterator[Part]:
+def of_report(report: Report) -> Iterator[Part]:
     """Return the report of a run, or else the table of a plain snapshot."""
-    return snapshot(alive, stats) if findings is None else run(findings, alive, stats)
+    alive, stats = groups_of(report.objects), report.stats
+    return snapshot(alive, stats) if report.summary is None else _run(report.summary, alive, stats)

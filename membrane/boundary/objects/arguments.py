@@ -7,64 +7,57 @@ with a `Launch` in the kernel's place, so nothing is set until the launch has th
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import zip_longest
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 import pyopencl as cl
 
 from ...registry import lifecycle
 from ...registry.allocations import Allocation
+from ...registry.frames import ignoring
 from ...registry.journal import journal
-from ...registry.listeners import Access, of_commands
+from ...registry.listeners import Access, Command, of_commands
 from ...registry.locks import new_lock
 from ...registry.records import View
+from ...registry.state import Stateful
 from ...registry.timelines import Timeline
-from .. import driver, guards
+from .. import redzones
 from ..commands import access
 from ..crossing import Call
 from ..driver import native, set_many, set_many_bytes, set_many_packed, typed
-from ..submit import Description, heard, submit
+from ..submit import notify, submit
 from ..wrapper import Wrapper, refuse, to_wrapper
 from .bindings import Binding, binding_of
+from .buffers import Buffer
 from .events import unwrap_waits
 from .memory import Memory
-from .programs import Recipe
+from .programs import BuildInputs
 from .queues import CommandQueue
 
 # pyopencl's own set_arg reaches these last, after throwing a C++ exception for each other type.
 SCALARS = frozenset({*np.sctypeDict.values(), np.ndarray, bytes}) - {np.object_}
 
-LONGEST_TURN = 1.0  # seconds; the thread whose turn it is may be waiting for us, in a finalizer
+LOCK_TIMEOUT = 1.0  # seconds; the thread that has the lock may be waiting for us, in a finalizer
 _CALL, _ENQUEUE = "Kernel.__call__", "enqueue_nd_range_kernel"
 _enqueue = native.enqueue_nd_range_kernel
 
 Invoker = Callable[..., object]
 
 
-class KernelState:
+class KernelState(Stateful):
     """What a kernel remembers. It sits on the native object, to outlast passing wrappers."""
-
-    __slots__ = (
-        "bound",
-        "constant_parameters",
-        "launch",
-        "lock",
-        "name",
-        "recipe",
-        "running",
-        "set_args",
-        "shadow",
-        "sizes",
-    )
 
     def __init__(self, name: str) -> None:
         self.name = name
-        self.recipe: Recipe | None = None  # of its program, which a driver may not give back
-        self.shadow: object = None  # what a listener knows of it
+        self.build_inputs: BuildInputs | None = (
+            None  # of its program, which a driver may not give back
+        )
         self.bound: dict[int, Binding] = {}  # its objects; replaced, and never changed in place
         self.constant_parameters: Collection[int] = ()  # their indices, as far as they are known
         self.launch: Invoker | None = None  # pyopencl's invokers, if they are known
@@ -72,7 +65,7 @@ class KernelState:
         # Threads share pyopencl's cached kernels, and a launch must not get another's buffers.
         self.lock = new_lock()
         self.running: Launch | None = None
-        self.sizes: dict[tuple[object, int | None], object] = {}
+        self.work_group_info: dict[tuple[object, int | None], object] = {}
 
     def role(self, index: object) -> str:
         return f"argument {index} of kernel {self.name!r}"
@@ -87,23 +80,20 @@ class KernelBase(Wrapper):
 class Launch:
     """Stands in for a kernel in pyopencl's invoker, and collects what that would set."""
 
-    __slots__ = (
-        "allocations", "bound", "handles", "keeps", "kernel", "may_warn", "mixed", "others",
-        "outer", "packed", "results", "scalars", "sets_arguments", "timeline",
-    )  # fmt: skip
+    # Defaults, so that a launch stores only what it has. The first three are flat lists:
+    mixed: Sequence[Any] = ()  # index and value, of any type
+    scalars: tuple[object, ...] = ()  # index and bytes
+    packed: Sequence[object] = ()  # index, struct code and value
+    events: Sequence[Wrapper] = ()  # those that it waits for
+    results: Sequence[Any] = ()
+    outer: Launch | None = None  # the launch of the same kernel that it has interrupted
+    sets_arguments = True  # if not, it launches with those that were set earlier
+    may_warn = False
 
     timeline: Timeline
-    results: list[Any]
-    may_warn: bool
-    sets_arguments: bool  # set only for listeners
-    outer: Launch | None  # the launch of the same kernel that it has interrupted
-    others: Sequence[object]  # its queue and the events that it waits for
 
     def __init__(self, kernel: KernelBase) -> None:
         self.kernel = kernel
-        self.mixed: Sequence[Any] = ()
-        self.scalars: tuple[object, ...] = ()
-        self.packed: Sequence[object] = ()
 
     def _set_arg_multi(self, flat: Sequence[object]) -> None:
         self.mixed = flat
@@ -114,52 +104,62 @@ class Launch:
     def _set_arg_buf_pack_multi(self, flat: Sequence[object]) -> None:
         self.packed = flat
 
-    def check(self, operation: str, timeline: Timeline | None) -> None:
+    def take_arguments(self, operation: str, timeline: Timeline | None) -> None:
         """Check, unwrap and hold the objects among the arguments, and set the scalars apart."""
         handles: tuple[object, ...] = ()
         bound: dict[int, Binding] = {}
         allocations: list[Allocation] = []
-        keeps: list[object] = []
+        self.keep_alives: list[object] = []
         flat = iter(self.mixed)
-        for index in flat:
-            value = next(flat)
-            if type(value) in SCALARS:
-                self.scalars += (index, value)
-                continue
-            # The keep is read first, as in `Call.take`.
-            if not isinstance(value, Wrapper) or getattr(value, "_mb_keep", None) is not None:
-                value = _prepared(value, operation, timeline, keeps)
+        for index, value in zip(flat, flat):  # noqa: B905 (a keyword would slow every launch)
+            # The keep-alive is read before the native object, as in `Call.take`.
+            if type(value) is not Buffer or getattr(value, "_mb_keep_alive", True) is not None:
+                if type(value) in SCALARS:
+                    self.scalars += (index, value)
+                    continue
+                value = self._prepared(value, operation, timeline, index)
                 if not isinstance(value, Wrapper):
                     handles += (index, value)
                     continue
-            handle = getattr(value, "_mb_native", None)
-            if handle is None:
-                refuse(value, operation, self.kernel._mb_state.role(index))
-            handles += (index, handle)
-            binding = bound[index] = value._mb_binding or binding_of(value)
-            allocation = binding.record.allocation
-            if allocation is not None:
+            handles += (index, value._mb_native or self._refuse(value, operation, index))
+            bound[index] = binding = value._mb_binding or binding_of(value)
+            if allocation := binding.record.allocation:
                 allocations.append(allocation)
-        self.handles, self.bound = handles, bound
-        self.allocations, self.keeps = allocations, keeps
+        self.handles, self.bound, self.allocations = handles, bound, allocations
 
-    def check_bound(self, operation: str, timeline: Timeline | None) -> None:
-        """The same for the arguments that were set earlier."""
+    def _prepared(self, value: Any, operation: str, timeline: Timeline | None, index: int) -> Any:
+        """Return the wrapper of an argument, if it has one, and hold its keep-alive."""
+        if not isinstance(value, Wrapper):
+            value = to_wrapper(value, operation)
+            if not isinstance(value, Wrapper):
+                return value
+        if not hasattr(value, "_mb_native"):
+            self._refuse(value, operation, index)
+        if (keep_alive := value._mb_keep_alive) is not None:
+            value._mb_prepare(timeline)
+            self.keep_alives.append(keep_alive)
+        return value
+
+    def _refuse(self, value: Wrapper, operation: str, index: int) -> NoReturn:
+        refuse(value, operation, self.kernel._mb_state.role(index))
+
+    def take_bound_arguments(self, operation: str, timeline: Timeline | None) -> None:
+        """Check and hold the arguments that were set earlier."""
         state = self.kernel._mb_state
-        bound, orphans = state.bound, []
+        bound, dropped = state.bound, []
         mixed: list[object] = []
         for index, binding in bound.items():
             wrapper = binding.record()
             if wrapper is None:
-                orphans.append((binding, *binding.survivor(operation, state.role(index))))
+                dropped.append((binding, *binding.survivor(operation, state.role(index))))
             else:
                 mixed += (index, wrapper)
         self.mixed = mixed
-        self.check(operation, timeline)
-        self.bound, self.handles = bound, (self.handles, orphans)  # only to be held
-        for binding, _, keep in orphans:
-            if keep is not None:
-                self.keeps.append(keep)
+        self.take_arguments(operation, timeline)
+        self.bound, self.handles = bound, (self.handles, dropped)  # only to be held
+        for binding, _, keep_alive in dropped:
+            if keep_alive is not None:
+                self.keep_alives.append(keep_alive)
             if binding.record.allocation is not None:
                 self.allocations.append(binding.record.allocation)
 
@@ -171,32 +171,14 @@ class Launch:
         if self.packed:
             set_many_packed(kernel, self.packed)
 
-    def trim_to_fit(self, queue: object, kernel: native.Kernel, indices: Collection[int]) -> bool:
-        """Set these arguments without their guards, if those make them overflow constant memory.
-
-        Return whether that was so. Some drivers limit each argument, and others their sum.
-        """
-        records = {at: each.record for at, each in self.bound.items() if at in indices}
-        guarded, total = {}, 0
-        for index, record in records.items():
-            memory, allocation = getattr(record(), "_mb_native", None), record.allocation
-            total += record.size
-            if allocation is not None and allocation.guard and guards.is_whole_buffer(memory):
-                guarded[index], total = memory, total + allocation.guard
-        limit = guards.constant_memory_of(typed(queue, native.CommandQueue)) if guarded else total
-        fitting = [at for at in guarded if records[at].size <= limit] if total > limit else []
-        for index in fitting:
-            driver.set_any(kernel, index, guards.without_guard(guarded[index]))
-        return bool(fitting)
-
     def bind(self, operation: str) -> None:
         """Set some arguments for a later launch."""
         kernel, state = self.kernel._mb_native, self.kernel._mb_state
         if kernel is None:
             refuse(self.kernel, operation)
-        self.check(operation, None)
+        self.take_arguments(operation, None)
         if of_commands:
-            tell_setting(self.kernel, self.arguments(), partial(self._bind, kernel, state))
+            notify_setting(self.kernel, self.arguments(), partial(self._bind, kernel, state))
         else:
             self._bind(kernel, state)
 
@@ -220,22 +202,30 @@ class Launch:
         found.update(zip(packed[::3], map(Packed, packed[1::3], packed[2::3]), strict=True))
         return found
 
-    def describe(self) -> Description:
+    def describe(self) -> Command:
         """What a kernel does with its arguments is unknown, so each may be read and written."""
-        given = self.arguments()
-        wrappers, accesses = [self.kernel, *self.others], []
+        given, accesses = self.arguments(), []
+        operands: list[Wrapper] = [self.kernel, *self.events]
         for index, binding in sorted(self.bound.items()):
             record, value = binding.record, given.get(index)
-            wrappers.append(wrapper := record())
+            if (wrapper := record()) is not None:
+                operands.append(wrapper)
             # An SVM tag may name just a part.
             if isinstance(memory := value if isinstance(value, Wrapper) else wrapper, Memory):
-                accesses.append(access(memory, None, True, True, index))
+                accesses.append(access(memory, None, True, True))
             elif isinstance(record, View):
                 span = range(record.offset, record.offset + record.size)
-                accesses.append(Access(record.allocation, [span], True, True, False, None, index))
-        operands = [each for each in wrappers if isinstance(each, Wrapper)]
-        arguments = given if getattr(self, "sets_arguments", False) else {}
-        return Description(self.kernel._mb_state.name, "launch", operands, accesses, arguments)
+                accesses.append(Access([span], True, True, is_exact=False))
+                accesses[-1].allocation = record.allocation
+            else:
+                continue
+            accesses[-1].index = index
+        if (queue := self.timeline.handle.record()) is not None:
+            operands.insert(1, typed(queue, Wrapper))
+        name = self.kernel._mb_state.name
+        command = Command("launch", name, operands, accesses, given if self.sets_arguments else {})
+        command.timeline = self.timeline
+        return command
 
 
 class Packed(NamedTuple):
@@ -243,24 +233,10 @@ class Packed(NamedTuple):
     value: Any
 
 
-def tell_setting(
+def notify_setting(
     kernel: KernelBase, arguments: Mapping[int, object], proceed: Callable[[], None]
 ) -> None:
-    for listener in of_commands[:]:
-        proceed = partial(listener.setting, kernel, arguments, proceed)
-    proceed()
-
-
-def _prepared(
-    value: object, operation: str, timeline: Timeline | None, keeps: list[object]
-) -> object:
-    """Return the wrapper of an argument, if it has one, and add its keep to `keeps`."""
-    if not isinstance(value, Wrapper):
-        value = to_wrapper(value, operation)
-    if isinstance(value, Wrapper) and (keep := value._mb_keep) is not None:
-        value._mb_prepare(timeline)
-        keeps.append(keep)
-    return value
+    notify(Command("setting", kernel._mb_state.name, [kernel], (), arguments), proceed, "setting")
 
 
 # A profiler that patches the enqueue is handed a Launch, and may ask it what it would ask a kernel.
@@ -279,93 +255,107 @@ def enqueue_nd_range_kernel(
     g_times_l: object = False,
     allow_empty_ndrange: object = False,
 ) -> object:
-    if type(kernel) is Launch and type(queue) is CommandQueue:
+    if type(kernel) is Launch:
         launch, kernel, operation = kernel, kernel.kernel, _CALL
     else:
-        operation = _CALL if type(kernel) is Launch else _ENQUEUE
-        launch = kernel if operation is _CALL else Launch(kernel)
-        kernel = launch.kernel
-        if type(queue) is not CommandQueue or not isinstance(kernel, KernelBase):
-            queue = to_wrapper(queue, operation)
-            kernel = launch.kernel = to_wrapper(kernel, operation)
-            if not (isinstance(queue, CommandQueue) and isinstance(kernel, KernelBase)):
-                sizes = global_work_size, local_work_size  # pyopencl has its own complaint
-                return Call(operation).invoke(_enqueue, (queue, kernel, *sizes), {})
-    native_queue, native_kernel = queue._mb_native, kernel._mb_native
-    if native_queue is None or native_kernel is None:
-        refuse(queue if native_queue is None else kernel, operation)
-    timeline = launch.timeline = queue._mb_timeline
-    launch.may_warn = queue._mb_has_ended
-    launch.results, launch.outer = [], None
-    others: list[object] = [queue]
-    launch.others = others
+        launch, operation = Launch(to_wrapper(kernel, _ENQUEUE)), _ENQUEUE
+        launch.sets_arguments, kernel = False, launch.kernel
+    if type(queue) is not CommandQueue or operation is _ENQUEUE:
+        queue = to_wrapper(queue, operation)
+        if not (isinstance(queue, CommandQueue) and isinstance(kernel, KernelBase)):
+            sizes = global_work_size, local_work_size  # pyopencl has its own complaint
+            return Call(operation).invoke(_enqueue, (queue, kernel, *sizes), {})
+    launch.timeline = timeline = queue._mb_timeline
+    if queue._mb_has_ended:
+        launch.may_warn = True
     args = [
-        native_queue,
-        native_kernel,
+        queue._mb_native or refuse(queue, operation),
+        kernel._mb_native or refuse(kernel, operation),
         global_work_size,
         local_work_size,
         global_work_offset,
-        None if wait_for is None else unwrap_waits(wait_for, timeline, operation, others),
+        wait_for,
         g_times_l,
         allow_empty_ndrange,
     ]
+    if wait_for is not None:
+        args[5], launch.events = unwrap_waits(wait_for, timeline, operation)
     if journal:
         lifecycle.catch_up()
-    sets_arguments = operation is _CALL
-    if sets_arguments:
-        launch.check(operation, timeline)
+    if operation is _CALL:
+        launch.take_arguments(operation, timeline)
     if not of_commands:
-        return _take_turn(launch, kernel._mb_state, args, sets_arguments)
-    if not sets_arguments:
-        launch.check_bound(operation, timeline)
-    launch.sets_arguments = sets_arguments
-    return heard(launch, False, partial(_take_turn, launch, kernel._mb_state, args, sets_arguments))
+        return _submit_locked(launch, kernel._mb_state, args)
+    if operation is _ENQUEUE:
+        launch.take_bound_arguments(operation, timeline)
+    command = launch.describe()
+    _add_work_sizes(command, global_work_size, local_work_size, global_work_offset, g_times_l)
+    return notify(command, partial(_submit_locked, launch, kernel._mb_state, args))
 
 
-def _take_turn(
-    launch: Launch, state: KernelState, args: list[Any], sets_arguments: bool
-) -> Wrapper | None:
-    is_nested, earlier = state.lock._is_owned(), state.bound
+def _add_work_sizes(
+    command: Command, size: Any, local: Any, offset: Any, g_times_l: object
+) -> None:
+    """Sizes that are not valid are left as None, for pyopencl to refuse."""
+    with ignoring(TypeError):
+        command.global_size, command.local_size, command.global_offset = (
+            None if each is None else tuple(map(operator.index, each))
+            for each in (size, local, offset)
+        )
+    if g_times_l and command.global_size and command.local_size:
+        pairs = list(zip_longest(command.global_size, command.local_size, fillvalue=1))
+        command.global_size = tuple(groups * items for groups, items in pairs)
+        command.local_size = tuple(items for _, items in pairs)
+
+
+def _submit_locked(launch: Launch, state: KernelState, args: list[Any]) -> Wrapper | None:
+    """Set the arguments and enqueue, under the kernel's lock."""
+    lock = state.lock
+    is_nested = lock._is_owned()
+    earlier = state.bound
     try:
-        return _in_turn(launch, state, args, sets_arguments, is_nested)
-    except BaseException:
+        has_lock = not is_nested and lock.acquire(True, LOCK_TIMEOUT)
+        launch.outer = outer = state.running
+        if launch.sets_arguments:
+            state.running = launch
+            state.bound = launch.bound
+            launch.set_on(args[1])
+        else:
+            launch.take_bound_arguments(_ENQUEUE, launch.timeline)
+        if state.constant_parameters:
+            tables = {
+                i: b.record for i, b in launch.bound.items() if i in state.constant_parameters
+            }
+            redzones.trim_to_fit(args[0], args[1], tables)
+        event = submit(launch, _enqueue, args)
+        if has_lock and outer is None:
+            state.running = None
+            lock.release()
+        else:
+            _unlock(launch, state, args[1], is_nested)
+        return event
+    except BaseException as error:
         if state.running is launch and not launch.results:  # the driver may have only some
             state.bound = earlier | launch.bound
-        _end_turn(launch, state, args[1], is_nested)
-        raise
-
-
-def _in_turn(
-    launch: Launch, state: KernelState, args: list[Any], sets_arguments: bool, is_nested: bool
-) -> Wrapper | None:
-    lock = state.lock
-    has_taken_lock = not is_nested and (lock.acquire(False) or lock.acquire(True, LONGEST_TURN))
-    outer = launch.outer = state.running
-    if sets_arguments:
-        state.running = launch
-        state.bound = launch.bound
-        launch.set_on(args[1])
-    else:
-        launch.check_bound(_ENQUEUE, launch.timeline)
-    if state.constant_parameters:
-        launch.trim_to_fit(args[0], args[1], state.constant_parameters)
-    try:
-        event = submit(launch, _enqueue, args)
-    except cl.Error as error:
-        # A kernel from a binary does not say which of its parameters are constant.
-        is_refused = not launch.results and guards.is_lack_of_resources(error)
-        if not (is_refused and launch.trim_to_fit(args[0], args[1], launch.bound)):
+        _unlock(launch, state, args[1], is_nested)
+        if launch.results or not _may_have_constant_redzones(launch, state, error):
             raise
-        event = submit(launch, _enqueue, args)
-    if has_taken_lock and outer is None:
-        state.running = None
-        lock.release()
-    else:
-        _end_turn(launch, state, args[1], is_nested)
-    return event
+    state.constant_parameters = {*state.constant_parameters, *launch.bound}
+    return _submit_locked(launch, state, args)
 
 
-def _end_turn(launch: Launch, state: KernelState, kernel: native.Kernel, is_nested: bool) -> None:
+def _may_have_constant_redzones(launch: Launch, state: KernelState, error: BaseException) -> bool:
+    """Tell whether the driver's refusal may be due to redzones that have not been trimmed.
+
+    A kernel from a binary does not say which of its parameters are in constant memory.
+    """
+    if not redzones.is_lack_of_resources(error):
+        return False
+    is_untried = not launch.bound.keys() <= set(state.constant_parameters)
+    return is_untried and any(allocation.redzone for allocation in launch.allocations)
+
+
+def _unlock(launch: Launch, state: KernelState, kernel: native.Kernel, is_nested: bool) -> None:
     """Give a launch that this one has interrupted its arguments back, and unlock. Repeatable."""
     outer = launch.outer
     if state.running is launch:

@@ -7,45 +7,45 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, ClassVar
 
-from ...registry import chores, lifecycle
+from ...registry import background, lifecycle
 from ...registry.journal import Table
 from ...registry.records import Record
 from .. import errors
 from ..wrapper import Wrapper, native_of
 
 
-class Anchor:
+class ParentReference:
     """Keeps an object valid, and its bytes counted, for those that depend on it.
 
     Sub-buffers, maps and NumPy views hold one, so that their parent can be released.
     """
 
-    __slots__ = ("__weakref__", "keep", "native", "record")
+    __slots__ = ("__weakref__", "keep_alive", "native", "record")
 
-    def __init__(self, record: Record, native: object, keep: object) -> None:
-        self.record, self.native, self.keep = record, native, keep
-        lifecycle.watch(self, record.allocation)
+    def __init__(self, record: Record, native: object, keep_alive: object) -> None:
+        self.record, self.native, self.keep_alive = record, native, keep_alive
+        lifecycle.add_view(self, record.allocation)
 
 
-anchors: Table[Anchor] = Table()  # by address, which an anchor keeps from being reused
+parent_refs: Table[ParentReference] = Table()  # by address, which an anchor keeps from being reused
 
 
 class Binding:
     """An argument of a kernel, or the buffer of an image descriptor."""
 
-    __slots__ = ("__weakref__", "anchor", "record")
+    __slots__ = ("__weakref__", "parent_ref", "record")
 
     def __init__(self, record: Record) -> None:
         self.record = record
-        self.anchor: Anchor | None = None  # only if C code may own the object
+        self.parent_ref: ParentReference | None = None  # only if C code may own the object
 
     def survivor(self, operation: str, role: str) -> tuple[object, object]:
         """Return what keeps it valid now that its wrapper is gone, and its keep. Or raise."""
         record = self.record
         if record.owners:
-            anchor = self.anchor or anchors.find(record.address)
-            if anchor is not None and anchor.record.allocation is record.allocation:
-                return anchor, anchor.keep
+            parent_ref = self.parent_ref or parent_refs.find(record.address)
+            if parent_ref is not None and parent_ref.record.allocation is record.allocation:
+                return parent_ref, parent_ref.keep_alive
             holder = record.survivor and record.survivor()
             if holder is not None:
                 return holder, holder
@@ -68,19 +68,19 @@ class Bindable(Wrapper):
         self._mb_binding = None
         super()._mb_attach(native, created)
 
-    def _mb_anchor(self, operation: str) -> Anchor:
+    def _mb_parent_ref(self, operation: str) -> ParentReference:
         """Return the anchor for an object that is about to depend on this one."""
-        if self._mb_keep is not None:
+        if self._mb_keep_alive is not None:
             self._mb_prepare(None)
-        keep, record = self._mb_keep, self._mb_record
+        keep_alive, record = self._mb_keep_alive, self._mb_record
         native = native_of(self, operation)
-        found = anchors.find(record.address)
+        found = parent_refs.find(record.address)
         if found is not None and found.native is native:
             return found
-        anchor = Anchor(record, native, keep)
+        parent_ref = ParentReference(record, native, keep_alive)
         if record.address:
-            anchors.claim(record.address, anchor)
-        return anchor
+            parent_refs.claim(record.address, parent_ref)
+        return parent_ref
 
     def _mb_bind(self) -> Binding:
         binding = self._mb_binding
@@ -90,16 +90,16 @@ class Bindable(Wrapper):
             if record.exposed:
                 self._mb_expose()
             elif record() is None:  # in a finalizer: the collector has cleared weak references
-                binding.anchor = self._mb_anchor("Kernel.set_arg")
+                binding.parent_ref = self._mb_parent_ref("Kernel.set_arg")
         return binding
 
     def _mb_expose(self) -> None:
         record, binding = self._mb_record, self._mb_binding
         record.exposed = True
-        if binding is not None and binding.anchor is None and self._mb_is_retainable:
-            binding.anchor = self._mb_anchor(f"{record.title}.int_ptr")
-            sequel = partial(_let_go_unless_shared, weakref.ref(binding), self._mb_count)
-            record.sequel = chores.both(record.sequel, sequel)
+        if binding is not None and binding.parent_ref is None and self._mb_is_retainable:
+            binding.parent_ref = self._mb_parent_ref(f"{record.title}.int_ptr")
+            on_end = partial(_let_go_unless_shared, weakref.ref(binding), self._mb_count)
+            record.on_end = background.both(record.on_end, on_end)
 
 
 def binding_of(wrapper: Wrapper) -> Binding:
@@ -109,12 +109,12 @@ def binding_of(wrapper: Wrapper) -> Binding:
 def _let_go_unless_shared(ref: weakref.ref[Binding], count: Callable[[object], int]) -> bool:
     """After a drop: a count of one proves that C code owns nothing. More proves nothing."""
     binding = ref()
-    anchor = None if binding is None else binding.anchor
-    if binding is None or anchor is None:
+    parent_ref = None if binding is None else binding.parent_ref
+    if binding is None or parent_ref is None:
         return True
-    allocation = anchor.record.allocation
+    allocation = parent_ref.record.allocation
     is_idle = allocation is None or not allocation.unfinished()
-    if count(anchor.native) == 1:
-        binding.anchor = None
+    if count(parent_ref.native) == 1:
+        binding.parent_ref = None
         return True
     return is_idle  # some drivers count queued work

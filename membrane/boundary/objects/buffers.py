@@ -9,12 +9,14 @@ import pyopencl as cl
 
 from ...registry import lifecycle
 from ...registry.allocations import Allocation
-from ...registry.listeners import allocated, limits, of_commands
+from ...registry.lifecycle import adopt_with_allocation
+from ...registry.listeners import allocated, of_commands, of_limits
 from ...registry.records import BUFFER, View
-from .. import driver, guards
-from ..crossing import Call, argument, as_size, explain
-from ..driver import native, typed
-from ..guards import size_of
+from .. import driver, redzones
+from ..crossing import Call, argument, as_size
+from ..driver import memory_address, native, typed
+from ..explanations import explain
+from ..redzones import size_of
 from ..wrapper import new, record_type, to_wrapper, wraps_native
 from . import hosts
 from .contexts import Context
@@ -26,14 +28,14 @@ _HOST_FLAGS = cl.mem_flags.USE_HOST_PTR | cl.mem_flags.COPY_HOST_PTR
 def _sub_buffer(name: str, function: Callable[..., native.Buffer]) -> Callable[..., Buffer]:
     def method(self: Buffer, *args: object, **kwargs: object) -> Buffer:
         call = Call(f"Buffer.{name}")
-        parent = self._mb_anchor(call.operation)
+        parent = self._mb_parent_ref(call.operation)
         whole, record = typed(parent.native, native.Buffer), parent.record
-        if record.allocation is not None and record.allocation.guard:
+        if record.allocation is not None and record.allocation.redzone:
             if args and isinstance(args[0], slice):
                 args = slice(*args[0].indices(record.size)), *args[1:]
             origin, size = argument(args, kwargs, 0, "origin"), argument(args, kwargs, 1, "size")
             if as_size(origin) + as_size(size) > record.allocation.size:
-                whole = guards.too_small(whole)
+                whole = redzones.too_small(whole)
         part = call.run(function, (whole, *args), kwargs)
         offset = typed(driver.memory_info(part, cl.mem_info.OFFSET), int)
         wrapper = new(Buffer)
@@ -61,41 +63,49 @@ class Buffer(MemoryObject):
         properties: object = None,
     ) -> None:
         # Every array operation makes a plain buffer, of which there is nothing to ask the driver.
-        is_plain = hostbuf is None and properties is None and type(size) is int
-        is_plain = is_plain and not limits and not of_commands
-        if is_plain and type(context) is Context and (parent := context._mb_native) is not None:
+        if (
+            hostbuf is properties is None
+            and type(size) is int
+            and type(context) is Context
+            and not (of_limits or of_commands)
+            and (parent := context._mb_native)
+        ):
             try:
                 buffer = native.Buffer(parent, flags, size)
             except cl.Error as error:
                 explain(error)
                 raise
-            allocation = Allocation(size, context._mb_buffer_books)
-            self._mb_hold(buffer, driver.memory_address(buffer), size, allocation, None)
-            lifecycle.adopt(self)
+            allocation = Allocation(size, context._mb_buffer_counters)
+            self._mb_hold(buffer, memory_address(buffer), size, allocation, None)
+            adopt_with_allocation(self, self._mb_record, allocation)
             return
         call, bits = Call("Buffer"), as_size(flags)
         call.may_warn = hostbuf is not None and not bits & _HOST_FLAGS
         expected = 0 if bits & cl.mem_flags.USE_HOST_PTR else as_size(size) or _length(hostbuf)
         extra = {} if properties is None else {"properties": properties}
-        context, host, spare = to_wrapper(context, call.operation), hostbuf, 0
+        context, host, redzone = to_wrapper(context, call.operation), hostbuf, 0
         if of_commands and not properties and isinstance(context, Context):
-            spare = guards.size_for(expected, context._mb_account)
-        if spare:
-            spare, size, host = _with_guard(spare, size, hostbuf, expected)
+            redzone = redzones.size_for(expected, context._mb_context_total)
+        if redzone:
+            redzone, size, host = _with_redzone(redzone, size, hostbuf, expected)
         args = context, flags, size, host
-        account = self._mb_create(call, native.Buffer, args, extra, expected, spare)
+        context_total = self._mb_create(call, native.Buffer, args, extra, expected, redzone)
         if not properties:  # with them, the memory may be another API's
-            allocated(self, account, hostbuf if bits & _HOST_FLAGS else None)
+            allocated(self, context_total, hostbuf if bits & _HOST_FLAGS else None)
 
 
-def _with_guard(spare: int, size: int, host: object, expected: int) -> tuple[int, int, object]:
+def _with_redzone(redzone: int, size: int, host: object, expected: int) -> tuple[int, int, object]:
     """Return the guard, the size and the host array to use. Leave wrong ones for pyopencl."""
     if isinstance(size, int | np.integer):
         if host is None:
-            return spare, expected + spare, None
+            return redzone, expected + redzone, None
         data = hosts.bytes_of(host)
         if data is not None and expected <= len(data):
-            return spare, expected + spare, np.append(data[:expected], np.zeros(spare, np.uint8))
+            return (
+                redzone,
+                expected + redzone,
+                np.append(data[:expected], np.zeros(redzone, np.uint8)),
+            )
     return 0, size, host
 
 

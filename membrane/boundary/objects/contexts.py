@@ -8,11 +8,18 @@ import pyopencl as cl
 
 from ...registry import records
 from ...registry.journal import Table
-from ...registry.records import NO_ACCOUNT, Account
+from ...registry.records import UNKNOWN_CONTEXT, ContextTotal
 from .. import driver, errors
-from ..crossing import constructor, guard
+from ..crossing import constructor, wrap_callable
 from ..driver import native, typed
-from ..wrapper import Wrapper, WrapperType, create, record_type, refuse, wraps_native
+from ..wrapper import (
+    Wrapper,
+    WrapperType,
+    create,
+    record_type,
+    refuse,
+    wraps_native,
+)
 from .bindings import Bindable
 
 
@@ -39,7 +46,7 @@ class Device(Wrapper, metaclass=WrapperType):
     __slots__ = ("_mb_is_root",)
     _mb_type = record_type("Device", records.DEVICE)
 
-    create_sub_devices = guard(
+    create_sub_devices = wrap_callable(
         driver.create_sub_devices,
         "Device.create_sub_devices",
         result=lambda devices: [create(Device, device) for device in devices],
@@ -71,7 +78,7 @@ class Device(Wrapper, metaclass=WrapperType):
 
 
 _CONTEXT_LISTS = {"devices": 0, "properties": 1}
-_accounts: Table[Account] = Table()
+_totals: Table[ContextTotal] = Table()
 
 
 @wraps_native(
@@ -81,7 +88,7 @@ _accounts: Table[Account] = Table()
     releasable=True,
 )
 class Context(Wrapper, metaclass=WrapperType):
-    __slots__ = ("_mb_account", "_mb_buffer_books")
+    __slots__ = ("_mb_buffer_counters", "_mb_context_total")
     _mb_type = record_type("Context", records.CONTEXT)
     _mb_native: native.Context | None
 
@@ -89,27 +96,27 @@ class Context(Wrapper, metaclass=WrapperType):
 
     def _mb_attach(self, context: native.Context, created: bool) -> None:
         if created:  # it may have the address of an old one
-            _accounts.data.pop(driver.context_address(context), None)
-        account = self._mb_account = account_of(context)
-        self._mb_buffer_books = account.books(records.BUFFER)
+            _totals.data.pop(driver.context_address(context), None)
+        context_total = self._mb_context_total = total_of(context)
+        self._mb_buffer_counters = context_total.of_kind[records.BUFFER]
         devices = typed(driver.context_info(context, cl.context_info.DEVICES), list)
         limits = (driver.device_info(each, cl.device_info.MAX_MEM_ALLOC_SIZE) for each in devices)
-        account.largest_allocation = min(typed(limit, int) for limit in limits)
+        context_total.largest_allocation = min(typed(limit, int) for limit in limits)
         super()._mb_attach(context, created)
         record = self._mb_record
         record.name = "on " + ", ".join(sorted(set(map(_name_of, devices))))
         # A queue often outlives the first wrapper of its context, which knew where it was made.
-        origin, account.origin = account.origin, record
+        origin, context_total.origin = context_total.origin, record
         if origin is not None:
             record.site, record.label = origin.site, origin.label
 
 
-def account_of(context: object) -> Account:
+def total_of(context: object) -> ContextTotal:
     """Return the account of a native context. For anything else pyopencl is about to complain."""
     if not isinstance(context, native.Context):
-        return NO_ACCOUNT
+        return UNKNOWN_CONTEXT
     address = driver.context_address(context)
-    return _accounts.find(address) or _accounts.claim(address, Account())
+    return _totals.find(address) or _totals.claim(address, ContextTotal())
 
 
 @wraps_native(native.Sampler, info=(driver.sampler_info, cl.sampler_info), releasable=True)
@@ -122,7 +129,7 @@ class Sampler(Bindable, metaclass=WrapperType):
 
     def _mb_detach(self) -> object:
         if self._mb_binding is not None:
-            self._mb_binding.anchor = None
+            self._mb_binding.parent_ref = None
         return super()._mb_detach()
 
     @staticmethod

@@ -5,28 +5,36 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
-from operator import methodcaller
+from functools import cache, partial, wraps
+from operator import attrgetter, methodcaller
 from typing import Any
 
 import pyopencl as cl
 
-from ...registry import gates, lifecycle, records, upkeep
+from ...registry import gates, lifecycle, listeners, records, upkeep
 from ...registry.journal import clock
 from ...registry.listeners import of_commands
 from ...registry.records import EVENT, Record, View
 from ...registry.timelines import Stamp, Timeline
 from .. import driver
-from ..crossing import Call, constructor, guard, info_getter
+from ..crossing import Call, constructor, info_getter, wrap_callable
 from ..driver import native
-from ..wrapper import Wrapper, WrapperType, native_of, new, record_type, refuse, wraps_native
+from ..wrapper import (
+    Wrapper,
+    WrapperType,
+    native_of,
+    new,
+    record_type,
+    refuse,
+    wraps_native,
+)
 from . import hosts
 
 _STATUS = cl.event_info.COMMAND_EXECUTION_STATUS
 _get_status = info_getter(driver.event_info, _STATUS, "Event.command_execution_status")
-_get_info = guard(driver.event_info, "Event.get_info")
-_get_profiling_info = guard(driver.profiling_info, "Event.get_profiling_info")
-_set_callback = guard(driver.set_callback, "Event.set_callback")
+_get_info = wrap_callable(driver.event_info, "Event.get_info")
+_get_profiling_info = wrap_callable(driver.profiling_info, "Event.get_profiling_info")
+_set_callback = wrap_callable(driver.set_callback, "Event.set_callback")
 
 
 @wraps_native(native.Event, info=(driver.event_info, cl.event_info), releasable=True)
@@ -79,7 +87,7 @@ class Event(Wrapper, metaclass=WrapperType):
         elif event is not None and driver.status(event) != 0:
             # A user event, or one from elsewhere. The gate gets a native object of its own.
             address = driver.event_address(event)
-            gates.add(address, partial(driver.status, driver.event_at(address)))
+            gates.add(address, partial(driver.status_without_gil, driver.event_at(address)))
             timeline.gated_at = next(clock)
 
     def _mb_completed(self) -> None:
@@ -94,7 +102,7 @@ class Event(Wrapper, metaclass=WrapperType):
         native_of(self, "Event.int_ptr")
         self._mb_expose()
         if self._mb_stamp is not None:
-            self._mb_stamp[0].port.is_shared = True
+            self._mb_stamp[0].handle.is_shared = True
         return self._mb_record.address
 
     def wait(self) -> None:
@@ -138,28 +146,28 @@ def _call_back(event: Record, callback: Callable[[int], object], status: int) ->
         callback(status)
 
 
-class _Patience(threading.local):
+class _WaitPolicy(threading.local):
     """How this thread waits for a gated copy whose event it drops."""
 
     wait: Callable[[native.Event], object] = staticmethod(driver.wait)
 
 
-_patience = _Patience()
+_wait_policy = _WaitPolicy()
 
 
 @contextmanager
 def never_waiting() -> Iterator[None]:
-    """For where membrane does the dropping: the gate may be this thread's to open."""
-    before, _patience.wait = _patience.wait, id
+    """Do not wait for the gated copies that membrane drops here: this thread may open the gate."""
+    before, _wait_policy.wait = _wait_policy.wait, id
     try:
         yield
     finally:
-        _patience.wait = before
+        _wait_policy.wait = before
 
 
 def stop_waiting() -> None:
-    """The same for good, in every thread."""
-    _Patience.wait = _patience.wait = staticmethod(id)
+    """Never wait for a gated copy again, in any thread."""
+    _WaitPolicy.wait = _wait_policy.wait = staticmethod(id)
 
 
 class _Waiter:
@@ -172,7 +180,7 @@ class _Waiter:
     __slots__ = ("__del__",)
 
     def __init__(self, event: native.Event) -> None:
-        self.__del__: Callable[[], object] = partial(methodcaller("wait", event), _patience)
+        self.__del__: Callable[[], object] = partial(methodcaller("wait", event), _wait_policy)
 
 
 @wraps_native(native.NannyEvent)
@@ -192,8 +200,8 @@ class NannyEvent(Event):
         self._mb_native = event
         self._mb_stamp = stamp
         pinned = hosts.allocation_of(driver.get_ward(event))
-        self._mb_record = lifecycle.new_view(cls._mb_type, self, None, 0, pinned)
-        self._mb_record.serial = stamp[1]
+        self._mb_record = view = lifecycle.new_view(cls._mb_type, self, 0, 0, pinned)
+        view.serial, view.key = stamp[1], None
         lifecycle.adopt(self)
         return self
 
@@ -242,28 +250,23 @@ class UserEvent(Event):
                     copy._mb_waiter.__del__ = tuple
 
 
-def unwrap_waits(
-    wait_for: object, timeline: Timeline, operation: str, seen: list[object]
-) -> object:
-    """Return the native form of a launch's wait list, and add its events to `seen`."""
-    events: Any = wait_for[:] if type(wait_for) is list else None
-    if events is not None and _OF_COMMANDS.issuperset(map(type, events)):  # as an Array's are
-        natives = []
-        for event in events:
-            natives.append(event._mb_native or refuse(event, operation))
-            if gates.closed or event._mb_stamp is None:
-                event._mb_precede(timeline)
-        seen += events
-        return natives
+_OF_COMMANDS = frozenset({Event, NannyEvent})
+_native_of, _stamp_of = attrgetter("_mb_native"), attrgetter("_mb_stamp")
+
+
+def unwrap_waits(wait_for: Any, timeline: Timeline, operation: str) -> tuple[object, list[Any]]:
+    """Return the native form of a launch's wait list, and the wrappers of its events."""
+    # An Array's events are those of earlier commands, and with no gate they need no thought.
+    if type(wait_for) is list and not gates.closed:
+        events = wait_for[:]
+        if _OF_COMMANDS.issuperset(map(type, events)) and all(map(_stamp_of, events)):
+            if all(natives := [*map(_native_of, events)]):
+                return natives, events
     call = Call(operation)
     crossed = call.take_each(wait_for)
     for operand in call.operands:
         operand._mb_precede(timeline)
-    seen += call.operands
-    return crossed
-
-
-_OF_COMMANDS = frozenset({Event, NannyEvent})
+    return crossed, call.operands
 
 
 def wait_for_events(events: object, /) -> None:
@@ -272,3 +275,19 @@ def wait_for_events(events: object, /) -> None:
     for event in reversed(call.operands):
         if isinstance(event, Event):
             event._mb_completed()
+
+
+@cache
+def mark_events_of_arrays() -> None:
+    """From now on, mark the events that Arrays keep. Not done unasked: it is a hot path."""
+    from pyopencl.array import Array
+
+    plain = Array.add_event
+
+    @wraps(plain)
+    def add_event(self: Array, evt: Any) -> None:
+        if listeners.of_objects and hasattr(evt, "_mb_record"):
+            evt._mb_record.of_array = True
+        plain(self, evt)
+
+    Array.add_event = add_event  # type: ignore[method-assign]

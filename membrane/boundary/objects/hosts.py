@@ -11,16 +11,16 @@ from numpy.typing import NDArray
 
 from ...registry import allocations
 from ...registry.allocations import Allocation
+from ...registry.frames import ignoring
 from ...registry.journal import Ref
-from ...registry.sites import ignoring
 from ..wrapper import Wrapper
 
 
 class DeviceArrayBase:
     """The base of an array that shows a wrapper's memory, and keeps that valid."""
 
-    def __init__(self, wrapper: Wrapper, anchor: object) -> None:
-        self.wrapper, self.anchor = wrapper, anchor
+    def __init__(self, wrapper: Wrapper, parent_ref: object) -> None:
+        self.wrapper, self.parent_ref = wrapper, parent_ref
 
 
 def root_of(memory: object) -> object:
@@ -80,25 +80,25 @@ def offset_of(memory: object) -> int:
     return start
 
 
-class _Keeper(Ref):
-    __slots__ = ("keep",)
-    keep: object
+class _ViewRef(Ref):
+    __slots__ = ("keep_alive",)
+    keep_alive: object
 
 
-_keepers: set[_Keeper] = set()
+_view_refs: set[_ViewRef] = set()
 
 
-def keeps_of(array: object) -> list[object]:
+def keep_alives_of(array: object) -> list[object]:
     """Return what `rebased` holds for as long as `array` lives."""
-    return [ref.keep for ref in weakref.getweakrefs(array) if type(ref) is _Keeper]
+    return [ref.keep_alive for ref in weakref.getweakrefs(array) if type(ref) is _ViewRef]
 
 
 # NumPy finds the description in an attribute of the base, which two threads must not set at once.
 _describing = threading.RLock()
 
 
-def rebased(array: NDArray[Any], base: object, keep: object = None) -> NDArray[Any]:
-    """Return an array like `array` whose base is `base`, and that holds `keep` while it lives."""
+def rebased(array: NDArray[Any], base: object, keep_alive: object = None) -> NDArray[Any]:
+    """Return an array like `array` whose base is `base`, and that holds `keep_alive` while it lives."""
     interface = dict(array.__array_interface__)
     if array.dtype.kind == "V":
         interface["descr"] = array.dtype  # the list form loses alignment and padding
@@ -113,8 +113,8 @@ def rebased(array: NDArray[Any], base: object, keep: object = None) -> NDArray[A
                 attributes.pop("__array_interface__", None)
             else:
                 attributes["__array_interface__"] = earlier
-    if keep is not None:
-        keeper = _Keeper(view, _keepers.discard)
-        keeper.keep = keep
-        _keepers.add(keeper)
+    if keep_alive is not None:
+        view_ref = _ViewRef(view, _view_refs.discard)
+        view_ref.keep_alive = keep_alive
+        _view_refs.add(view_ref)
     return view

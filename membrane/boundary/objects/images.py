@@ -14,9 +14,9 @@ from ...registry.records import View
 from .. import driver
 from ..crossing import Call, argument, as_size
 from ..driver import native, typed
-from ..guards import size_of
+from ..redzones import size_of
 from ..wrapper import Wrapper, native_of, record_type, refuse, wraps_native
-from .bindings import Anchor, Binding, binding_of
+from .bindings import Binding, ParentReference, binding_of
 from .memory import Memory, MemoryObject, gl_constructor
 
 _TYPE = cl.mem_object_type
@@ -62,16 +62,16 @@ def _make(*args: object, **kwargs: object) -> native.Image:
     return image
 
 
-def _anchor_of(binding: Binding) -> Anchor:
+def _parent_ref_of(binding: Binding) -> ParentReference:
     role, wrapper = "the descriptor's buffer", binding.record()
     if wrapper is None:
-        return Anchor(binding.record, *binding.survivor("Image", role))
+        return ParentReference(binding.record, *binding.survivor("Image", role))
     if wrapper._mb_native is None:
         refuse(wrapper, "Image", role)
-    return typed(wrapper, Memory)._mb_anchor("Image")
+    return typed(wrapper, Memory)._mb_parent_ref("Image")
 
 
-class Grid(NamedTuple):
+class PixelLayout(NamedTuple):
     """Where an image's pixels count as lying. The driver may keep them in any other way."""
 
     pixel: int  # bytes
@@ -95,7 +95,7 @@ class Image(MemoryObject):
         call = Call("Image")
         shape = argument(args, kwargs, 3, "desc") or kwargs.get("shape")
         binding = getattr(shape, "_mb_buffer", None)
-        parent = None if binding is None else _anchor_of(binding)
+        parent = None if binding is None else _parent_ref_of(binding)
         if not isinstance(h, Wrapper):  # a subclass from before the import
             call.run(driver.image_custom_init, [h, *call.cross(args, kwargs)], kwargs)
         elif parent is not None:
@@ -113,7 +113,7 @@ class Image(MemoryObject):
             )
             listeners.allocated(h, h._mb_create(call, _make, args, kwargs, size), host)
 
-    def _mb_grid(self) -> Grid:
+    def _mb_layout(self) -> PixelLayout:
         image, info = native_of(self, "Image"), cl.image_info
         asked = info.ELEMENT_SIZE, info.ROW_PITCH, info.WIDTH, info.HEIGHT, info.DEPTH
         pixel, row, width, *others = (typed(driver.image_info(image, x), int) for x in asked)
@@ -125,11 +125,11 @@ class Image(MemoryObject):
         height, depth = (max(each, 1) for each in others)
         if kind != _TYPE.IMAGE2D or "_mb_parent" not in vars(image):  # on a buffer, rows are real
             row = width * pixel
-        return Grid(pixel, (row, row * height), (width, height, depth))
+        return PixelLayout(pixel, (row, row * height), (width, height, depth))
 
     def _mb_size(self) -> int:
         """Accesses cover the pixels alone, and not the padding that the driver's size includes."""
-        return min(self._mb_record.size, self._mb_grid().size)
+        return min(self._mb_record.size, self._mb_layout().size)
 
     def _mb_query_parent(self, image: native.Image) -> object:
         return driver.image_info(image, cl.image_info.BUFFER)

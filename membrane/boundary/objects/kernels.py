@@ -7,17 +7,34 @@ from functools import cache, partial, wraps
 
 import pyopencl as cl
 
-from ...registry import lifecycle, records, sites
+from ...registry import lifecycle, records
 from ...registry.listeners import of_commands
 from ...registry.locks import holding
 from .. import driver
-from ..crossing import Call, guard, wrap_result
+from ..callers import filling_cache
+from ..crossing import Call, wrap_callable, wrap_result
 from ..driver import native, typed
-from ..wrapper import Wrapper, WrapperType, create, native_of, record_type, to_wrapper, wraps_native
-from .arguments import LONGEST_TURN, SCALARS, Invoker, KernelBase, KernelState, Launch, tell_setting
+from ..wrapper import (
+    Wrapper,
+    WrapperType,
+    create,
+    native_of,
+    record_type,
+    to_wrapper,
+    wraps_native,
+)
+from .arguments import (
+    LOCK_TIMEOUT,
+    SCALARS,
+    Invoker,
+    KernelBase,
+    KernelState,
+    Launch,
+    notify_setting,
+)
 from .bindings import binding_of
 from .contexts import Device
-from .programs import Program, program_of, recipe_of
+from .programs import Program, build_inputs_of, program_of
 
 _INFO = cl.kernel_info
 _MOST_INVOKERS = 4096
@@ -64,7 +81,7 @@ class Kernel(KernelBase, metaclass=WrapperType):
     __slots__ = ()
     _mb_type = record_type("Kernel", records.KERNEL)
 
-    get_info = guard(_get_info, "Kernel.get_info")
+    get_info = wrap_callable(_get_info, "Kernel.get_info")
 
     def __init__(self, program: object, name: str, /) -> None:
         call = Call("Kernel")
@@ -73,13 +90,13 @@ class Kernel(KernelBase, metaclass=WrapperType):
             if source is not None:  # the native constructor looks for it there
                 vars(program)["_source"] = source
         self._mb_attach(call.invoke(native.Kernel, (program, name), {}), True)
-        self._mb_state.recipe = recipe_of(call.natives[0])
+        self._mb_state.build_inputs = build_inputs_of(call.natives[0])
         lifecycle.adopt(self)
 
     def _mb_attach(self, kernel: native.Kernel, created: bool) -> None:
         super()._mb_attach(kernel, created)
         name = self._mb_record.name = typed(driver.kernel_info(kernel, _INFO.FUNCTION_NAME), str)
-        self._mb_record.cached = sites.filling_cache()
+        self._mb_record.cached = filling_cache()
         state = vars(kernel).get("_mb_kernel")
         if state is None:
             state = KernelState(name)
@@ -109,7 +126,7 @@ class Kernel(KernelBase, metaclass=WrapperType):
         # The native object runs its invoker, which comes back through the patched methods.
         kernel = native_of(self, "Kernel.__call__")
         args = tuple(to_wrapper(arg, "Kernel.__call__") for arg in args)  # to last through the call
-        with holding(state.lock, LONGEST_TURN):
+        with holding(state.lock, LOCK_TIMEOUT):
             return driver.call_kernel(kernel, *args, **kwargs)
 
     def set_args(self, *args: object, **kwargs: object) -> None:
@@ -125,7 +142,7 @@ class Kernel(KernelBase, metaclass=WrapperType):
 
     def _mb_set(self, setter: Callable[..., None], index: int, value: object) -> None:
         if of_commands:
-            tell_setting(self, {index: value}, partial(self._mb_set_now, setter, index, value))
+            notify_setting(self, {index: value}, partial(self._mb_set_now, setter, index, value))
         else:
             self._mb_set_now(setter, index, value)
 
@@ -179,17 +196,19 @@ class Kernel(KernelBase, metaclass=WrapperType):
 
     def get_work_group_info(self, param: int, device: object) -> object:
         # Arrays ask for this in every operation.
-        sizes = self._mb_state.sizes
+        known = self._mb_state.work_group_info
         if type(device) is Device and self._mb_native and device._mb_native:
-            value = sizes.get((param, device._mb_record.key))
-            if value is not None:
+            if value := known.get((param, device._mb_record.key)):
                 return value
         call = Call("Kernel.get_work_group_info")
         value = call.invoke(driver.work_group_info, (self, param, device), {})
-        sizes[param, call.operands[-1]._mb_record.key] = value
+        known[param, call.operands[-1]._mb_record.key] = value
         return value
 
     def clone(self) -> Kernel:
-        twin = create(Kernel, driver.clone_kernel(native_of(self, "Kernel.clone")))
-        twin._mb_state.bound, twin._mb_state.recipe = self._mb_state.bound, self._mb_state.recipe
-        return twin
+        clone = create(Kernel, driver.clone_kernel(native_of(self, "Kernel.clone")))
+        clone._mb_state.bound, clone._mb_state.build_inputs = (
+            self._mb_state.bound,
+            self._mb_state.build_inputs,
+        )
+        return clone

@@ -12,18 +12,26 @@ from ...registry.journal import clock
 from ...registry.records import View
 from ...registry.timelines import Timeline
 from .. import driver, errors
-from ..commands import ROWS
+from ..commands import SPECS
 from ..crossing import argument, as_size
 from ..driver import native, typed
-from ..enqueuing import Enqueuing
+from ..enqueuing import EnqueueCall
 from ..submit import fence
-from ..wrapper import Wrapper, WrapperType, look_up, new, record_type, to_wrapper, wraps_native
+from ..wrapper import (
+    Wrapper,
+    WrapperType,
+    look_up,
+    new,
+    record_type,
+    to_wrapper,
+    wraps_native,
+)
 from . import hosts
-from .bindings import Anchor
+from .bindings import ParentReference
 from .memory import Memory
-from .queues import CommandQueue, Port, marker_for
+from .queues import CommandQueue, WeakQueue, marker_for
 
-_UNMAP = ROWS["MemoryMap.release"]
+_UNMAP = SPECS["MemoryMap.release"]
 
 
 @wraps_native(native.MemoryMap)
@@ -49,7 +57,7 @@ class MemoryMap(Memory, metaclass=WrapperType):
             )
             lifecycle.release(self)
             return event
-        call = Enqueuing("MemoryMap.release", _UNMAP, (self, queue, wait_for), {})
+        call = EnqueueCall("MemoryMap.release", _UNMAP, (self, queue, wait_for), {})
         try:
             return self._mb_unmap(call)
         except BaseException:
@@ -59,7 +67,7 @@ class MemoryMap(Memory, metaclass=WrapperType):
                 del vars(record)["unmapping"]
             raise
 
-    def _mb_unmap(self, call: Enqueuing) -> object:
+    def _mb_unmap(self, call: EnqueueCall) -> object:
         record = self._mb_record
         if vars(record).setdefault("unmapping", id(call)) != id(call):
             raise errors.double_release(record)
@@ -74,31 +82,38 @@ class MemoryMap(Memory, metaclass=WrapperType):
         if self._mb_native is not None:
             # As in pyopencl, the array keeps its buffer, so that a late read does not crash.
             self._mb_unmapped = self._mb_native
-        remains = Wrapper._mb_detach(self), self._mb_keep, self._mb_queue, self._mb_record.sequel
-        self._mb_keep = self._mb_queue = self._mb_record.sequel = None
+        remains = (
+            Wrapper._mb_detach(self),
+            self._mb_keep_alive,
+            self._mb_queue,
+            self._mb_record.on_end,
+        )
+        self._mb_keep_alive = self._mb_queue = self._mb_record.on_end = None
         return remains
 
 
-def _fence_the_unmap(timeline: Timeline, queue: object, address: int, parent: Anchor) -> bool:
+def _fence_the_unmap(
+    timeline: Timeline, queue: object, address: int, parent: ParentReference
+) -> bool:
     """After a drop: pyopencl's destructor has enqueued an unmap, whose event nobody has."""
     tick = next(clock)
-    marker = typed(timeline.port, Port).mark(driver.queue_at(address))
+    marker = typed(timeline.handle, WeakQueue).marker(driver.queue_at(address))
     if marker is not None and parent.record.allocation is not None:
-        fence(timeline, tick, marker, [parent.keep], [parent.record.allocation])
+        fence(timeline, tick, marker, [parent.keep_alive], [parent.record.allocation])
     return True
 
 
 def mapping(name: str, function: Callable[..., object]) -> Callable[..., object]:
     """Return the checked form of enqueue_map_buffer or enqueue_map_image."""
-    row = ROWS[name]
+    spec = SPECS[name]
 
     def checked(*args: object, **kwargs: object) -> object:
         queue = to_wrapper(argument(args, kwargs, 0, "queue"), name)
-        memory = to_wrapper(argument(args, kwargs, 1, row.names[1]), name)
+        memory = to_wrapper(argument(args, kwargs, 1, spec.names[1]), name)
         flags = as_size(argument(args, kwargs, 2, "flags"))
         offset = as_size(argument(args, kwargs, 3, "offset"))  # 0 for an image, which has an origin
-        call = Enqueuing(name, row, args, kwargs)
-        parent = memory._mb_anchor(name) if isinstance(memory, Memory) else None
+        call = EnqueueCall(name, spec, args, kwargs)
+        parent = memory._mb_parent_ref(name) if isinstance(memory, Memory) else None
         event = call.enqueue(function)
         assert parent is not None  # or pyopencl would have refused
         array, _, *pitches = call.results[0]
@@ -107,9 +122,9 @@ def mapping(name: str, function: Callable[..., object]) -> Callable[..., object]
         writes = flags & ~cl.map_flags.READ
         mapped._mb_unmap_flags = writes and cl.map_flags.WRITE_INVALIDATE_REGION
         mapped._mb_hold_part(array.base, array.nbytes, parent, offset)
-        if parent.keep is not None:
+        if parent.keep_alive is not None:
             ends = queue._mb_timeline, native_queue, queue._mb_record.address
-            mapped._mb_record.sequel = partial(_fence_the_unmap, *ends, parent)
+            mapped._mb_record.on_end = partial(_fence_the_unmap, *ends, parent)
         lifecycle.adopt(mapped)
         return hosts.rebased(array, mapped), event, *pitches
 

@@ -9,19 +9,26 @@ from typing import Any, ClassVar
 
 import pyopencl as cl
 
-from ...registry import allocations, chores, lifecycle, records, sites, upkeep
+from ...registry import allocations, background, lifecycle, records, sites, upkeep
 from ...registry.allocations import Allocation
-from ...registry.debug import tracing
-from ...registry.listeners import admission
-from ...registry.records import NO_ACCOUNT, Account, View
-from .. import driver, guards
-from ..crossing import Call, argument, as_size, guard
+from ...registry.listeners import allocating, tracing
+from ...registry.records import UNKNOWN_CONTEXT, ContextTotal, View
+from .. import driver, redzones
+from ..crossing import Call, argument, as_size, wrap_callable
 from ..driver import native, typed
-from ..guards import size_of
-from ..wrapper import WrapperType, classes, look_up, mark_of, native_of, record_type, wraps_native
+from ..redzones import size_of
+from ..wrapper import (
+    WrapperType,
+    classes,
+    look_up,
+    native_of,
+    native_state_of,
+    record_type,
+    wraps_native,
+)
 from . import hosts, orphans
-from .bindings import Anchor, Bindable, anchors
-from .contexts import account_of
+from .bindings import Bindable, ParentReference, parent_refs
+from .contexts import total_of
 
 _INFO = cl.mem_info
 
@@ -29,40 +36,47 @@ _INFO = cl.mem_info
 class Memory(Bindable):
     """A wrapper that names a part of an allocation."""
 
-    __slots__ = ("_mb_keep",)
+    __slots__ = ("_mb_keep_alive",)
     _mb_type: ClassVar[type[View]]
     _mb_record: View
 
     def _mb_hold(
-        self, memory: object, address: int, size: int, allocation: Allocation | None, keep: object
+        self,
+        memory: object,
+        address: int,
+        size: int,
+        allocation: Allocation | None,
+        keep_alive: object,
     ) -> None:
         self._mb_binding = None
-        self._mb_keep = keep
+        self._mb_keep_alive = keep_alive
         self._mb_record = lifecycle.new_view(self._mb_type, self, address, size, allocation)
         self._mb_native = memory
 
-    def _mb_hold_part(self, memory: object, size: int, parent: Anchor, offset: int = 0) -> None:
+    def _mb_hold_part(
+        self, memory: object, size: int, parent: ParentReference, offset: int = 0
+    ) -> None:
         """The same for a part of another object, which stays valid as long as `memory` lives."""
         vars(memory)["_mb_parent"] = parent
         address = self._mb_address(memory)
-        self._mb_hold(memory, address, size, parent.record.allocation, parent.keep)
+        self._mb_hold(memory, address, size, parent.record.allocation, parent.keep_alive)
         self._mb_record.offset = parent.record.offset + offset
 
     def _mb_borrow(self, memory: object) -> None:
         super()._mb_borrow(memory)
-        mark = mark_of(memory)
-        assert mark is not None
-        self._mb_record.allocation = mark.allocation
+        state = native_state_of(memory)
+        assert state is not None
+        self._mb_record.allocation = state.allocation
 
     def _mb_detach(self) -> object:
-        memory, keep, binding = self._mb_native, self._mb_keep, self._mb_binding
+        memory, keep_alive, binding = self._mb_native, self._mb_keep_alive, self._mb_binding
         if self._mb_record.survivor is not None and self._mb_mark_released(memory):
-            self._mb_record.sequel = partial(_release_when_unused, [memory], self._mb_record)
+            self._mb_record.on_end = partial(_release_when_unused, [memory], self._mb_record)
         self._mb_native = None
-        self._mb_keep = None
+        self._mb_keep_alive = None
         if binding is not None:
-            binding.anchor = None
-        return memory, keep
+            binding.parent_ref = None
+        return memory, keep_alive
 
 
 def _release_when_unused(unreleased: list[object], record: View) -> bool:
@@ -87,7 +101,7 @@ def _get_size(self: MemoryObjectHolder) -> int:
 
 
 vars(_get_size)["_mb_takes_natives"] = True
-_get_info = guard(driver.memory_info, "MemoryObjectHolder.get_info")
+_get_info = wrap_callable(driver.memory_info, "MemoryObjectHolder.get_info")
 
 
 @wraps_native(native.MemoryObjectHolder, info=(driver.memory_info, _INFO))
@@ -101,9 +115,9 @@ class MemoryObjectHolder(Memory, metaclass=WrapperType):
         return _get_size(self) if param == _INFO.SIZE else value
 
     def get_host_array(self, *args: Any, **kwargs: Any) -> object:
-        anchor = self._mb_anchor("MemoryObjectHolder.get_host_array")
-        array = driver.get_host_array(typed(anchor.native, native.Buffer), *args, **kwargs)
-        return hosts.rebased(array, self, anchor)
+        parent_ref = self._mb_parent_ref("MemoryObjectHolder.get_host_array")
+        array = driver.get_host_array(typed(parent_ref.native, native.Buffer), *args, **kwargs)
+        return hosts.rebased(array, self, parent_ref)
 
 
 @wraps_native(native.MemoryObject, releasable=True)
@@ -116,10 +130,10 @@ class MemoryObject(MemoryObjectHolder):
     def _mb_expose(self) -> None:
         record = self._mb_record
         # Memory with a keep is a pool's or the host's, which must be free as soon as it is dropped.
-        if tracing and not record.exposed and self._mb_keep is None and not record.survivor:
+        if tracing and not record.exposed and self._mb_keep_alive is None and not record.survivor:
             record.exposed_at = sites.capture()
-            anchor = self._mb_anchor(f"{record.title}.int_ptr")
-            record.sequel = chores.both(record.sequel, partial(orphans.adopt, anchor))
+            parent_ref = self._mb_parent_ref(f"{record.title}.int_ptr")
+            record.on_end = background.both(record.on_end, partial(orphans.adopt, parent_ref))
         super()._mb_expose()
 
     @classmethod
@@ -136,20 +150,22 @@ class MemoryObject(MemoryObjectHolder):
         lease = records.POOLED_BUFFER.table.find(address)
         if lease is not None:
             size = vars(memory)["_mb_size"] = lease._mb_record.size
-            self._mb_hold(memory, address, size, lease._mb_record.allocation, lease._mb_keep)
+            self._mb_hold(memory, address, size, lease._mb_record.allocation, lease._mb_keep_alive)
             lease._mb_end_aliases_too()
-        elif (anchor := anchors.find(address)) is not None:
-            size = vars(memory)["_mb_size"] = anchor.record.size
-            self._mb_hold(memory, address, size, anchor.record.allocation, anchor.keep)
-            self._mb_record.offset = anchor.record.offset
+        elif (parent_ref := parent_refs.find(address)) is not None:
+            size = vars(memory)["_mb_size"] = parent_ref.record.size
+            self._mb_hold(
+                memory, address, size, parent_ref.record.allocation, parent_ref.keep_alive
+            )
+            self._mb_record.offset = parent_ref.record.offset
         elif (parent := self._mb_find_parent(memory)) is not None:
             offset = typed(driver.memory_info(memory, _INFO.OFFSET), int)
-            self._mb_hold_part(memory, size, parent._mb_anchor("from_int_ptr"), offset)
+            self._mb_hold_part(memory, size, parent._mb_parent_ref("from_int_ptr"), offset)
         else:
-            account = NO_ACCOUNT
+            context_total = UNKNOWN_CONTEXT
             with suppress(cl.Error):  # a driver may not give back a context that was dropped
-                account = account_of(driver.memory_info(memory, _INFO.CONTEXT))
-            self._mb_hold_own(memory, account)
+                context_total = total_of(driver.memory_info(memory, _INFO.CONTEXT))
+            self._mb_hold_own(memory, context_total)
 
     def _mb_find_parent(self, memory: native.MemoryObject) -> Memory | None:
         with suppress(cl.Error):  # on Intel, for a buffer on SVM or one whose parent was dropped
@@ -161,26 +177,34 @@ class MemoryObject(MemoryObjectHolder):
     def _mb_query_parent(self, memory: Any) -> object:
         return driver.memory_info(memory, _INFO.ASSOCIATED_MEMOBJECT)
 
-    def _mb_hold_own(self, memory: native.MemoryObject, account: Account, spare: int = 0) -> None:
-        """Attach an object that is no part of another, and has a guard of `spare` bytes."""
-        address, size = driver.memory_address(memory), size_of(memory) - spare
+    def _mb_hold_own(
+        self, memory: native.MemoryObject, context_total: ContextTotal, redzone: int = 0
+    ) -> None:
+        """Attach an object that is no part of another, and has a guard of `redzone` bytes."""
+        address, size = driver.memory_address(memory), size_of(memory) - redzone
         if not _uses_host(memory):
-            allocation = guards.allocation(memory, size, spare, account.books(self._mb_type.kind))
+            allocation = redzones.allocation(
+                memory, size, redzone, context_total.of_kind[self._mb_type.kind]
+            )
             self._mb_hold(memory, address, size, allocation, None)
         elif (host := driver.hostbuf(memory)) is None:  # C code made it, and owns the array
             self._mb_hold(memory, address, size, allocations.of_host(address, size), None)
         else:
             # The view keeps the array from being resized or closed, as the native object does.
-            keep = memoryview(host)  # type: ignore[arg-type]
-            self._mb_hold(memory, address, size, hosts.allocation_of(host), keep)
+            keep_alive = memoryview(host)  # type: ignore[arg-type]
+            self._mb_hold(memory, address, size, hosts.allocation_of(host), keep_alive)
             self._mb_record.offset = hosts.offset_of(host)
 
-    def _mb_anchor(self, operation: str) -> Anchor:
-        anchor = super()._mb_anchor(operation)
+    def _mb_parent_ref(self, operation: str) -> ParentReference:
+        parent_ref = super()._mb_parent_ref(operation)
         lease = records.POOLED_BUFFER.table.find(self._mb_record.address)
         if lease is not None:  # what depends on an alias must keep the block out of its pool
-            return Anchor(anchor.record, anchor.native, (anchor.keep, lease._mb_anchor(operation)))
-        return anchor
+            return ParentReference(
+                parent_ref.record,
+                parent_ref.native,
+                (parent_ref.keep_alive, lease._mb_parent_ref(operation)),
+            )
+        return parent_ref
 
     def _mb_create(
         self,
@@ -189,21 +213,21 @@ class MemoryObject(MemoryObjectHolder):
         args: tuple[object, ...],
         kwargs: dict[str, object],
         expected_size: int,
-        spare: int = 0,
-    ) -> Account:
+        redzone: int = 0,
+    ) -> ContextTotal:
         """Create and adopt the native object, within the limits. The context comes first."""
         crossed = call.cross(args, kwargs)
-        account = account_of(argument(crossed, kwargs, 0, "context"))
+        context_total = total_of(argument(crossed, kwargs, 0, "context"))
         upkeep.make_room()
-        with admission(expected_size, account) as admitted:
+        with allocating(expected_size, context_total) as admitted:
             memory = call.run(make, crossed, kwargs)
             # Only the driver knows the size of a GL object, and how it pads an image.
-            if size_of(memory) > expected_size + spare and not _uses_host(memory):
+            if size_of(memory) > expected_size + redzone and not _uses_host(memory):
                 admitted.close()
-                admitted.enter_context(admission(size_of(memory), account))
-            self._mb_hold_own(memory, account, spare)
+                admitted.enter_context(allocating(size_of(memory), context_total))
+            self._mb_hold_own(memory, context_total, redzone)
             lifecycle.adopt(self)
-        return account
+        return context_total
 
 
 def _uses_host(memory: native.MemoryObject) -> bool:

@@ -11,25 +11,25 @@ from collections import OrderedDict
 from contextlib import suppress
 from itertools import islice
 
-from ...registry import chores
+from ...registry import background
 from ...registry.allocations import Allocation
-from ...registry.sites import Site
+from ...registry.sites import RawSite
 from .. import driver
-from .bindings import Anchor
+from .bindings import ParentReference
 
 _AT_A_TIME = 64  # since every wait and every figure runs the chores
 _FOR_EACH_NEW_ONE = 8
 
 # One for each address, or none would ever be the last. The next to be asked about come first.
-orphans: OrderedDict[int, Anchor] = OrderedDict()
+orphans: OrderedDict[int, ParentReference] = OrderedDict()
 
 
-def adopt(anchor: Anchor) -> bool:
+def adopt(parent_ref: ParentReference) -> bool:
     """The sequel of a record whose address was given out."""
     _let_go_of_some(_FOR_EACH_NEW_ONE)  # or a fast loop would outrun the chore
-    if driver.memory_count(anchor.native) > 1:
-        orphans.setdefault(anchor.record.address, anchor)
-        chores.waiting.add(_ask_in_turn)
+    if driver.memory_count(parent_ref.native) > 1:
+        orphans.setdefault(parent_ref.record.address, parent_ref)
+        background.tasks.add(_ask_in_turn)
     return True
 
 
@@ -51,10 +51,10 @@ def _let_go_of_some(most: int | None) -> bool:
     return len(orphans) < before
 
 
-def owned_elsewhere() -> dict[Allocation, Site]:
+def owned_elsewhere() -> dict[Allocation, RawSite]:
     """Ask about them all. Return where the address was taken of each that is idle and owned."""
     _let_go_of_some(None)
-    records = [anchor.record for anchor in list(orphans.values())]
+    records = [parent_ref.record for parent_ref in list(orphans.values())]
     return {
         record.allocation: record.exposed_at or ()
         for record in records

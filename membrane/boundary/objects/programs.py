@@ -12,11 +12,13 @@ from typing import Any, NamedTuple, Protocol
 
 import pyopencl as cl
 
-from ...registry import lifecycle, listeners, records, sites
+from ...registry import lifecycle, listeners, records
 from ...registry.records import PROGRAM, Record
 from .. import driver, errors
-from ..crossing import Call, add_to_message, argument, constructor, guard
+from ..callers import filling_cache
+from ..crossing import Call, argument, constructor, wrap_callable
 from ..driver import native, typed
+from ..explanations import add_to_message
 from ..wrapper import (
     Wrapper,
     WrapperType,
@@ -32,7 +34,7 @@ Program = cl.Program
 _Record: type[Record] = record_type("Program", PROGRAM)
 _plain_getattr, _plain_build = Program.__getattr__, Program.build
 _CONSTRUCTOR_LISTS = {"devices": 1}
-_RECIPE = frozenset({"_mb_source", "_mb_options"})
+_BUILD_INPUTS = frozenset({"_mb_source", "_mb_options"})
 _UNKNOWN_CPU = (
     "\nmembrane: this driver's compiler is too old for this CPU, as the PoCL wheel's is for recent "
     "ones. Install a current PoCL (from conda-forge, or your system's packages) or Intel's CPU "
@@ -40,15 +42,19 @@ _UNKNOWN_CPU = (
 )
 
 
-class Recipe(NamedTuple):
+class BuildInputs(NamedTuple):
     source: str | bytes
     options: bytes
 
 
-def recipe_of(program: object) -> Recipe | None:
+def build_inputs_of(program: object) -> BuildInputs | None:
     """Return what a native program was built from, unless that was a binary or a link."""
     known = vars(program)
-    return Recipe(known["_mb_source"], known["_mb_options"]) if _RECIPE <= known.keys() else None
+    return (
+        BuildInputs(known["_mb_source"], known["_mb_options"])
+        if _BUILD_INPUTS <= known.keys()
+        else None
+    )
 
 
 def created(program: object) -> ProgramHandle:
@@ -72,10 +78,10 @@ class ProgramHandle(Wrapper, metaclass=WrapperType):
     __init__ = constructor(native._Program, _CONSTRUCTOR_LISTS)
 
     link = staticmethod(
-        guard(driver.link_program, "link_program", {"programs": 1, "devices": 3}, created)
+        wrap_callable(driver.link_program, "link_program", {"programs": 1, "devices": 3}, created)
     )
     create_with_built_in_kernels = staticmethod(
-        guard(driver.built_in_program, "Program", {"devices": 1}, created)
+        wrap_callable(driver.built_in_program, "Program", {"devices": 1}, created)
     )
 
     def all_kernels(self) -> list[Wrapper]:
@@ -83,7 +89,7 @@ class ProgramHandle(Wrapper, metaclass=WrapperType):
         natives = call.invoke(driver.all_kernels, (self,), {})
         kernels: list[Any] = [create(classes[type(kernel)], kernel) for kernel in natives]
         for kernel in kernels:
-            kernel._mb_state.recipe = recipe_of(call.natives[0])
+            kernel._mb_state.build_inputs = build_inputs_of(call.natives[0])
         return kernels
 
     def build(self: Any, *args: Any, **kwargs: Any) -> object:
@@ -140,7 +146,7 @@ def _get_prg(self: _Patched) -> object:
 def _set_prg(self: _Patched, handle: object) -> None:
     if "_mb_record" not in vars(self):
         _attach(self, None)
-        self._mb_record.cached = sites.filling_cache()
+        self._mb_record.cached = filling_cache()
         lifecycle.adopt(self, created="_prg" not in vars(self))
     handle = vars(self)["_prg"] = to_wrapper(handle, "Program")
     if isinstance(handle, ProgramHandle) and self._mb_record.key != handle._mb_record.key:
@@ -175,8 +181,8 @@ def _build(self: Any, *args: Any, **kwargs: Any) -> object:
     if not listeners.of_objects:
         return _plain_build(self, *args, **kwargs)
     source = vars(self).get("_source", self._mb_record.serial)  # a binary has none
-    recipe = hash(repr((source, argument(args, kwargs, 0, "options"))))
-    with listeners.building(self._mb_record, recipe):
+    build_inputs = hash(repr((source, argument(args, kwargs, 0, "options"))))
+    with listeners.building(self._mb_record, build_inputs):
         return _plain_build(self, *args, **kwargs)
 
 

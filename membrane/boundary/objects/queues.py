@@ -4,20 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 import pyopencl as cl
 
 from ...registry import background, lifecycle, records, upkeep
 from ...registry.journal import Table, clock, journal
-from ...registry.records import NO_ACCOUNT, Record
-from ...registry.timelines import Timeline
+from ...registry.records import UNKNOWN_CONTEXT, Record
+from ...registry.timelines import Checkpoint, Timeline
 from .. import driver
-from ..commands import ROWS
+from ..commands import SPECS
 from ..crossing import Call, info_getter
 from ..driver import native, typed
-from ..enqueuing import Enqueuing
+from ..enqueuing import EnqueueCall
 from ..wrapper import Wrapper, WrapperType, native_of, record_type, wraps_native
-from .contexts import Context, Device, account_of
+from .contexts import Context, Device, total_of
 
 _INFO = cl.command_queue_info
 _OUT_OF_ORDER = cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
@@ -30,10 +31,11 @@ _get_device = info_getter(driver.queue_info, _INFO.DEVICE, "CommandQueue.device"
 _timelines: Table[Timeline] = Table()
 
 
-class Port:
-    """The driver's side of a queue's timeline."""
+class WeakQueue:
+    """A timeline's way to its queue."""
 
     status = staticmethod(driver.status)
+    status_without_gil = staticmethod(driver.status_without_gil)
 
     def __init__(self, queue: native.CommandQueue, record: Record) -> None:
         device = typed(driver.queue_info(queue, _INFO.DEVICE), native.Device)
@@ -50,20 +52,34 @@ class Port:
         if not self._runs_alone:
             background.forbid()
 
+    @property
+    def checkpoint(self) -> Checkpoint | None:
+        """The wrapper holds it, since an event can keep its queue and its context alive."""
+        return getattr(self.record(), "_mb_checkpoint", None)
+
+    @checkpoint.setter
+    def checkpoint(self, checkpoint: Checkpoint | None) -> None:
+        wrapper = self.record()
+        if wrapper is not None and wrapper._mb_native is not None:
+            wrapper._mb_checkpoint = checkpoint
+
+    def is_gone(self) -> bool:
+        return getattr(self.record(), "_mb_native", None) is None
+
     def _queue(self) -> native.CommandQueue | None:
         """Return a native object of its own, since the wrapper's may warn when it is used."""
         wrapper = self.record()
         held = None if wrapper is None else wrapper._mb_native
         return None if held is None else driver.queue_at(self.record.address)
 
-    def mark(self, queue: native.CommandQueue | None = None) -> native.Event | None:
+    def marker(self, queue: native.CommandQueue | None = None) -> native.Event | None:
         queue = queue or self._queue()
         with suppress(cl.Error):
             return None if queue is None else self._marker(queue)
         return None
 
-    def push(self, event: native.Event, may_wait: bool) -> None:
-        is_needed = driver.status(event) == _QUEUED if self._runs_alone else may_wait
+    def flush_for(self, event: native.Event, may_wait: bool) -> None:
+        is_needed = driver.status_without_gil(event) == _QUEUED if self._runs_alone else may_wait
         queue = self._queue() if is_needed else None  # if it is gone, its release has flushed it
         if queue is not None:
             with suppress(cl.Error):
@@ -73,7 +89,8 @@ class Port:
 @wraps_native(native.CommandQueue, info=(driver.queue_info, _INFO), releasable=True)
 class CommandQueue(Wrapper, metaclass=WrapperType):
     __slots__ = (
-        "_mb_account", "_mb_context", "_mb_device", "_mb_has_ended", "_mb_parents", "_mb_timeline",
+        "_mb_checkpoint", "_mb_context", "_mb_context_total", "_mb_device", "_mb_has_ended",
+        "_mb_parents", "_mb_timeline",
     )  # fmt: skip
     _mb_type = record_type("CommandQueue", records.QUEUE)
     _mb_native: native.CommandQueue | None
@@ -93,22 +110,24 @@ class CommandQueue(Wrapper, metaclass=WrapperType):
         self._mb_context: Record | None = None
         self._mb_device: Device | None = None
         self._mb_parents = ()
-        self._mb_account = NO_ACCOUNT
+        self._mb_checkpoint: Checkpoint | None = None
+        self._mb_context_total = UNKNOWN_CONTEXT
         with suppress(cl.Error):
-            self._mb_account = account_of(driver.queue_info(queue, _INFO.CONTEXT))
+            self._mb_context_total = total_of(driver.queue_info(queue, _INFO.CONTEXT))
         super()._mb_attach(queue, created)
-        port, address = Port(queue, self._mb_record), self._mb_record.address
+        handle, address = WeakQueue(queue, self._mb_record), self._mb_record.address
         if created:
             _timelines.data.pop(address, None)
-        timeline = self._mb_timeline = _timelines.claim(address, Timeline(port))
-        port.is_shared, timeline.port = timeline.port.is_shared, port
+        timeline = self._mb_timeline = _timelines.claim(address, Timeline(handle))
+        handle.is_shared, timeline.handle = timeline.handle.is_shared, handle
+        self._mb_record.on_end = partial(upkeep.queue_ended, timeline)
         timeline.in_order = (
             not typed(driver.queue_info(queue, _INFO.PROPERTIES), int) & _OUT_OF_ORDER
         )
 
     def _mb_detach(self) -> object:
         remains = super()._mb_detach(), self._mb_parents
-        self._mb_device, self._mb_parents = None, ()
+        self._mb_device, self._mb_checkpoint, self._mb_parents = None, None, ()
         return remains
 
     def _mb_borrow(self, queue: native.CommandQueue) -> None:
@@ -116,7 +135,7 @@ class CommandQueue(Wrapper, metaclass=WrapperType):
         vars(queue)["_mb_order"] = self._mb_timeline  # to outlast passing wrappers
 
     def _mb_expose(self) -> None:
-        self._mb_timeline.port.is_shared = True
+        self._mb_timeline.handle.is_shared = True
 
     def _finalize(self) -> None:
         queue = native_of(self, "CommandQueue.__exit__")
@@ -161,6 +180,6 @@ class CommandQueue(Wrapper, metaclass=WrapperType):
 
 def marker_for(operation: str, memory: Wrapper, queue: object, wait_for: object) -> object:
     """Enqueue a marker that counts as a use of `memory`, and return its event."""
-    call = Enqueuing(operation, ROWS["_enqueue_marker_with_wait_list"], (queue, wait_for), {})
+    call = EnqueueCall(operation, SPECS["_enqueue_marker_with_wait_list"], (queue, wait_for), {})
     call.take(memory)
     return call.enqueue(native._enqueue_marker_with_wait_list)

@@ -10,10 +10,10 @@ import pyopencl as cl
 
 from ...registry import lifecycle, records, upkeep
 from ...registry.allocations import UNCOUNTED, Allocation
-from ...registry.listeners import admission, allocated, of_commands
-from ...registry.records import NO_ACCOUNT, Account, View
+from ...registry.listeners import allocated, allocating, of_commands
+from ...registry.records import UNKNOWN_CONTEXT, ContextTotal, View
 from ...registry.timelines import Timeline
-from .. import driver, errors, guards
+from .. import driver, errors, redzones
 from ..crossing import Call, argument, as_size, wrap_result
 from ..driver import native
 from ..wrapper import (
@@ -27,8 +27,8 @@ from ..wrapper import (
     wraps_native,
 )
 from . import hosts
-from .bindings import Anchor, Binding
-from .contexts import account_of
+from .bindings import Binding, ParentReference
+from .contexts import total_of
 from .memory import Memory
 from .queues import marker_for
 
@@ -65,7 +65,7 @@ class SVMPointer(Memory, metaclass=WrapperType):
 
     @property
     def buf(self) -> object:
-        base = hosts.DeviceArrayBase(self, self._mb_anchor("SVMPointer.buf"))
+        base = hosts.DeviceArrayBase(self, self._mb_parent_ref("SVMPointer.buf"))
         pointer = native_of(self, "SVMPointer.buf")
         return hosts.rebased(driver.svm_array(pointer)[: _size_of(pointer)], base)
 
@@ -78,37 +78,43 @@ class SVMAllocation(SVMPointer):
     def __init__(self, *args: object, **kwargs: object) -> None:
         call = Call("SVMAllocation")
         crossed = call.cross(args, kwargs)
-        account = account_of(argument(crossed, kwargs, 0, "context"))
+        context_total = total_of(argument(crossed, kwargs, 0, "context"))
         upkeep.make_room()
         size = as_size(argument(crossed, kwargs, 1, "size"))
-        spare = guards.size_for(size, account) if of_commands else 0
-        if spare and len(crossed) > 1:
-            crossed[1] = size + spare
-        elif spare:
-            kwargs["size"] = size + spare
-        with admission(size, account):
+        redzone = redzones.size_for(size, context_total) if of_commands else 0
+        if redzone and len(crossed) > 1:
+            crossed[1] = size + redzone
+        elif redzone:
+            kwargs["size"] = size + redzone
+        with allocating(size, context_total):
             memory = call.run(native.SVMAllocation, crossed, kwargs)
-            self._mb_hold_own(memory, account, as_size(argument(args, kwargs, 3, "flags")), spare)
+            self._mb_hold_own(
+                memory, context_total, as_size(argument(args, kwargs, 3, "flags")), redzone
+            )
             lifecycle.adopt(self)
-        allocated(self, account)
+        allocated(self, context_total)
 
     def _mb_flags(self) -> int:
         return self._mb_svm_flags
 
     def _mb_hold_own(
-        self, memory: native.SVMAllocation, account: Account, flags: int, spare: int = 0
+        self,
+        memory: native.SVMAllocation,
+        context_total: ContextTotal,
+        flags: int,
+        redzone: int = 0,
     ) -> None:
-        size, self._mb_svm_flags = driver.svm_size(memory) - spare, flags
-        allocation = guards.allocation(memory, size, spare, account.books(records.SVM))
+        size, self._mb_svm_flags = driver.svm_size(memory) - redzone, flags
+        allocation = redzones.allocation(memory, size, redzone, context_total.of_kind[records.SVM])
         self._mb_hold(memory, self._mb_address(memory), size, allocation, memory)
 
     def _mb_attach(self, memory: native.SVMAllocation, created: bool) -> None:
-        self._mb_hold_own(memory, NO_ACCOUNT, UNKNOWN_FLAGS)
+        self._mb_hold_own(memory, UNKNOWN_CONTEXT, UNKNOWN_FLAGS)
 
     def _mb_detach(self) -> object:
         # Arrays from svm_empty hold the wrapper, and nothing else.
         if "__array_interface__" in vars(self) and self._mb_native is not None:
-            self._mb_viewed = Anchor(self._mb_record, self._mb_native, self._mb_keep)
+            self._mb_viewed = ParentReference(self._mb_record, self._mb_native, self._mb_keep_alive)
         return super()._mb_detach()
 
     def enqueue_release(self, queue: object = None, wait_for: object = None) -> object:
@@ -176,8 +182,8 @@ class SVM(SVMPointer):
         return self._mb_owner._mb_record
 
     @property
-    def _mb_keep(self) -> object:  # type: ignore[override]
-        return self._mb_owner._mb_keep
+    def _mb_keep_alive(self) -> object:  # type: ignore[override]
+        return self._mb_owner._mb_keep_alive
 
     @property
     def _mb_binding(self) -> Binding | None:  # type: ignore[override]
@@ -196,12 +202,11 @@ class SVM(SVMPointer):
         return owner._mb_flags() if isinstance(owner, SVMPointer) else UNKNOWN_FLAGS
 
     def _mb_host(self) -> object:
-        """Return the tagged array, if it is no part of a known allocation."""
         is_host = isinstance(self._mb_owner, _HostMemory)
         return driver.tagged_memory(self._mb_tag) if is_host else None
 
-    def _mb_anchor(self, operation: str) -> Anchor:
-        return self._mb_owner._mb_anchor(operation)
+    def _mb_parent_ref(self, operation: str) -> ParentReference:
+        return self._mb_owner._mb_parent_ref(operation)
 
     def _mb_bind(self) -> Binding:
         return self._mb_owner._mb_bind()

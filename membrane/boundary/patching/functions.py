@@ -8,10 +8,10 @@ from functools import wraps
 import pyopencl as cl
 from numpy import ndarray
 
-from ..commands import ROWS
-from ..crossing import guard
+from ..commands import SPECS
+from ..crossing import wrap_callable
 from ..driver import is_compiled, native
-from ..enqueuing import command
+from ..enqueuing import wrap_command
 from ..objects import arguments, events, maps, programs
 from ..objects.buffers import Buffer
 from ..objects.pools import PooledBuffer
@@ -33,16 +33,16 @@ def _checked(name: str, function: Function) -> Function:
         case "wait_for_events":
             return events.wait_for_events
         case "_create_program_with_il":
-            return guard(function, "Program", result=programs.created)
+            return wrap_callable(function, "Program", result=programs.created)
         case "get_gl_context_info_khr":
-            return guard(function, name, {"properties": 0})
+            return wrap_callable(function, name, {"properties": 0})
     operation = name.lstrip("_")
-    return command(name, operation) if name in ROWS else guard(function, operation)
+    return wrap_command(name, operation) if name in SPECS else wrap_callable(function, operation)
 
 
 _general_copy: Function = cl.enqueue_copy
-_upload = command("_enqueue_write_buffer", "enqueue_copy")
-_download = command("_enqueue_read_buffer", "enqueue_copy")
+_upload = wrap_command("_enqueue_write_buffer", "enqueue_copy")
+_download = wrap_command("_enqueue_read_buffer", "enqueue_copy")
 _BUFFERS = (Buffer, PooledBuffer)
 _UPLOAD = frozenset({"dst_offset", "wait_for", "is_blocking"})
 _DOWNLOAD = frozenset({"src_offset", "wait_for", "is_blocking"})

@@ -12,13 +12,16 @@ import pyopencl as cl
 from pyopencl import _cl
 
 from .. import callers, driver
-from ..crossing import guard
+from ..crossing import wrap_callable
 from ..driver import native
-from ..objects import images, kernels, programs, svm
+from ..objects import (
+    images,
+    kernels,  # noqa: F401 (importing it defines a wrapper class)
+    programs,
+    svm,
+)
 from ..wrapper import classes, pairings
 from . import functions, mirror, natives, process
-
-_DEFINING_CLASSES = (kernels,)  # the modules that nothing else here imports
 
 
 def install() -> bool:
@@ -27,7 +30,9 @@ def install() -> bool:
         return False
     patches = {each.native: natives.patches(each, mirror.complete(each)) for each in pairings}
     patches[cl.Program] = programs.PATCHES
-    patches[native._ErrorRecord] = {"_program": guard(driver.error_program, "Error.what._program")}
+    patches[native._ErrorRecord] = {
+        "_program": wrap_callable(driver.error_program, "Error.what._program")
+    }
     patches[native.ImageDescriptor] = {
         "buffer": property(driver.descriptor_buffer.fget, images.set_descriptor_buffer)
     }

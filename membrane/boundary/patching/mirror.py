@@ -10,7 +10,7 @@ from typing import Any
 from ...registry import lifecycle
 from ...registry.records import DEVICE, PLATFORM, POOLED_BUFFER
 from .. import errors
-from ..crossing import Call, guard, info_getter
+from ..crossing import Call, info_getter, wrap_callable
 from ..driver import is_compiled, typed
 from ..wrapper import (
     Lists,
@@ -61,7 +61,7 @@ def complete(pairing: Pairing) -> dict[str, object]:
         _copy_docs(members.get("__init__"), cls.__init__, native, "__init__")
     for name in ("__name__", "__qualname__", "__module__", "__doc__"):
         setattr(cls, name, getattr(native, name))
-    typed(cls, WrapperType)._mb_twin = native
+    typed(cls, WrapperType)._mb_native_class = native
     return changed
 
 
@@ -89,10 +89,10 @@ def _counterpart(cls: type[Wrapper], operation: str, member: Any, lists: Lists) 
     if name == "from_int_ptr":
         return staticmethod(_from_int_ptr(cls, member, operation))
     if is_compiled(member):
-        guarded = guard(member, operation, lists)
-        return guarded if type(member).__name__ == "nb_method" else staticmethod(guarded)
+        wrapped = wrap_callable(member, operation, lists)
+        return wrapped if type(member).__name__ == "nb_method" else staticmethod(wrapped)
     if isinstance(member, property) and member.fget is not None and is_compiled(member.fget):
-        return property(guard(member.fget, operation))
+        return property(wrap_callable(member.fget, operation))
     return member  # Python code, pyopencl's or a library's, works on wrappers as it is
 
 

@@ -10,7 +10,14 @@ from .. import errors
 from ..callers import is_ours
 from ..crossing import Call
 from ..driver import is_compiled
-from ..wrapper import Lists, Pairing, Wrapper, mark_of, released_record, to_wrapper
+from ..wrapper import (
+    Lists,
+    Pairing,
+    Wrapper,
+    native_state_of,
+    released_record,
+    to_wrapper,
+)
 
 Method = Callable[..., object]
 
@@ -60,9 +67,9 @@ def release_native(native: object, release: Callable[[Wrapper], object]) -> obje
     wrapper = to_wrapper(native, "release")
     wrapper._mb_lend(native)
     result = release(wrapper)
-    mark = mark_of(native)
-    if wrapper._mb_native is None and mark is not None:
-        mark.released = wrapper._mb_record
+    state = native_state_of(native)
+    if wrapper._mb_native is None and state is not None:
+        state.released = wrapper._mb_record
     return result
 
 

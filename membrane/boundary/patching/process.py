@@ -7,7 +7,7 @@ from types import ModuleType
 
 import numpy as np
 
-from ...registry import background, chores, gates, lifecycle, records, timelines
+from ...registry import background, gates, lifecycle, records, timelines
 from .. import errors
 from ..driver import native
 from ..objects import events
@@ -51,10 +51,10 @@ def in_forked_child() -> None:
 
 def at_exit() -> None:
     if not errors.in_forked_child:
-        background.forbid(patience=1.0)
+        background.forbid(timeout=1.0)
         gates.check_all()
     # Freeing memory under running work would crash the exit.
-    keep_forever((timelines.busy, chores.waiting))
+    keep_forever((timelines.busy, background.tasks))
     if gates.closed:  # nobody will open them now, so a copy that waits for one would hang the exit
         events.stop_waiting()
     # Shutdown empties the modules in sys.modules while the program's finalizers may still call

@@ -3,7 +3,7 @@ const duration = () => Math.max(view.process.times.at(-1) ?? 0, 1e-6);
 
 function draw() {
   const hasChart = view.process.series.length > 0, shown = bands();
-  byId("timeline").hidden = byId("chart-buttons").hidden = !hasChart;
+  byId("over-time").hidden = byId("chart-buttons").hidden = !hasChart;
   byId("zoom-out").disabled = view.from === 0 && view.to === duration();
   if (hasChart) drawChart(shown);
   drawMoment(shown);

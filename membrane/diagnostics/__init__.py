@@ -1,1 +1,0 @@
-"""What is alive and why: statistics, growth, holders and findings."""

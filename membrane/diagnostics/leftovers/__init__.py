@@ -1,1 +1,0 @@
-"""What one test, block or cell has left behind. Only the way it is held can tell."""

@@ -1,0 +1,118 @@
+"""Suppression: the patterns that a user gives to `allow`, and the findings that they match."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from fnmatch import fnmatchcase
+
+from attrs import evolve
+
+from .finding import CYCLE, Finding, Frame, Site
+
+# Those of the project's settings and of the command line. They apply everywhere.
+of_project: list[str] = []
+
+_PROSE = ("nothing that ", "something that ", "compiled code", "a cycle that ")
+_VARYING = re.compile(r"\[|\(|\.<|\.keys\(|, in the | \(")
+_LOCAL = re.compile(r" \(a local of [^ ]*\(\)")
+
+
+def add_to_project(allow: Iterable[str]) -> None:
+    of_project[:] = dict.fromkeys([*of_project, *allow])
+
+
+def with_project(allow: str | Iterable[str]) -> list[str]:
+    """Return the project's patterns, and these."""
+    return [*of_project, *parse(allow)]
+
+
+def parse(allow: str | Iterable[str]) -> list[str]:
+    given = list(allow) if isinstance(allow, Iterable) and not isinstance(allow, str) else [allow]
+    for pattern in given:
+        if not isinstance(pattern, str):
+            raise TypeError(f"allow takes patterns such as '*solver.history*', not {pattern!r}")
+        if not pattern.strip():
+            raise ValueError("a pattern to allow is empty")
+    return list(map(str.strip, given))
+
+
+def _matches(texts: Iterable[str], patterns: Sequence[str]) -> bool:
+    # A subscript that was copied from a report means itself, not a set of characters.
+    return any(
+        fnmatchcase(text, pattern) or fnmatchcase(text, pattern.replace("[", "[[]"))
+        for text in texts
+        for pattern in patterns
+    )
+
+
+def _spellings(site: Site) -> Iterator[str]:
+    for frame in (*site, *(site[0].library if site else ())):
+        for file in (frame.file, frame.cell or os.path.basename(frame.file)):
+            yield from (file, f"{file}:{frame.line}", f"{file}:{frame.line} in {frame.function}")
+
+
+def can_be_suppressed(finding: Finding) -> bool:
+    return finding.rule != CYCLE
+
+
+def unsuppressed(finding: Finding, patterns: Sequence[str]) -> Finding | None:
+    """Return what stands of a finding. A pattern for one holder of a leak leaves the others."""
+    if not (patterns and can_be_suppressed(finding)):
+        return finding
+    if _matches(_names_of(finding), patterns):
+        return None
+    if finding.data is None:
+        return finding
+    holders = tuple(each for each in finding.data.holders if not _matches([each], patterns))
+    return evolve(finding, data=evolve(finding.data, holders=holders)) if holders else None
+
+
+def _names_of(finding: Finding) -> Iterator[str]:
+    """A leak does not answer to its rule, or ``*leak*`` for a file's name would match them all."""
+    yield from _spellings(finding.site)
+    if finding.is_hazard:
+        yield from (finding.rule, f"{finding.rule}: {finding.message}")
+        yield from (f"{finding.rule} at {text}" for text in _spellings(finding.site))
+        for location in finding.locations[1:]:
+            yield from _spellings(location.site)
+
+
+def split(
+    findings: Iterable[Finding], patterns: Sequence[str]
+) -> tuple[tuple[Finding, ...], tuple[Finding, ...]]:
+    """Return the findings that stand, and those that are suppressed."""
+    pairs = [(finding, unsuppressed(finding, patterns)) for finding in findings]
+    standing = tuple(rest for _, rest in pairs if rest is not None)
+    return standing, tuple(finding for finding, rest in pairs if rest is None)
+
+
+def _pattern_of_holder(holder: str) -> str:
+    """Return the chain as far as it is the same from run to run. It matches no other name."""
+    varying = _VARYING.search(holder)
+    if varying is None:
+        return holder
+    start, local = holder[: varying.start()], _LOCAL.search(holder)
+    step = {"[": "[*]", ".<": ".<", ".keys(": ".keys()"}.get(varying[0], varying[0])
+    if local and local.start() == varying.start():
+        return f"{start}{local[0]}*"
+    return f"{start}{step}*" + (f"{local[0]}*" if local else "")
+
+
+def pattern_for(finding: Finding) -> str:
+    """Return a narrow pattern that suppresses a finding."""
+    by_site = [_pattern_of_frame(frame) for frame in finding.site[:1]]
+    if finding.data is None:
+        return " at ".join([finding.rule, *by_site])
+    holders = finding.data.holders
+    has_one_name = len(set(map(_pattern_of_holder, holders))) == 1
+    if by_site and (not has_one_name or holders[0].startswith(_PROSE)):
+        return by_site[0]
+    return _pattern_of_holder(holders[0])
+
+
+def _pattern_of_frame(frame: Frame) -> str:
+    file = frame.cell or os.path.basename(frame.file)
+    is_in_function = frame.function not in ("", "<module>")
+    return f"{file}:* in {frame.function}" if is_in_function else f"{file}:{frame.line}"

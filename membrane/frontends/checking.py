@@ -1,0 +1,71 @@
+"""Turn the sanitizer on for a block or a whole process, and for the children that it starts."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+
+from ..findings import suppression
+from ..sanitizer import switch
+
+# Held here, since dropping one would end it.
+_whole_process: list[ExitStack] = []
+_blocks: list[ExitStack] = []
+
+
+@contextmanager
+def _for_children() -> Iterator[None]:
+    changes = {CHECK: "1", "PYTHONPATH": path_for_children()}
+    before = {name: os.environ.get(name) for name in changes}
+    os.environ.update(changes)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if os.environ.get(name) == changes[name]:  # or the program has set it since
+                del os.environ[name]
+                os.environ.update({} if value is None else {name: value})
+
+
+def begin() -> None:
+    """Check the whole process."""
+    _whole_process.append(stack := ExitStack())
+    switch.start()
+    stack.callback(switch.stop, True)
+    stack.enter_context(_for_children())
+
+
+def take_over() -> bool:
+    """Undo `begin`, for a caller whose flags may overrule the variable. Tell if it was set."""
+    if not _whole_process:
+        return False
+    _whole_process.pop().close()
+    os.environ.pop(CHECK, None)
+    return True
+
+
+def check(*, allow: str | Iterable[str] = ()) -> AbstractContextManager[object]:
+    """Look for mistakes that give wrong numbers, from now on or until a ``with`` block ends.
+
+    Each is issued once as a HazardWarning, or as a HazardNote if it may be deliberate.
+    """
+    patterns = suppression.parse(allow)
+    _blocks.append(stack := ExitStack())
+    stack.callback(_blocks.remove, stack)
+    stack.enter_context(_for_children())
+    stack.enter_context(switch.period(patterns))
+    return stack
+
+
+CHECK = "MEMBRANE_CHECK"
+
+_STARTUP = os.path.join(os.path.dirname(__file__), "startup")
+
+
+def path_for_children() -> str:
+    """Return a value for PYTHONPATH. An empty entry would stand for the current directory."""
+    path = os.environ.get("PYTHONPATH", "")
+    if _STARTUP in path.split(os.pathsep):
+        return path
+    return os.pathsep.join(filter(None, [_STARTUP, path]))

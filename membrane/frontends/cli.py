@@ -1,0 +1,201 @@
+"""The ``membrane`` command."""
+
+from __future__ import annotations
+
+import argparse
+import math
+import os
+import sys
+from importlib import metadata
+from pathlib import Path
+from typing import NoReturn
+
+import _membrane_settings
+from _membrane_settings import Settings
+
+from ..control.sizes import parse_size
+from ..reports import snapshot_file
+from ..reports.formats import WRITERS
+from ..reports.report import Report
+from ..reports.snapshots import Snapshot
+from . import checking, launcher
+from .children import VARIABLE, ChildReports
+from .main_process import HAZARD_STATUS, LEAK_STATUS, MainMonitor
+from .options import Options
+from .outputs import Outputs, complain
+
+
+def _refuse(message: str) -> NoReturn:
+    complain(message)
+    raise SystemExit(2)
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        _refuse(f"{message} (see `{self.prog} --help`)")
+
+
+class _Version(argparse.Action):
+    """argparse's own wants the version at once, and a copy that is not installed has none."""
+
+    def __call__(self, *_: object, **__: object) -> NoReturn:
+        try:
+            print("membrane", metadata.version("pyopencl-membrane"))
+        except metadata.PackageNotFoundError:
+            _refuse("this copy has no version, since it is not installed")
+        raise SystemExit(0)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog="membrane", description="Find crashes, leaks and wrong numbers in pyopencl programs."
+    )
+    commands = parser.add_subparsers(dest="command", required=True)
+    run = commands.add_parser(
+        "run",
+        help="run an unchanged program and report its leaks",
+        usage="membrane run [options] (script | command | -m module) [args ...]",
+        epilog="[tool.membrane] in pyproject.toml gives the defaults. SIGUSR1 asks for a report.",
+        allow_abbrev=False,
+    )
+    for each in (parser, run):
+        each.add_argument("--version", action=_Version, nargs=0, help="print the version and exit")
+    add, either = run.add_argument, argparse.BooleanOptionalAction
+    add(
+        "--allow",
+        metavar="PATTERN",
+        action="append",
+        help="excuse the findings whose holder or creation site matches; may be repeated",
+    )
+    add("--budget", metavar="SIZE", help="reclaim unused memory above SIZE, as 2GiB")
+    add("--hard-budget", metavar="SIZE", help="refuse an allocation that would pass SIZE")
+    add(
+        "--check",
+        action=either,
+        help=f"also find mistakes that give wrong numbers; exit with {HAZARD_STATUS} for one",
+    )
+    for name, writer in WRITERS.items():
+        add(f"--{name}", metavar="FILE", help=f"also write {writer.description}")
+    add("--every", metavar="SECONDS", type=float, help="rewrite those files this often")
+    add("--fail-on-leak", action=either, help=f"exit with {LEAK_STATUS} if there is a leak")
+    add(
+        "--frames",
+        metavar="N",
+        type=int,
+        help="record N frames of your code, and N of a library's (default: 4 and 1)",
+    )
+    add("--children", action=either, help="watch child processes, as is the default")
+    add("-m", dest="module", nargs=argparse.REMAINDER, help="run a module")
+    add("script", nargs=argparse.REMAINDER, help="the program and its arguments")
+    show = commands.add_parser("show", help="print a saved snapshot")
+    for name, writer in WRITERS.items():
+        show.add_argument(f"--{name}", metavar="OUT", help=f"write {writer.description} instead")
+    show.add_argument("file")
+    diff = commands.add_parser("diff", help="print what changed between two saved snapshots")
+    diff.add_argument("earlier")
+    diff.add_argument("later")
+    return parser
+
+
+def main(argv: list[str] | None = None) -> int:
+    flags = _parser().parse_args(argv)
+    if flags.command == "run":
+        return _run(flags)
+    if flags.command == "show" and (paths := _paths(flags)):
+        return _convert(flags.file, paths)
+    from ..reports import text
+
+    if flags.command == "show":
+        parts = text.of_report(_load(flags.file))
+    else:
+        reports = _load(flags.earlier), _load(flags.later)
+        earlier, later = (Snapshot(each.time, each.stats, each.objects) for each in reports)
+        parts = text.difference((later - earlier).groups, earlier.stats, later.stats)
+    try:
+        text.show(parts, sys.stdout)
+    except BrokenPipeError:  # as under `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    return 0
+
+
+def _load(path: str) -> Report:
+    try:
+        return snapshot_file.load(path)
+    except OSError as error:
+        _refuse(f"cannot read {path}: {error.strerror}")
+    except ValueError as error:
+        _refuse(str(error))
+
+
+def _paths(*sources: object) -> dict[str, str]:
+    """Return the output files by format, from flags or settings. A later source wins."""
+    given = ((name, getattr(source, name, None)) for source in sources for name in WRITERS)
+    return {name: path for name, path in given if path is not None}
+
+
+def _convert(file: str, paths: dict[str, str]) -> int:
+    loaded = _load(file)
+    try:
+        outputs = Outputs(paths, file, "the snapshot")
+    except ValueError as error:
+        _refuse(str(error))
+    return 0 if outputs.write(loaded) else 2
+
+
+def _program(flags: argparse.Namespace) -> tuple[str, list[str], bool]:
+    is_module = flags.module is not None
+    words = [*(flags.module or ()), *flags.script]
+    if not is_module and words[:1] == ["--"]:
+        del words[0]
+    if not words:
+        raise ValueError("name a script, or a module after -m (see `membrane run --help`)")
+    target, *args = words
+    if is_module:
+        launcher.check_module(target)
+    return (target if is_module else launcher.find_script(target)), args, is_module
+
+
+def _settings(flags: argparse.Namespace, script: str | None) -> Settings:
+    """Return the project's settings, with the flags in their place. Patterns add up."""
+    is_named = script is not None and script in flags.script[:2]  # and not found on PATH
+    beside = [Path(os.path.abspath(script)).parent] if script and is_named else []
+    settings = _membrane_settings.find(*beside, Path.cwd())
+    given = {key: v for key in Settings._fields if (v := getattr(flags, key, None)) is not None}
+    for key in given.keys() & {"budget", "hard_budget"}:
+        given[key] = parse_size(given[key], "--" + key.replace("_", "-"))
+    if flags.every is not None and not (0 < flags.every < math.inf):
+        raise ValueError(f"--every takes a positive number of seconds, not {flags.every:g}")
+    if flags.frames is not None and flags.frames < 1:
+        raise ValueError(f"--frames takes a positive number, not {flags.frames}")
+    if checking.take_over():
+        given.setdefault("check", True)
+    given["allow"] = (*settings.allow, *given.get("allow", ()))
+    settings = settings._replace(**given)
+    if flags.every is not None and not _paths(settings, flags):
+        names = " and ".join(f"--{name}" for name in WRITERS)
+        raise ValueError(f"--every rewrites the files of {names}: name at least one")
+    return settings
+
+
+def _run(flags: argparse.Namespace) -> int:
+    try:
+        target, args, is_module = _program(flags)
+        settings = _settings(flags, None if is_module else target)
+        options = Options.of(settings)
+        paths = _paths(settings, flags)
+        outputs = Outputs(paths, target, "the program")
+    except ValueError as error:
+        _refuse(str(error))
+    options.apply()
+    os.environ.pop(VARIABLE, None)  # of an outer run
+    try:
+        children = ChildReports(options) if settings.children else None
+    except OSError as error:
+        _refuse(f"cannot watch child processes ({error}): set TMPDIR, or use --no-children")
+
+    monitor = MainMonitor(target, outputs, children, settings.fail_on_leak)
+    status = monitor.run(args, is_module, settings.every if paths else None)
+    if status is None:
+        sys.excepthook = lambda *_: None  # it has been printed
+        raise KeyboardInterrupt  # so that the interpreter ends by the signal, as it would have
+    return status

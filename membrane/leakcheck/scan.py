@@ -1,0 +1,226 @@
+"""One heap scan. What it finds is left in the site histories as text, and nothing is held."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from ..boundary.objects import orphans
+from ..boundary.objects.bindings import ParentReference
+from ..boundary.wrapper import Wrapper
+from ..registry import records, upkeep
+from ..registry.allocations import Allocation
+from ..registry.formatting import without_numbers
+from ..registry.records import Record
+from ..registry.sites import RawSite
+from . import remedies
+from .growth import FEWEST, RunTicks, keeps_growing
+from .heap import Heap, hold_everything, lists_an_arrays_events
+from .holders import Bounds, HolderTree, Lengths, holder_trees
+from .introspection import is_a
+from .paths import first_repeat, typical_path
+from .roots import RootKind
+from .site_history import Holder, ScanResult, SiteHistory
+from .tracker import Tracker
+
+_VIEWING = (*(kind for kind in records.LISTED if kind.is_memory), records.HELPER, records.INTERNAL)
+
+
+def scan_heap(
+    tracker: Tracker,
+    lengths: Lengths,
+    newborn: object = None,
+    is_wanted: Callable[[], object] = lambda: True,
+) -> int:
+    """Return the number of objects on the heap, or 0 if a collection has left no reason to look.
+
+    `newborn` is a wrapper that the program has not been given yet.
+    """
+    upkeep.settle()
+    outside = orphans.owned_elsewhere()  # first, or the anchors that it drops would be held too
+    # Before the wrappers, or they would outlast their cycles. And outside the function that works
+    # on them, or its closures would seem to be holders.
+    everything = hold_everything()
+    upkeep.settle()
+    if not is_wanted():
+        everything.clear()
+        return 0
+    size = len(everything)
+    _scan(tracker, lengths, newborn, everything, outside)
+    return size
+
+
+def _scan(
+    tracker: Tracker,
+    lengths: Lengths,
+    newborn: object,
+    everything: list[object],
+    outside: Mapping[Allocation, RawSite],
+) -> None:
+    run, histories = tracker.run(), list(tracker.histories.copy().values())
+    growing = [history for history in histories if not history.is_gone and history.is_growing(run)]
+    views = _views_of(growing)
+    members_by_site = {history: _members_of(history, views, newborn) for history in growing}
+    pool_growths = [
+        (pool_growth, pool_growth.record()) for pool_growth in tracker.pool_growths.copy().values()
+    ]
+    targets = [
+        target
+        for members in members_by_site.values()
+        for each in members.values()
+        for target in each
+    ]
+    targets += [
+        w for history in histories if history.bytes for w in _wrappers(history) if w is not newborn
+    ]
+    targets += [pool for _, pool in pool_growths if pool is not None]
+    heap = Heap(targets, [orphans.orphans], everything=everything, whole=bool(members_by_site))
+
+    for history in histories:
+        _note_garbage(history, heap)
+        if reallocation := history.reallocation:
+            held = [each for each in _wrappers(history) if heap.root_kind(each) is RootKind.PROGRAM]
+            reallocation.holder = heap.holder_of(held[-1:]) if held else reallocation.holder
+    bounds = Bounds(heap, lengths, run.now)
+    for history, members in members_by_site.items():
+        if 2 * len(history.garbage) < len(members):
+            history.scan_result = _find_holders(
+                history, members, run, heap, bounds, outside, newborn is not None
+            )
+        elif history.scan_result is None:  # else the function that held it has just returned
+            history.scan_result = ScanResult((), len(members), history.deepest_fall())
+    for pool_growth, pool in pool_growths:
+        if heap.root_kind(pool) is RootKind.PROGRAM:
+            pool_growth.holder = heap.holder_of([pool])
+
+
+def _wrappers(history: SiteHistory) -> list[Any]:
+    found = (record() for record in history.members.copy() if record.owners)
+    return [wrapper for wrapper in found if wrapper is not None]
+
+
+def _views_of(histories: Iterable[SiteHistory]) -> dict[Allocation | None, list[Any]]:
+    """Return all that shows the memory of these tallies' members, if more than a wrapper does."""
+    views: dict[Allocation | None, list[Any]] = {
+        record.allocation: []
+        for history in histories
+        if history.kind.is_memory
+        for record, sized in history.members.copy().items()
+        if sized and record.allocation
+        if record.allocation.views > 1 or record not in record.kind.members
+    }
+    for record in records.live_records(_VIEWING) if views else ():
+        if record.allocation in views:
+            views[record.allocation].append(record())
+    return views
+
+
+def _members_of(
+    history: SiteHistory, views: dict[Allocation | None, list[Any]], newborn: object
+) -> Members:
+    def targets(record: Record) -> list[Any]:
+        found = views.get(record.allocation) if history.size_of(record) else None
+        return [each for each in found or [record()] if each is not None and each is not newborn]
+
+    return {record: targets(record) for record in history.members.copy()}
+
+
+def _note_garbage(history: SiteHistory, heap: Heap) -> None:
+    """Remember a site's cycle, which can be seen only until it is collected."""
+    sized = [record for record, sized in history.members.copy().items() if sized]
+    history.garbage = [record for record in sized if heap.root_kind(record()) is RootKind.CYCLE]
+    if history.garbage:
+        history.cycle = heap.chain(history.garbage[0]())
+
+
+Members = dict[Record, list[Any]]  # each member, oldest first, with the objects that keep it
+
+
+def _find_holders(
+    history: SiteHistory,
+    members: Members,
+    run: RunTicks,
+    heap: Heap,
+    bounds: Bounds,
+    outside: Mapping[Allocation, RawSite],
+    is_midway: bool,
+) -> ScanResult:
+    start, end = history.start(history.standing_steps()), run.now
+    if is_midway and len(members) > 1 and (newest := list(members)[-2:])[1].serial == end:
+        end = newest[0].serial  # the last is still being made, and no holder has it yet
+    found = [] if _are_distinct_kernels(members) else list(holder_trees(heap, members, bounds))
+    blamed = [holder_tree for holder_tree in found if keeps_growing(holder_tree.steps, start, end)]
+    if not blamed and not history.deepest_fall():
+        # A backlog turns over as it grows, so its members are all young.
+        blamed = [
+            holder_tree
+            for holder_tree in found
+            if 2 * len(holder_tree.steps) >= len(members)
+            and 3 * holder_tree.steps[-1] > start + 2 * end
+        ]
+    holders: dict[str, Holder] = {}
+    for holder_tree in blamed:
+        holder = _describe(history, holder_tree, heap)
+        holders.setdefault(holder.name, holder)
+    kept = {member for holder_tree in blamed for member in holder_tree.members}
+    is_shared = len(holders) > 1 and 2 * sum(
+        len(holder_tree.members) for holder_tree in blamed
+    ) > 3 * len(kept)
+
+    in_python = {member for holder_tree in found for member in holder_tree.members}
+    owned = [
+        m for m in members if m.allocation in outside and m not in in_python and history.size_of(m)
+    ]
+    if keeps_growing([member.serial for member in owned], start, end):
+        taken = Counter(outside[m.allocation] for m in owned if m.allocation).most_common(1)[0][0]
+        words = remedies.OUTSIDE, remedies.NOT_FREED, remedies.RELEASE_OUTSIDE
+        holders[remedies.OUTSIDE] = Holder(repr(taken), *words, is_unseen=True, exposed_at=taken)
+        kept.update(owned)
+
+    # While the program runs, the newest may be on its way to the holder.
+    spared = [member for member in list(members)[: len(members) - is_midway] if member not in kept]
+    labels = dict.fromkeys(m.label for m in members if m.label is not None and m in kept)
+    return ScanResult(
+        tuple(holders.values()),
+        len(members),
+        history.deepest_fall(),
+        len(spared),
+        sum(map(history.size_of, spared)),
+        tuple(labels)[:3],
+        is_shared,
+    )
+
+
+def _are_distinct_kernels(members: Members) -> bool:
+    """The kernels of one program all come from one call."""
+    if next(iter(members)).kind is not records.KERNEL:
+        return False
+    return max(Counter(without_numbers(member.name) for member in members).values()) < FEWEST
+
+
+def _describe(history: SiteHistory, holder_tree: HolderTree, heap: Heap) -> Holder:
+    path = typical_path(holder_tree.members, holder_tree.path)
+    member, node = holder_tree.member_at(path), holder_tree.above[-1]
+    is_incidental = lists_an_arrays_events(path[:-1])
+    if is_a(path[-1], ParentReference) and any(is_a(obj, Wrapper) for obj in path):
+        # The way from a wrapper to its anchor is membrane's own.
+        path = path[: max(at for at, obj in enumerate(path) if is_a(obj, Wrapper)) + 1]
+    above = set(map(id, holder_tree.above[:-1]))
+    chain = heap.format_path(path).from_last_variable(above)
+    start, _, repeats = first_repeat(chain.words)
+    way = [text for obj, text in chain.steps[:start] if id(obj) in above]
+    function = chain.function
+    name = chain.before + "".join(way) + (f" in {function}" if function else chain.after)
+    if holder_tree.root_kind is RootKind.CACHE:
+        name = chain.after
+    size = history.size_of(member)
+    problem, remedy = remedies.diagnose(
+        member, size, path, node, holder_tree.root_kind, bool(repeats)
+    )
+    is_unseen, is_in_threads = (
+        holder_tree.root_kind is RootKind.UNKNOWN,
+        not heap.is_namespace(holder_tree.above[0]),
+    )
+    words = name, chain.with_owner, problem, remedy
+    return Holder(*words, is_incidental, is_unseen, function, bool(function) and is_in_threads)

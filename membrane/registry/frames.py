@@ -1,0 +1,86 @@
+"""Whose code a stack frame runs: the user's, a library's, pyopencl's or membrane's."""
+
+from __future__ import annotations
+
+import os
+import sys
+import sysconfig
+from importlib.util import find_spec
+from types import TracebackType
+from typing import Any
+
+# A site ends at a LAUNCHER frame, beyond which lies the code that has started the user's.
+USER, LIBRARY, LAUNCHER, STANDARD, PYOPENCL, MEMBRANE = range(6)
+
+PYOPENCL_FOLDER = os.path.dirname(getattr(find_spec("pyopencl"), "origin", "")) + os.sep
+_MEMBRANE_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_STANDARD_FOLDER = os.path.dirname(os.__file__) + os.sep
+
+# By a part of the file's name. Beyond this one lies a worker's start-up, or its parent's stack.
+_assigned = {os.path.join(_STANDARD_FOLDER, "multiprocessing", "process.py"): LAUNCHER}
+
+
+def _role_of(file: str) -> int:
+    for part, role in _assigned.copy().items():
+        if part in file:
+            return role
+    if file.startswith(_MEMBRANE_FOLDER):
+        return MEMBRANE
+    if file.startswith(PYOPENCL_FOLDER):
+        return PYOPENCL
+    if "site-packages" in file or "dist-packages" in file:
+        return STANDARD if f"{os.sep}pytools{os.sep}" in file else LIBRARY
+    scripts = sysconfig.get_path("scripts") + os.sep
+    return STANDARD if file.startswith(("<frozen", _STANDARD_FOLDER, scripts)) else USER
+
+
+class _Roles(dict[str, int]):
+    def __missing__(self, file: str) -> int:
+        role = self[file] = _role_of(file)
+        if role in (STANDARD, PYOPENCL, MEMBRANE):
+            skipped_files.add(file)
+        return role
+
+
+roles = _Roles()  # by file name
+skipped_files: set[str] = set()  # those that a site leaves out; faster to ask than `roles`
+
+
+def assign_role(part: str, role: int) -> None:
+    """Give a role to the files whose name contains `part`."""
+    _assigned[part] = role
+    roles.clear()
+    skipped_files.clear()
+
+
+def ipython_shell() -> Any:
+    """Return IPython's shell if this process runs one, without importing IPython."""
+    module = sys.modules.get("IPython.core.interactiveshell")
+    return getattr(getattr(module, "InteractiveShell", None), "_instance", None)
+
+
+def cell_name(file: str) -> str:
+    """Return such as ``In[7]`` if `file` stands for a cell, and else nothing.
+
+    A kernel gives a cell the same file each time that it is run, and this is its latest number.
+    """
+    number = getattr(getattr(ipython_shell(), "compile", None), "_filename_map", {}).get(file)
+    return "" if number is None else f"In[{number}]"
+
+
+class ignoring:  # named as contextlib's are, since it is used as they are
+    """Suppress errors of membrane's own code, but not those that a signal handler raises there."""
+
+    def __init__(self, *errors: type[Exception]) -> None:
+        self._errors = errors
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, cls: object, error: object, traceback: TracebackType | None) -> bool:
+        if not isinstance(error, self._errors):
+            return False
+        while traceback is not None and traceback.tb_next is not None:
+            traceback = traceback.tb_next
+        module = traceback and traceback.tb_frame.f_globals.get("__name__")
+        return str(module).partition(".")[0] in ("membrane", "numpy")

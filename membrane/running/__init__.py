@@ -1,1 +1,0 @@
-"""What ``membrane run`` does in each process that it watches."""

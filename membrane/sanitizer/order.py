@@ -1,0 +1,158 @@
+"""Which commands come before which, going only by what the program has asked for.
+
+These are vector clocks. Each command is a node in a lane, whose nodes run one after another. A
+node's clock says how far each lane has got when the node starts. The host passes a node by waiting
+for it, and a lane knows how far it has been passed, which holds for every later node. There is one
+host, since threads may tell each other what they have waited for, unseen.
+
+A node behind a gate gets its place only when the gate opens, since it comes after whatever the host
+has passed by then. Nothing here knows a device, or what has really finished.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Iterable
+
+# In one clock, and of one queue. Past that the oldest count as passed, which loses findings only.
+MOST_LANES = 256
+
+
+class Lane:
+    __slots__ = ("last", "passed", "tip")
+
+    def __init__(self) -> None:
+        self.last = self.passed = 0
+        self.tip = 0  # the id of its last node
+
+
+class Node:
+    """A command or a gate. Until it has its place, `lane` is None."""
+
+    __slots__ = ("after", "blockers", "clock", "followers", "lane", "number", "on_placed", "queue")
+
+    def __init__(self, queue: QueueOrder | None, after: list[Node]) -> None:
+        self.queue, self.after = queue, after
+        self.lane: Lane | None = None
+        self.number = self.blockers = 0
+        self.clock: dict[Lane, int] = {}  # its own lane, and those that the host had not passed
+        self.followers: list[Node] = []
+        self.on_placed: Callable[[], None] | None = None
+
+    @property
+    def is_passed(self) -> bool:
+        return self.lane is not None and self.number <= self.lane.passed
+
+    def is_before(self, other: Node) -> bool:
+        """Ask this before the host passes anything more, once `other` has its place."""
+        lane = self.lane
+        return lane is not None and self.number <= max(lane.passed, other.clock.get(lane, 0))
+
+
+class QueueOrder:
+    """On an in-order queue every command is a barrier."""
+
+    def __init__(self, in_order: bool) -> None:
+        self.in_order = in_order
+        self.barrier: Node | None = None
+        self.tips: dict[int, Node] = {}  # by id; each of its commands is one, or comes before one
+        self.lanes: deque[Lane] = deque()  # the one that was used last comes last
+
+    def lane_for(self, clock: dict[Lane, int]) -> Lane:
+        """Return a lane whose nodes all come before a node with this clock."""
+        lanes = self.lanes
+        for lane in reversed(lanes):
+            if lane.last <= max(lane.passed, clock.get(lane, 0)):
+                lanes.remove(lane)
+                break
+        else:
+            lane = Lane() if len(lanes) < MOST_LANES else _give_up(lanes.popleft())
+        lanes.append(lane)
+        return lane
+
+
+forgotten = [0]  # how often a lane was given up
+
+
+def _give_up(lane: Lane) -> Lane:
+    lane.passed = lane.last
+    forgotten[0] += 1
+    return lane
+
+
+def submit(
+    queue: QueueOrder, waits: Iterable[Node], joins: bool = False, bars: bool = False
+) -> Node:
+    """Add a command. If it `joins` it follows all of its queue's. If it `bars`, they follow it."""
+    after = list(waits)
+    if joins or queue.in_order:
+        after += queue.tips.values()
+        queue.tips.clear()
+    elif queue.barrier is not None:
+        after.append(queue.barrier)
+    node = Node(queue, after)
+    queue.tips[id(node)] = node
+    if bars:
+        queue.barrier = node
+    for earlier in after:
+        if earlier.lane is None:
+            earlier.followers.append(node)
+            node.blockers += 1
+    if not node.blockers:
+        _place(node)
+    return node
+
+
+def gate() -> Node:
+    return Node(None, [])
+
+
+def open_gate(node: Node) -> None:
+    ready = deque([node])
+    while ready:
+        node = ready.popleft()
+        _place(node)
+        followers, node.followers = node.followers, []
+        for follower in followers:
+            follower.blockers -= 1
+            if not follower.blockers:
+                ready.append(follower)
+
+
+def _place(node: Node) -> None:
+    clock, queue = node.clock, node.queue
+    for earlier in node.after:
+        if not earlier.is_passed:
+            for lane, number in earlier.clock.items():
+                if number > lane.passed and number > clock.get(lane, 0):
+                    clock[lane] = number
+    while len(clock) > MOST_LANES:
+        del clock[_give_up(next(iter(clock)))]
+    if queue is None:  # a gate orders nothing once it is open
+        lane = Lane()
+        lane.passed = 1
+    else:
+        lane = queue.lane_for(clock)
+        if (tip := queue.tips.get(lane.tip)) is not None and tip.lane is lane:
+            del queue.tips[lane.tip]
+    node.number = clock[lane] = lane.last = lane.last + 1
+    lane.tip = id(node)
+    on_placed = node.on_placed
+    node.lane, node.after, node.queue, node.on_placed = lane, [], None, None
+    if on_placed is not None:
+        on_placed()
+
+
+def wait(node: Node) -> None:
+    """Note that the host has passed a node, and so all that comes before it."""
+    for lane, number in node.clock.items():
+        if number > lane.passed:
+            lane.passed = number
+
+
+def finish(queue: QueueOrder) -> None:
+    """The same for a whole queue. A node that is still behind a gate came after the call."""
+    for lane in queue.lanes:
+        lane.passed = lane.last
+    for node in queue.tips.values():
+        wait(node)

@@ -1,0 +1,105 @@
+"""From a rule's finding to a warning or an exception, and into the sets that reports are made from."""
+
+from __future__ import annotations
+
+import sys
+import warnings
+from collections.abc import Iterable, Sequence
+from typing import NoReturn
+
+import pyopencl as cl
+
+from ..boundary.errors import ExplainedError
+from ..findings import phrases, suppression
+from ..findings.finding import Finding, worst_first
+from ..findings.sets import FindingSet, distinct
+from ..findings.streams import safe_to_warn
+from ..findings.summary import Coverage
+from ..registry import frames
+
+
+class HazardError(ExplainedError, cl.LogicError):
+    """Under the checks: a kernel was given an argument that would crash, or that was refused."""
+
+    __module__ = "membrane"
+
+
+class HazardWarning(RuntimeWarning):
+    """Under the checks: a mistake that gives wrong numbers, on this driver or on another."""
+
+    __module__ = "membrane"
+
+    rule: str
+
+
+class HazardNote(RuntimeWarning):
+    """Under the checks: something that looks like such a mistake, but may be deliberate."""
+
+    __module__ = "membrane"
+
+    rule: str
+
+
+class Period:
+    """What the sanitizer finds in a process, a block or a test."""
+
+    def __init__(self, patterns: Sequence[str] = ()) -> None:
+        self.patterns = patterns
+        self.findings = FindingSet()
+        self.commands = self.unprobed = 0
+
+    def coverage(self) -> Coverage:
+        return Coverage(self.commands, self.unprobed)
+
+
+of_process = Period()
+periods = [of_process]  # the open ones, innermost last
+
+
+def count(commands: int = 0, unprobed: int = 0) -> None:
+    for period in periods:
+        period.commands += commands
+        period.unprobed += unprobed
+
+
+def record(findings: Iterable[Finding]) -> tuple[Finding, ...]:
+    """Add the findings of one call to each open period. Return those new to the innermost."""
+    patterns = [*suppression.of_project, *(p for period in periods for p in period.patterns)]
+    return worst_first(
+        finding
+        for finding in distinct(findings)
+        if [period.findings.add(finding, patterns) for period in periods[:]][-1]
+    )
+
+
+def issue(findings: Sequence[Finding]) -> None:
+    """Record findings, and warn at the user's line. Under ``-W error`` that raises."""
+    for finding in record(findings) if findings else ():
+        warning = (HazardWarning if finding.is_error else HazardNote)(phrases.in_full(finding))
+        warning.rule = finding.rule
+        with safe_to_warn():
+            warnings.warn(warning, stacklevel=_depth_of_user())
+
+
+def refuse(finding: Finding, code: int, cause: cl.LogicError | None = None) -> NoReturn:
+    """Record a finding and raise it, in place of a crash or of the driver's refusal `cause`."""
+    record([finding])
+    message = f"{finding.rule}: {finding.message}. {finding.remedy}"
+    if cause is not None:
+        message += f"\n  pyopencl said: {cause}"
+    routine = "clSetKernelArg" if cause is None else cause.routine
+    raise HazardError(message, routine, code) from None
+
+
+def _depth_of_user() -> int:
+    """Return the stack level, from the caller, of the user's own line, or else of a library's."""
+    frame, level, first = sys._getframe(1), 1, 0
+    while frame.f_back is not None:
+        frame, level = frame.f_back, level + 1
+        role = frames.roles[frame.f_code.co_filename]
+        if role == frames.USER:
+            return level
+        if role == frames.LAUNCHER:
+            break
+        first = first or (level if role == frames.LIBRARY else 0)
+    return first or 1

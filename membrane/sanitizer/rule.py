@@ -1,0 +1,117 @@
+"""The interface of a rule, and the means to say what it has found."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import ClassVar
+
+import pyopencl as cl
+
+from ..findings.finding import Finding, Location, SiteReader, error_if
+from ..registry.listeners import Command
+from ..registry.records import Record
+from ..registry.sites import RawSite
+from .command_order import CommandOrder
+from .parameters import Parameters
+from .shadow import Accesses, ObservedAccess, Shadow
+
+Findings = Iterable[Finding]
+
+
+class Rule:
+    """One kind of hazard. A subclass overrides the hooks that it needs, and returns its findings.
+
+    Most rules need only `allocated`, `before`, `after` and `waited`. A rule keeps what it knows on
+    itself, or under a `StateKey` on a shadow, an access or a kernel. It is made afresh whenever the
+    sanitizer starts, so it has to cope with memory that it has never seen. It must keep no wrapper.
+
+    The hooks stand in the order in which a command meets them. Each is called with the sanitizer's
+    lock held, unless it says otherwise.
+    """
+
+    name: ClassVar[str]  # as findings and allow patterns spell it
+    description: ClassVar[str]  # one line
+
+    def __init__(self, order: CommandOrder) -> None:
+        self.order = order
+
+    def allocated(self, memory: ObservedAccess) -> None:
+        """Memory is new, and the program does not have it yet. No lock is held.
+
+        If it has a reader, a rule may begin to fill it. Its `host` is the array that it came from.
+        """
+
+    def setting(self, command: Command, parameters: Parameters, accesses: Accesses) -> Findings:
+        """A kernel is about to get arguments, in a launch or for a later one. No lock is held.
+
+        These findings are issued at once, since the driver may crash. To stop it, call `refuse`.
+        """
+        return ()
+
+    def refused(self, command: Command, parameters: Parameters, error: cl.LogicError) -> None:
+        """The driver has refused such a call. No lock is held."""
+
+    def submitting(self, command: Command, accesses: Accesses) -> Findings:
+        """A command is about to be enqueued, whether or not it can be probed."""
+        return ()
+
+    def before(self, command: Command, accesses: Accesses) -> None:
+        """A command is about to be run to its end. Read its memory now, or ask for a later read."""
+
+    def after(self, command: Command, accesses: Accesses) -> Findings:
+        """That command has succeeded, and nothing else has used its memory since `before`."""
+        return ()
+
+    def enqueued(self, command: Command, accesses: Accesses) -> Findings:
+        """The driver has accepted a command. If that went unprobed, no lock is held."""
+        return ()
+
+    def ordered(self, command: Command, accesses: Accesses) -> Findings:
+        """A command has its place in the order: behind a gate, only when that opens.
+
+        Its objects may be gone. `accesses` include those to pinned host arrays.
+        """
+        return ()
+
+    def caught_up(
+        self, launches: Sequence[Command], shadow: Shadow, memory: ObservedAccess | None
+    ) -> Findings:
+        """Unprobed launches have finished with some memory, which is None if it cannot be read."""
+        return ()
+
+    def waited(self, is_late: bool) -> Findings:
+        """The program has waited for a command. If this `is_late`, it has run on since then."""
+        return ()
+
+    def concluded(self) -> Findings:
+        """The process, block or test is over."""
+        return ()
+
+    def finding(
+        self,
+        is_proved: object,
+        message: str,
+        culprit: Location,
+        others: Iterable[Location],
+        remedy: str,
+    ) -> Finding:
+        """Return an error if it `is_proved`, and else a note. Unknown places are left out."""
+        known = (location for location in others if location.site or location.queue)
+        return Finding(self.name, error_if(is_proved), message, (culprit, *known), remedy)
+
+
+def located(role: str, site: RawSite | None) -> Location:
+    return Location(role, SiteReader()[site])
+
+
+def at(command: Command) -> Location:
+    return located(str(command) if command.is_of_kernel else f"the {command.kind}", command.site)
+
+
+def made(record: Record | None, what: str = "the memory") -> Location:
+    return located(f"{what} was made", record.site if record else None)
+
+
+def is_hidden_from_c(command: Command) -> bool:
+    """C code that knows its queue may have waited for a command, or changed its memory."""
+    return not command.timeline.handle.is_shared

@@ -1,0 +1,26 @@
+"""The rules. docs/checks.md says what each finds, and what is only a note."""
+
+from __future__ import annotations
+
+from ..rule import Rule
+from .access import ForbiddenAccess
+from .argument_data import ArgumentData
+from .argument_value import ArgumentValue
+from .changed_upload import ChangedUpload
+from .layout import Layout
+from .overflow import Overflow
+from .overlapping_buffers import OverlappingBuffers
+from .race import Race
+from .uninitialized import Uninitialized
+
+RULES: list[type[Rule]] = [
+    Uninitialized,
+    Overflow,
+    Layout,
+    ArgumentValue,
+    ArgumentData,
+    ForbiddenAccess,
+    ChangedUpload,
+    OverlappingBuffers,
+    Race,
+]

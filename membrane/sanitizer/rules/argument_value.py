@@ -1,0 +1,228 @@
+"""The value of a kernel's argument is not of its parameter's type."""
+
+from __future__ import annotations
+
+import enum
+import re
+import struct
+from collections.abc import Container, Mapping
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyopencl as cl
+
+from ...boundary import driver
+from ...boundary.api import is_array
+from ...boundary.driver import native, typed
+from ...boundary.objects.arguments import KernelBase, KernelState, Packed
+from ...boundary.objects.memory import Memory, MemoryObject
+from ...boundary.wrapper import class_of
+from ...findings.finding import Finding
+from ...registry.listeners import Command
+from ...registry.records import IMAGE
+from ...registry.sites import RawSite
+from ...registry.state import StateKey
+from ..command_order import CommandOrder
+from ..contents import agree, number_of
+from ..parameters import Parameter, Parameters
+from ..reporting import refuse
+from ..rule import Findings, Rule, at, located
+from ..shadow import Accesses
+
+
+class Outcome(enum.Enum):
+    NOTE = enum.auto()
+    ERROR = enum.auto()
+    REFUSAL = enum.auto()  # an error if the driver takes it after all
+    CRASH = enum.auto()
+
+
+class Mismatch(NamedTuple):
+    outcome: Outcome
+    text: str  # what the kernel "was given"
+    remedy: str
+
+
+class ArgumentValue(Rule):
+    name = "argument-type"
+    description = "The parameter's type changes a scalar's value, or cannot take the argument"
+
+    def __init__(self, order: CommandOrder) -> None:
+        super().__init__(order)
+        # On each kernel: what is wrong with the arguments that it has now, and where each was set.
+        self._wrong = StateKey[dict[int, tuple[Mismatch, RawSite]]]()
+        # On a command: its own mismatches, if the driver is expected to refuse one.
+        self._doubted = StateKey[dict[int, Mismatch]]()
+
+    def setting(self, command: Command, parameters: Parameters, accesses: Accesses) -> Findings:
+        found, kernel = _check_values(parameters, command.arguments), _state_of(command)
+        if not (found or self._wrong.get(kernel)):
+            return ()
+        for mismatch in found.values():
+            if mismatch.outcome is Outcome.CRASH:
+                refuse(self._finding(command, mismatch), cl.status_code.INVALID_MEM_OBJECT)
+        self._forget(kernel, command.arguments).update(
+            {index: (mismatch, command.site) for index, mismatch in found.items()}
+        )
+        if any(mismatch.outcome is Outcome.REFUSAL for mismatch in found.values()):
+            self._doubted.set(command, found)
+            return ()
+        return self._findings(command) if command.kind == "launch" else ()
+
+    def enqueued(self, command: Command, accesses: Accesses) -> Findings:
+        return self._findings(command) if self._doubted.get(command) else ()
+
+    def refused(self, command: Command, parameters: Parameters, error: cl.LogicError) -> None:
+        """Raise in place of the refusal of an argument. Leave any other error alone."""
+        self._forget(_state_of(command), self._doubted.get(command) or ())
+        what = driver.error_record(error)
+        if what is None or "arg" not in what.routine().lower():
+            return
+        named = re.search(r"arg#(\d+)", what.what())  # only where several are set at once
+        index = int(named[1]) - 1 if named else next(iter(command.arguments), 0)
+        name = parameters[index] if 0 <= index < len(parameters) else f"argument {index}"
+        mismatch = _check_values(parameters, command.arguments).get(index) or Mismatch(
+            Outcome.REFUSAL, f"something for {name} that it cannot take", "Check its type and size."
+        )
+        # The program may expect this error, and so it alone does not fail the run.
+        refuse(self._finding(command, mismatch._replace(outcome=Outcome.NOTE)), error.code, error)
+
+    def _forget(
+        self, kernel: KernelState, indices: Container[int]
+    ) -> dict[int, tuple[Mismatch, RawSite]]:
+        wrong = self._wrong.get(kernel) or {}
+        return self._wrong.set(kernel, {i: each for i, each in wrong.items() if i not in indices})
+
+    def _findings(self, command: Command) -> list[Finding]:
+        return [
+            self._finding(command, mismatch, () if site == command.site else site)
+            for mismatch, site in (self._wrong.get(_state_of(command)) or {}).values()
+        ]
+
+    def _finding(self, command: Command, mismatch: Mismatch, set_at: RawSite = ()) -> Finding:
+        is_error, message = (
+            mismatch.outcome is not Outcome.NOTE,
+            f"{command} was given {mismatch.text}",
+        )
+        others = [located("the argument was set", set_at)]
+        return self.finding(is_error, message, at(command), others, mismatch.remedy)
+
+
+def _state_of(command: Command) -> KernelState:
+    return typed(command.operands[0], KernelBase)._mb_state
+
+
+def _check_values(parameters: Parameters, arguments: Mapping[int, object]) -> dict[int, Mismatch]:
+    found = {}
+    for index, value in arguments.items():
+        if isinstance(index, int) and 0 <= index < len(parameters):
+            form: Any = value.code if type(value) is Packed else type(value)
+            if not _always_fits(parameters[index], form):
+                if mismatch := _check_value(parameters[index], value):
+                    found[index] = mismatch
+    return found
+
+
+@lru_cache(maxsize=4096)
+def _always_fits(parameter: Parameter, form: Any) -> bool:
+    """Settle the usual cases by the class of the value, or the code that it is packed with."""
+    if isinstance(form, type) and not issubclass(form, np.number):
+        is_global = parameter.is_pointer and not parameter.is_local
+        return is_global and issubclass(form, Memory)
+    is_scalar = parameter.width == 1 and not parameter.is_pointer
+    return is_scalar and parameter.number is not None and parameter.number == form
+
+
+def _check_value(parameter: Parameter, value: Any) -> Mismatch | None:
+    if type(value) is Packed:
+        try:
+            value = np.frombuffer(struct.pack(*value), value.code)[0]
+        except (struct.error, OverflowError):  # pyopencl has its own complaint
+            return None
+    if isinstance(value, np.generic | np.ndarray):
+        return (
+            _for_pointer(parameter, value)
+            if parameter.is_pointer
+            else _for_scalar(parameter, value)
+        )
+    if isinstance(value, Memory) or issubclass(class_of(value) or object, Memory):
+        return _check_memory(parameter, value)
+    if is_array(value):
+        return Mismatch(Outcome.REFUSAL, f"an Array for {parameter}", "Pass its .data.")
+    if isinstance(value, int | float | complex | list | tuple | str):
+        return Mismatch(
+            Outcome.REFUSAL, f"a Python {type(value).__name__} for {parameter}", _wanted(parameter)
+        )
+    if isinstance(value, native.LocalMemory) and not parameter.is_local:
+        return Mismatch(Outcome.REFUSAL, f"LocalMemory for {parameter}", _wanted(parameter))
+    return None
+
+
+def _wanted(parameter: Parameter) -> str:
+    """Return the remedy: what to pass for this parameter."""
+    if parameter.is_pointer:
+        return (
+            "Pass cl.LocalMemory(size)."
+            if parameter.is_local
+            else "Copy the data to a cl.Buffer, and pass that."
+        )
+    if parameter.number is None or parameter.width > 1:
+        return f"Pass a value that is laid out as {parameter.type}."
+    return (
+        f"Pass np.{parameter.number.name}(value), or declare the types with set_scalar_arg_dtypes."
+    )
+
+
+def _check_memory(parameter: Parameter, memory: object) -> Mismatch | None:
+    is_image = isinstance(memory, native.Image) or (
+        isinstance(memory, Memory) and memory._mb_record.kind is IMAGE
+    )
+    text = f"{'an image' if is_image else 'device memory'} for {parameter}"
+    if parameter.is_local or (parameter.number is not None and not parameter.is_pointer):
+        return Mismatch(Outcome.REFUSAL, text, _wanted(parameter))
+    if parameter.type.startswith("image") and parameter.type.endswith("_t") and not is_image:
+        return Mismatch(Outcome.CRASH, text, "Pass a cl.Image.")
+    return None
+
+
+def _spelt(value: Any) -> str:
+    if value.ndim:
+        return f"a host array of {value.nbytes:,} bytes"
+    return (
+        f"a struct of {value.nbytes} bytes" if value.dtype.fields else f"{value.dtype.name} {value}"
+    )
+
+
+def _for_pointer(parameter: Parameter, value: Any) -> Mismatch | None:
+    """Judge a host value for a pointer. The driver takes one of a handle's size for a handle."""
+    outcome = Outcome.REFUSAL
+    if value.nbytes == np.dtype(np.intp).itemsize and not parameter.is_local:
+        bits = int.from_bytes(value.tobytes(), "little")
+        if value.size == 1 and value.dtype.kind in "iu":  # perhaps null, or a handle of C code's
+            if MemoryObject._mb_find(bits) is not None or (
+                not value.ndim and not 0 < bits < 1 << 16
+            ):
+                return None
+        outcome = Outcome.CRASH
+    return Mismatch(outcome, f"{_spelt(value)} for the pointer {parameter}", _wanted(parameter))
+
+
+def _for_scalar(parameter: Parameter, value: Any) -> Mismatch | None:
+    wanted, given = parameter.number, number_of(value.dtype)
+    if wanted is None:
+        return None
+    if value.nbytes != wanted.itemsize * parameter.width:
+        return Mismatch(Outcome.REFUSAL, f"{_spelt(value)} for {parameter}", _wanted(parameter))
+    if agree(given, wanted) or not any(data := value.tobytes()):
+        return None
+    seen = np.frombuffer(data, wanted)
+    text = f"{_spelt(value)} for {parameter}, and sees {seen[0] if len(seen) == 1 else seen}"
+    is_error = given is not None and given.itemsize == wanted.itemsize  # else it may be packed
+    return Mismatch(
+        Outcome.ERROR
+        if is_error or (parameter.width == 1 == value.size and not value.dtype.fields)
+        else Outcome.NOTE,
+        text,
+        _wanted(parameter),
+    )

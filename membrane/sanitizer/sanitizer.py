@@ -1,0 +1,287 @@
+"""Run each command between the probes that the rules need, and gather their findings."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+from typing import TypeVar
+
+import pyopencl as cl
+
+from ..boundary import driver
+from ..boundary.driver import typed
+from ..boundary.objects.arguments import KernelBase
+from ..boundary.objects.memory import Memory
+from ..boundary.objects.queues import CommandQueue
+from ..boundary.wrapper import Wrapper
+from ..findings.finding import Finding
+from ..registry.frames import ignoring
+from ..registry.listeners import Access, Command
+from ..registry.records import BUFFER, ContextTotal, Record
+from ..registry.state import StateKey
+from ..registry.timelines import Timeline
+from . import contents, maps, probes, reporting, rules
+from .command_order import CommandOrder
+from .comparison import Comparison, LaunchHistory
+from .parameters import Parameters, parameters_of
+from .pending import PendingWork
+from .rule import Rule
+from .shadow import Accesses, ObservedAccess, Shadow, ShadowMemory, read_probes
+
+_MOST_HISTORIES = 4096
+
+T = TypeVar("T")
+Proceed = Callable[[], Wrapper | None]
+
+
+class Sanitizer:
+    """All that is known since the checks began, or since an exception last interrupted them.
+
+    A method needs the lock of `listener.py`, unless it says otherwise.
+    """
+
+    def __init__(self, has_unheard_waits: Callable[[], bool]) -> None:
+        self.found: deque[Finding] = deque()
+        self.order = CommandOrder(has_unheard_waits)
+        self.pending, self.shadows, self.maps = PendingWork(self.order), ShadowMemory(), maps.Maps()
+        self._parameters = StateKey[Parameters]()  # on each kernel
+        self._histories: dict[object, LaunchHistory] = {}
+        made = [cls(self.order) for cls in rules.RULES]
+        # By hook, the rules that override it.
+        self._rules = {
+            hook: [rule for rule in made if getattr(type(rule), hook) is not default]
+            for hook, default in vars(Rule).items()
+            if not hook.startswith("_")
+        }
+
+    def prepare(self, memory: Memory, context_total: ContextTotal, host: object) -> None:
+        """Show new memory to the rules. It needs no lock, since nothing else knows that memory."""
+        record = memory._mb_record
+        if record.allocation is None or not record.size:
+            return
+        access = self.shadows.observe_whole(memory, record.allocation)
+        access.host = host
+        with ignoring(cl.Error):  # if there is no room for it, the program's own use will say so
+            if not access.flags & cl.mem_flags.USE_HOST_PTR:
+                queue = probes.queue_for(context_total, memory._mb_native)
+                access.reader = probes.reader_for(memory, access.flags, queue) if queue else None
+            try:
+                for rule in self._rules["allocated"]:
+                    rule.allocated(access)
+            finally:
+                if access.reader is not None:
+                    access.reader.finish()
+            if host is not None and record.kind is BUFFER:
+                contents.put(access.shadow, access.span, contents.of_host(host, record.site or ()))
+            return
+        self.shadows.set(record.allocation, Shadow())  # the fills cannot be trusted
+
+    def parameters_of(self, command: Command) -> Parameters:
+        """Return those of a command's kernel. It needs no lock."""
+        kernel = typed(command.operands[0], KernelBase)
+        state = kernel._mb_state
+        if (known := self._parameters.get(state)) is None:
+            known = self._parameters.set(state, parameters_of(kernel))
+            constant = (at for at, each in enumerate(known) if each.is_in_constant_memory)
+            state.constant_parameters = {*state.constant_parameters, *constant}
+        return known
+
+    def set_arguments(
+        self, command: Command, parameters: Parameters, accesses: Accesses, proceed: Callable[[], T]
+    ) -> T:
+        """Run `proceed`, which gives a kernel arguments and may launch it. It needs no lock."""
+        found: list[Finding] = []
+        for rule in self._rules["setting"]:
+            found += rule.setting(command, parameters, accesses)
+        reporting.issue(found)
+        try:
+            return proceed()
+        except cl.LogicError as error:
+            for rule in self._rules["refused"]:
+                rule.refused(command, parameters, error)
+            raise
+
+    def catch_up(self) -> None:
+        """Take in what has happened while nobody had the lock."""
+        self.order.notice_gates()
+        self._tell_waited(is_late=True)
+        for timeline, shadow, (record, launches) in self.pending.wait() if self.pending else ():
+            self._after_pending(timeline, shadow, record, launches)
+
+    def note_wait(self, wait: Callable[[Sanitizer], object]) -> None:
+        """Apply a wait from which the program has yet to return."""
+        wait(self)
+        self._tell_waited(is_late=False)
+
+    def _tell_waited(self, is_late: bool) -> None:
+        for rule in self._rules["waited"]:
+            self.found += rule.waited(is_late)
+
+    def conclude(self) -> None:
+        for rule in self._rules["concluded"]:
+            self.found += rule.concluded()
+
+    def add_late(self, command: Command, waits: list[Record]) -> None:
+        """Order a command that has run without the lock."""
+        self.order.add(command, waits)
+        self.order.late_commands += 1
+
+    def run_if_clear(
+        self, command: Command, accesses: Accesses, proceed: Proceed
+    ) -> list[Wrapper | None]:
+        """Order a command. Return its event in a list, if it could be run to its end and probed."""
+        self.order.add(command, command.waits)
+        for rule in self._rules["submitting"]:
+            self.found += rule.submitting(command, accesses)
+        history = self._history_of(command)
+        if self.pending.is_in_the_way(command, accesses) or (history and history.is_slow):
+            return []
+        event = self._run_probed(command, accesses, history, proceed)
+        if command.blocks:
+            self.order.wait(command)
+            self._tell_waited(is_late=False)
+        return [event]
+
+    def run_unprobed(
+        self, command: Command, accesses: Accesses, proceed: Proceed
+    ) -> tuple[Wrapper | None, Callable[[Sanitizer], object]]:
+        """Return its event, and what remains to be done under the lock. It needs no lock."""
+        failures, history = self.order.failures, self._history_of(command)
+        with self.pending.entering(command, accesses) as pending:
+            pending.is_slow |= history is not None and history.is_slow
+            event = proceed()
+            accesses = self._note_effects(command, accesses, history, is_probed=False)
+        return event, lambda now: now is self and self._tell_ordered(command, accesses, failures)
+
+    def _history_of(self, command: Command) -> LaunchHistory | None:
+        if command.kind != "launch":
+            return None
+        key = command.name, command.site
+        if (history := self._histories.get(key)) is None:
+            if len(self._histories) >= _MOST_HISTORIES:
+                self._histories.clear()
+            history = self._histories.setdefault(key, LaunchHistory(command))
+        return history
+
+    def _run_probed(
+        self, command: Command, accesses: Accesses, history: LaunchHistory | None, proceed: Proceed
+    ) -> Wrapper | None:
+        is_ready, comparison, found = False, None, None
+        with ignoring(cl.Error):
+            comparison = self._before(command, accesses, history)
+            is_ready = True
+        run = partial(_run_to_end, command, proceed)
+        event, status = run() if history is None else history.run(run)
+        if status > 0:
+            self.pending.add(command, accesses).is_slow = True
+            if history is not None:
+                history.is_slow = True
+        elif status == 0 and is_ready:
+            with ignoring(cl.Error):
+                found = self._after(command, accesses, comparison)
+            if self.pending.is_in_the_way(command, accesses):  # another command has run meanwhile
+                found = None
+        self.found += found or ()
+        accesses = self._note_effects(command, accesses, history, is_probed=found is not None)
+        if status >= 0:
+            self._tell_ordered(command, accesses, self.order.failures)
+        return event
+
+    def _before(
+        self, command: Command, accesses: Accesses, history: LaunchHistory | None
+    ) -> Comparison | None:
+        if command.kind != "unmap":
+            _open_readers(accesses, command.timeline)
+        if history is not None:
+            history.begin(accesses)
+        for rule in self._rules["before"]:
+            rule.before(command, accesses)
+        return Comparison(accesses, history) if history else None
+
+    def _after(
+        self, command: Command, accesses: Accesses, comparison: Comparison | None
+    ) -> list[Finding]:
+        read_probes(accesses)
+        if comparison is not None:
+            comparison.finish()
+        found: list[Finding] = []
+        for rule in self._rules["after"]:
+            found += rule.after(command, accesses)
+        return found
+
+    def _note_effects(
+        self, command: Command, accesses: Accesses, history: LaunchHistory | None, is_probed: bool
+    ) -> Accesses:
+        """Update the shadows. Return all the accesses, which now hold no object of the program's."""
+        reporting.count(1, not is_probed and bool(accesses))
+        for access in () if is_probed else accesses:
+            access.change, access.is_compared = None, False
+        contents.note_command(command, accesses, is_probed)
+        for rule in self._rules["enqueued"]:
+            self.found += rule.enqueued(command, accesses)
+        for access in accesses:
+            if command.kind == "map":
+                self.maps.note_map(command, access)
+            elif command.kind == "unmap":
+                maps.note_unmap(access)
+            access.is_usually_written = history is not None and access.index in history.changed
+            access.drop_objects()
+        return accesses if history else [*accesses, *self.shadows.observe_hosts(command)]
+
+    def _tell_ordered(self, command: Command, accesses: Accesses, failures: int) -> None:
+        """`failures` is the order's number of failed gates when the command was enqueued."""
+        node = self.order.nodes.get(command)
+        if node is not None and node.lane is None:
+            node.on_placed = partial(self._tell_ordered, command, accesses, failures)
+        elif node is not None and failures == self.order.failures:
+            for rule in self._rules["ordered"]:
+                self.found += rule.ordered(command, accesses)
+
+    def unmap_dropped(self, record: Record) -> None:
+        """pyopencl's destructor has enqueued the unmap of a dropped map, on the map's queue."""
+        shadow = self.maps.shadows.get(record)
+        if shadow is None or record not in shadow.maps or record.allocation is None:
+            return
+        mapped, command = shadow.maps[record], Command("unmap", "MemoryMap.release")
+        command.site, command.timeline = mapped.command.site, mapped.command.timeline
+        unmap = Access(mapped.extent.spans, False, mapped.writes)
+        access = ObservedAccess(unmap, record.allocation, shadow)
+        access.map_key = record
+        self.order.add(command, ())
+        self.pending.add_queue(command.timeline).shadows.add(shadow)
+        maps.note_unmap(access)
+        self._tell_ordered(command, [access], self.order.failures)
+
+    def _after_pending(
+        self, timeline: Timeline, shadow: Shadow, record: Record, launches: list[Command]
+    ) -> None:
+        """Tell the rules of launches that have ended: with their memory, if that can be read."""
+        memory = record()
+        if isinstance(memory, Memory) and record.allocation and not self.pending.may_use(shadow):
+            with ignoring(cl.Error):
+                access = self.shadows.observe_whole(memory, record.allocation)
+                _open_readers([access], timeline)
+                for rule in self._rules["caught_up"]:
+                    self.found += list(rule.caught_up(launches, shadow, access))
+                return
+        for rule in self._rules["caught_up"]:
+            self.found += rule.caught_up(launches, shadow, None)
+
+
+def _run_to_end(command: Command, proceed: Proceed) -> tuple[Wrapper | None, int]:
+    """Return a command's event, and its status. One that uses no memory is not waited for."""
+    event = proceed()
+    handle = None if event is None else typed(event._mb_native, driver.native.Event)
+    if handle is None or not (command.accesses or command.kind == "launch"):
+        return event, 0
+    return event, probes.wait(command.timeline.handle, handle, probes.LONGEST_WAIT)
+
+
+def _open_readers(accesses: Accesses, timeline: Timeline) -> None:
+    queue = timeline.handle.record()
+    if accesses and isinstance(queue, CommandQueue):
+        own = probes.queue_for(queue._mb_context_total, queue._mb_native)
+        for access in accesses:
+            if own is not None and access.operand is not None:
+                access.reader = probes.reader_for(access.operand, access.flags, own)

@@ -1,0 +1,137 @@
+"""What a report says beside its leaks: doubts, growth of the host, builds, the peak and faults."""
+
+import json
+
+import pytest
+
+from membrane.leakcheck.growth import RunTicks, StepTicks
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "a, b, c = (cla.zeros(queue, 64, np.float32) + 1 for _ in range(3))",
+        "kept = [work() or cl.Buffer(ctx, RW, 64 * MIB) for _ in range(3)]",
+        "kept = [rig.buffer() for _ in range(6)]",
+    ],
+)
+def test_a_short_run_gets_no_all_clear(report, source):
+    status, text = report(source)
+    assert status == 0 and text.startswith("membrane: the run was too short to judge.\n"), text
+    assert ("held by __main__.kept[0]" in text) == ("kept" in source)
+
+
+@pytest.mark.parametrize("name", ["kept", "local"])
+def test_growth_of_the_host_gets_no_all_clear(report, name):
+    status, text = report(f"""
+        kept = []
+        def main():
+            local = []
+            for _ in range(100):
+                {name}.append(np.ones(4 * MIB, np.uint8))
+                work()
+        main()
+    """)
+    assert status == 0 and text.startswith("membrane: memory grew by "), text
+    assert 350 < float(text.split()[4]) < 450 and "memray" in text
+
+
+def test_memory_that_opencl_explains_is_no_news(report):
+    _, text = report("""
+        large = rig.buffer(0, 100 * MIB)
+        for _ in range(50):
+            work(large)
+    """)
+    assert text.startswith("membrane: no leaks found.\n"), text
+
+
+def test_nor_is_what_many_small_objects_cost(report, need):
+    need("many buffers")
+    _, text = report("kept = [cla.empty(queue, 1, np.uint8) for _ in range(100_000)]")
+    assert text.startswith("membrane: 1 leak found") and "grew by" not in text, text
+
+
+def test_builds_of_one_source_are_counted(report):
+    status, text = report("""
+        for n in range(5):
+            cl.Program(ctx, "kernel void same() {}").build()
+            cl.Program(ctx, "kernel void other() {}").build([f"-DN={n}"])
+            [cl.Program(ctx, f"kernel void {name}() {{}}").build() for name in "ab"]
+    """)
+    assert status == 0 and text.count(" built ") == 2
+    assert "built 10 times from the same 2 sources at p.py:11," in text
+    assert "built 5 times from the same source at p.py:9," in text
+
+
+def test_the_last_write_of_every_keeps_a_finding(report, tmp_path):
+    source = """
+        def main():
+            kept = []
+            for _ in range(50):
+                kept.append(rig.buffer())
+                time.sleep(0.002)
+        main()
+        time.sleep(0.2)
+    """
+    assert report(source, "--every=0.02", "--json=s.json")[0] == 3
+    (leak,) = json.loads((tmp_path / "s.json").read_text())["findings"]["leaks"]
+    assert leak["group"]["count"] == 50 and leak["holder"].startswith("kept[0] (a local of main()")
+
+
+def test_the_peak_one_cycle_and_swallowed_faults_are_named_but_are_no_leak(report):
+    status, text = report("""
+        def spike():
+            return [cl.Buffer(ctx, RW, MIB) for _ in range(5)]
+        spike()
+        cycle = [rig.buffer()]
+        cycle.append(cycle)
+        del cycle
+        (buffer := rig.buffer()).release()
+        for _ in range(2):
+            try:
+                buffer.release()
+            except cl.LogicError:
+                pass
+    """)
+    assert status == 0 and text.startswith("membrane: no leaks found; 2 faults raised.")
+    for phrase in ("At the peak: 5 MiB", "5 buffers  p.py:9", "left to the cycle", "[2 times]"):
+        assert phrase in text
+
+
+def test_the_peak_has_the_pools_as_they_were_then(report):
+    _, text = report("""
+        pool = rig.pool()
+        pool(8 * MIB)
+        kept = cl.Buffer(ctx, RW, MIB)
+        pool.free_held()
+        later = cl.Buffer(ctx, RW, 2 * MIB)
+    """)
+    peak = text.partition("At the peak")[2].partition("At the end")[0]
+    assert "MiB  unused in pools" in peak and "kept =" in peak and "later" not in peak, text
+
+
+@pytest.mark.parametrize(
+    "steps, freed_at, is_growth",
+    [
+        (range(0, 1000, 10), None, True),
+        (range(850, 1000), None, True),
+        ([n * n for n in range(32)], None, True),
+        ([*range(100), *range(100, 1000, 20)], None, True),
+        (range(0, 900, 10), 900, True),
+        (range(100), None, False),
+        (range(950, 1000), None, False),
+        ([2**n for n in range(10)], None, False),
+        (range(0, 300, 10), 300, False),
+    ],
+)
+def test_the_rule_for_growth(steps, freed_at, is_growth):
+    assert RunTicks(0, 1000).shows_growth(list(steps), freed_at=freed_at) == is_growth
+
+
+def test_thinned_steps_keep_their_pace():
+    steps = StepTicks()
+    for tick in range(100_000):
+        steps.add(tick)
+    assert steps.count == 100_000 and len(steps.ticks) <= 256
+    assert RunTicks(0, 100_000).shows_growth(steps.ticks)
+    assert not RunTicks(0, 400_000).shows_growth(steps.ticks)

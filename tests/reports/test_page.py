@@ -1,0 +1,248 @@
+"""The page, in a real browser, with a mouse and a keyboard."""
+
+import os
+import re
+import shutil
+
+import pytest
+from attrs import evolve
+from playwright.sync_api import sync_playwright
+from support import MIB, ROOT, python
+
+from membrane import Snapshot
+from membrane.findings.finding import Frame, Group, leak_finding
+from membrane.findings.summary import Child, Series
+from membrane.leakcheck import memory_profile
+from membrane.reports import formats, snapshot_file
+
+BROWSER = next(
+    filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None
+)
+SAMPLE = ROOT / "tests/data/snapshot-v1.json"
+HOSTILE = "</script><img src=x onerror=document.title='broken'>"
+PROGRAM = f"""
+import membrane
+from support import *
+rig, kept, others = Rig(), [], []
+def scratch():
+    return cl.Buffer(rig.ctx, RW, 4 * MIB)
+time.sleep(0.3)
+spike = scratch()
+time.sleep(0.3)
+spike.release()
+for _ in range(20):
+    kept.append(membrane.wrap(rig.buffer(0, 16384), label={HOSTILE!r}))  # <i>source</i>
+    others += [rig.buffer(0, 256) for _ in range(2)]
+worker = "from support import *; in_child = cl.Buffer(Rig().ctx, RW, 3 * MIB)"
+subprocess.run([sys.executable, "-c", worker])
+"""
+
+
+@pytest.fixture(scope="module")
+def report(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("page")
+    (folder / "p.py").write_text(PROGRAM)
+    flags = "--html", "r.html", "--json", "r.json"
+    assert python("-m", "membrane", "run", *flags, "p.py", cwd=folder).returncode == 0
+    return folder / "r.html"
+
+
+@pytest.fixture
+def visit():
+    """A function that opens a file. The page may raise no error, and fetch nothing."""
+    if BROWSER is None and not os.environ.get("CI"):
+        pytest.skip("Chromium is not installed")
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=BROWSER)
+        page, trouble = browser.new_page(viewport={"width": 1200, "height": 1200}), []
+        page.set_default_timeout(100_000)
+        page.on("pageerror", lambda error: trouble.append(error))
+        page.on("console", lambda message: trouble.append(message.text))
+        page.on("request", lambda each: each.is_navigation_request() or trouble.append(each.url))
+        yield lambda file: page.goto(file.as_uri()) and page
+        browser.close()
+    assert trouble == []
+
+
+def rows(page):
+    return page.locator("#sites tbody tr").all_inner_texts()
+
+
+def shown_times(page):
+    return page.evaluate("[view.from, view.to]")
+
+
+def point(page, seconds):
+    box = page.locator("#chart").bounding_box()
+    return box["x"] + page.evaluate(f"toX({seconds})"), box["y"] + box["height"] / 2
+
+
+def test_it_leads_with_verdict_holder_and_remedy_and_text_stays_text(visit, report):
+    page = visit(report)
+    assert page.inner_text("h1").lower().startswith("2 leaks found")
+    first = page.locator("#leaks li").first
+    assert re.search(r"Held by\s+__main__.kept\[0\]\s+Remedy\s+Keep fewer", first.inner_text())
+    assert first.bounding_box()["y"] < page.locator("#chart").bounding_box()["y"]
+    page.click("#to-end")
+    for part in ("#leaks", "#sites", "#tree"):
+        assert HOSTILE in page.inner_text(part) and "<i>source</i>" in page.inner_text(part)
+    assert page.title() == "membrane: p.py" and page.locator("img").count() == 0
+    assert page.locator("#legend li").all_inner_texts() == [
+        "p.py:6",
+        "support.py:52 from p.py:12",
+        "support.py:52 from p.py:13",
+    ]
+
+
+def test_picking_a_moment_and_zooming_with_the_mouse(visit, report):
+    page = visit(report)
+    peak, (_, end) = page.evaluate("view.process.peakTime"), shown_times(page)
+    page.mouse.click(*point(page, peak - 0.15))
+    assert page.inner_text("#moment").endswith(": 0 B") and rows(page) == []
+    page.mouse.click(*point(page, peak + 0.15))
+    assert page.inner_text("#moment").endswith(": 4 MiB") and "p.py:6 in scratch" in rows(page)[0]
+    assert re.match(r"4 MiB.*p.py:8.*\n4 MiB.*p.py:6.*\n4 MiB1 buffer", page.inner_text("#tree"))
+    page.mouse.move(*point(page, peak))
+    page.mouse.down()
+    page.mouse.move(*point(page, peak + 0.2))
+    page.mouse.up()
+    assert shown_times(page) == pytest.approx([peak, peak + 0.2], abs=end / 300)
+    page.click("#zoom-out")
+    assert shown_times(page) == [0, end]
+
+
+def test_all_of_it_by_keyboard(visit, report):
+    page = visit(report)
+    press, (_, end) = page.keyboard.press, shown_times(page)
+    press("Tab"), page.keyboard.type("OTHERS +="), press("Tab"), press("Tab"), press("Tab")
+    press("Enter")  # the button for the end
+    assert page.locator("#leaks li:visible").count() == len(rows(page)) == 1
+    assert "40 KiB of 1.3 MiB" in page.inner_text("#moment")
+    assert "kept" not in page.inner_text("#tree")
+    press("/"), press("Control+a"), press("Delete")
+    for _ in range(4):
+        press("Tab")
+    press("Home")
+    assert page.get_attribute("#chart", "aria-valuetext") == "Alive at 0 s: 0 B"
+    press("End"), press("ArrowLeft"), press("+")
+    assert "at the end" not in page.inner_text("#moment")
+    first, last = shown_times(page)
+    assert last - first == pytest.approx(end / 2)
+    press("0")
+    assert shown_times(page) == [0, end]
+    before = rows(page)
+    press("Tab"), press("Enter")
+    assert rows(page) == before[::-1] != before
+    for _ in range(3):
+        press("Tab")
+    opened = page.locator("#tree details[open]").count()
+    press("Enter")
+    assert page.locator("#tree details[open]").count() == opened - 1
+
+
+def test_a_choice_of_process(visit, report):
+    page = visit(report)
+    page.select_option("#process", index=1)
+    assert page.inner_text("#moment").endswith(": 3 MiB") and "<string>:1" in rows(page)[0]
+
+
+def test_show_draws_any_saved_file(visit, report, tmp_path):
+    Snapshot.load(SAMPLE).filter(kind="buffer").save(tmp_path / "plain.json")
+    for file, title, has_chart in [
+        (SAMPLE, "1 leak found", True),
+        (SAMPLE.with_name("snapshot-v2.json"), "1 hazard found", True),
+        (tmp_path / "plain.json", "live objects", False),
+    ]:
+        assert python("-m", "membrane", "show", "--html", tmp_path / "o.html", file).returncode == 0
+        page = visit(tmp_path / "o.html")
+        assert title in page.inner_text("h1") and page.is_visible("#chart") == has_chart
+        assert "sample.py:" in page.inner_text("#tree")
+    python("-m", "membrane", "show", "--html", tmp_path / "o.html", report.with_suffix(".json"))
+    assert (tmp_path / "o.html").read_text() == report.read_text()
+    done = python("-m", "membrane", "show", "--html", *[tmp_path / "plain.json"] * 2)
+    assert done.returncode == 2 and "the snapshot itself" in done.stderr
+
+
+class Layer(str):
+    bytes, members = 0, ()
+
+
+def test_a_plateau_stays_flat_in_a_days_run(visit, tmp_path, monkeypatch):
+    now = 0.0
+    monkeypatch.setattr(memory_profile, "monotonic", lambda: now)
+    monkeypatch.setattr(memory_profile, "_totals", lambda: (0, 0))
+    day, state, scratch = memory_profile.MemoryProfile(0), Layer("state"), Layer("scratch")
+    for step in range(4):  # an hour of bustle, a step up, and five hours of rest
+        for second in range(3600):
+            now = 6 * 3600 * step + second
+            day.change(scratch, MIB * (-1) ** second, state.bytes + MIB * (1 - second % 2))
+        day.change(state, 10 * MIB, state.bytes + 10 * MIB)
+    now = 24 * 3600
+    times, layers = zip(*day.samples(), strict=True)
+    assert len(times) <= 410
+    report = snapshot_file.load(SAMPLE)
+    summary = evolve(
+        report.summary, times=times, series=memory_profile.series_of(layers), seconds=now
+    )
+    formats.save(evolve(report, summary=summary), tmp_path / "day.html", "html")
+    page = visit(tmp_path / "day.html")
+    heights = page.evaluate("""() => [1.5, 3, 5.9, 7.5, 11.9].map(hours => {
+        const top = document.querySelector("#chart path"), x = toX(3600 * hours);
+        const isFilled = y => top.isPointInFill(new DOMPoint(x, y / 10));
+        return [...Array(2600).keys()].filter(isFilled).length;
+    })""")
+    assert heights == pytest.approx([heights[0]] * 3 + [2 * heights[0]] * 2, abs=2) and heights[0]
+    assert "12:00:00" in page.locator("#chart .time").all_text_contents()
+
+
+def test_the_largest_findings_fit_in_2_mb(visit, tmp_path):
+    def site(n):
+        return tuple(Frame(f"/{n}/{depth}.py", n, "<" * 200, "function") for depth in range(8))
+
+    times = tuple(216.000001 * n for n in range(400))
+    series = tuple(Series("buffer", site(n), (10**9 + n,) * 400, (1000,) * 400) for n in range(61))
+    groups = tuple(Group("buffer", site(n), 5, MIB) for n in range(500))
+    report = snapshot_file.load(SAMPLE)
+    summary = evolve(
+        report.summary,
+        findings=tuple(
+            leak_finding([g, *groups[:50]], "piling up", ["x" * 300], "") for g in groups
+        ),
+        times=times,
+        series=series,
+        children=tuple(Child(f"worker {n}", True, 1, 0, 0, times, series) for n in range(16)),
+    )
+    formats.save(evolve(report, summary=summary), tmp_path / "large.html", "html")
+    assert (tmp_path / "large.html").stat().st_size < 2_000_000
+    page = visit(tmp_path / "large.html")
+    page.select_option("#process", index=16)
+    assert page.inner_text("#moment").endswith(": 56.8 GiB")
+
+
+RACE = f"""
+import membrane
+from support import *
+rig = Rig()
+buffer, other = rig.buffer(), membrane.wrap(cl.CommandQueue(rig.ctx), label={HOSTILE!r})
+rig.stamp(rig.queue, (1024,), None, buffer)
+rig.first(buffer, other)
+rig.put(rig.queue, (1,), None, half := cl.Buffer(rig.ctx, RW, 8), np.int32(1))
+cl.enqueue_copy(rig.queue, np.empty(2, np.int32), half)
+"""
+
+
+def test_hazards_come_first_and_a_race_is_drawn(visit, tmp_path):
+    (tmp_path / "p.py").write_text(RACE)
+    flags = "--check", "--html", "r.html"
+    assert python("-m", "membrane", "run", *flags, "p.py", cwd=tmp_path).returncode == 4
+    page = visit(tmp_path / "r.html")
+    assert page.inner_text("h1") == "1 hazard found, and 1 note." and page.title() != "broken"
+    titles = page.locator("#hazards .mb-title b").all_inner_texts()
+    assert titles == ["race", "uninitialized"] and "wait_for" in page.inner_text(".mb-remedy")
+    picture = page.locator("svg.mb-race")
+    for text in ("kernel 'stamp'", "p.py:6", "the download", "</script>", "missing wait"):
+        assert text in picture.text_content()
+    first, second = (box.bounding_box() for box in picture.locator("rect").all())
+    edge = picture.locator(".mb-missing").bounding_box()
+    assert first["y"] + first["height"] < second["y"] and picture.locator(".mb-queue").count() == 2
+    assert first["x"] < edge["x"] < edge["x"] + edge["width"] <= second["x"]
