@@ -4,7 +4,7 @@ BIN = $(VENV)/bin
 # DRIVER=pocl, intel or oclgrind chooses one. Without it, the first that works is used.
 ON_DRIVER = $(BIN)/python tools/driver.py $(if $(DRIVER),--only $(DRIVER))
 
-.PHONY: demo test lint coverage compat compat-all matrix oclgrind soak bench check-install driver
+.PHONY: demo test test-all lint coverage compat compat-all matrix oclgrind soak bench check-install driver bytecode
 
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
@@ -17,8 +17,15 @@ driver: $(VENV)/installed
 demo: $(VENV)/installed
 	@$(ON_DRIVER) $(BIN)/python examples/demo.py
 
-test: $(VENV)/installed
-	$(ON_DRIVER) $(BIN)/python -m pytest -q
+# Hundreds of tests start a process, which without these files would compile membrane each time.
+bytecode: $(VENV)/installed
+	@$(BIN)/python -m compileall -q membrane tests _membrane_settings.py pytest_membrane.py
+
+test: bytecode
+	$(ON_DRIVER) $(BIN)/python -m pytest -q -m "not exhaustive" $(TESTS)
+
+test-all: bytecode
+	$(ON_DRIVER) $(BIN)/python -m pytest -q $(TESTS)
 
 oclgrind:
 	$(MAKE) test DRIVER=oclgrind
@@ -29,7 +36,7 @@ lint: $(VENV)/installed
 	$(BIN)/mypy --strict
 	$(BIN)/python tools/check_examples.py
 
-coverage: $(VENV)/installed
+coverage: bytecode
 	$(BIN)/coverage erase
 	$(ON_DRIVER) $(BIN)/coverage run -m pytest -q
 	$(BIN)/coverage combine -q
@@ -48,6 +55,7 @@ soak: $(VENV)/installed
 	MALLOC_MMAP_THRESHOLD_=1048576 $(ON_DRIVER) timeout 900 $(BIN)/python benchmarks/soak.py
 
 bench: $(VENV)/installed
+	$(ON_DRIVER) $(BIN)/python benchmarks/bytecodes.py
 	$(ON_DRIVER) $(BIN)/python benchmarks/ratios.py
 	$(ON_DRIVER) $(BIN)/python benchmarks/costs.py
 	$(ON_DRIVER) $(BIN)/python benchmarks/scale.py

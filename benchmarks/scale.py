@@ -10,7 +10,7 @@ import membrane
 from membrane.leakcheck.debug import current
 from membrane.leakcheck.verdict import summarize
 from membrane.reports import text
-from membrane.reports.report import report_now
+from membrane.reports.formats import report_now
 
 queue = cl.CommandQueue(cl.create_some_context(interactive=False))
 template, kept = cla.empty(queue, 4, np.float32), []

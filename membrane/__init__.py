@@ -19,6 +19,8 @@ from .boundary.errors import (
 )
 from .boundary.patching.install import install as _install
 
+__version__ = "0.2.0"
+
 __all__ = [
     "Budget",
     "BudgetExceededError",
@@ -61,7 +63,7 @@ if _typing.TYPE_CHECKING:
     from .control.budgets import Budget, BudgetExceededError, budget
     from .control.deferral import DeferredRelease, deferred_release
     from .control.scopes import Scope, scope
-    from .frontends.checking import check
+    from .frontends.options import check
     from .leakcheck.census import Stats, faults, stats
     from .leakcheck.debug import debug
     from .leakcheck.why_alive import why_alive
@@ -80,7 +82,7 @@ else:
         ".reports.leaks": ("Leak", "Leaks", "leaks"),
         ".reports.snapshots": ("Snapshot", "SnapshotDiff", "report", "snapshot"),
         ".sanitizer.reporting": ("HazardError", "HazardNote", "HazardWarning"),
-        ".frontends.checking": ("check",),
+        ".frontends.options": ("check",),
         ".frontends.notebook": ("load_ipython_extension", "unload_ipython_extension"),
     }
 
@@ -103,6 +105,6 @@ if _install():
     if _os.environ.get("MEMBRANE_BUDGET"):
         _importlib.import_module(".control.budgets", __name__).budget_from_environment()
     if _is_set("MEMBRANE_CHECK"):
-        _importlib.import_module(".frontends.checking", __name__).begin()
+        _importlib.import_module(".frontends.options", __name__).check_process()
     if _os.environ.get("MEMBRANE_PARENT"):
         _importlib.import_module(".frontends.children", __name__).join()

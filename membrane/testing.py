@@ -12,7 +12,7 @@ from .leakcheck.leftovers import Interval, collect, leaked_by_block
 from .registry.listeners import SiteRecorder, subscribed
 
 if TYPE_CHECKING:
-    from .boundary.hints import Subject
+    from .boundary.api import Subject
 
 __all__ = ["assert_live", "assert_released", "assert_same", "no_leaks"]
 

@@ -1,5 +1,6 @@
 import gc
 import textwrap
+from collections import Counter
 
 import pytest
 from corpus import START
@@ -8,6 +9,16 @@ from support import MAKERS, Rig, python
 
 import membrane
 from membrane.registry.listeners import SiteRecorder, subscribed
+
+
+@pytest.hookimpl(tryfirst=True)  # before -m selects
+def pytest_collection_modifyitems(items):
+    seen = Counter()
+    for item in items:
+        if mark := item.get_closest_marker("sampled"):
+            if seen[item.function] % mark.args[0]:
+                item.add_marker("exhaustive")
+            seen[item.function] += 1
 
 
 @pytest.fixture(scope="session")

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import textwrap
+import threading
 import time
 from contextlib import contextmanager
 from pathlib import Path
@@ -105,6 +106,19 @@ def _checks_contexts_of_events(rig):
     return _refuses(lambda: rig.stamp(rig.queue, (1,), None, rig.buffer(), wait_for=[event]).wait())
 
 
+def _has_writes_that_overtake(rig):
+    """Tell whether a small blocking write returns while earlier work is still held up."""
+    queue, gate = cl.CommandQueue(rig.ctx), cl.UserEvent(rig.ctx)
+    cl.enqueue_barrier(queue, [gate])
+    opener = threading.Timer(0.5, gate.set_status, [COMPLETE])
+    opener.start()
+    event = cl.enqueue_copy(queue, rig.buffer(), np.zeros(4))
+    is_early = event.command_execution_status > 0
+    opener.join()
+    queue.finish()
+    return is_early
+
+
 def _has_threads(rig):
     # Oclgrind runs commands only inside blocking calls, and is not thread-safe.
     return rig.queue.device.platform.name != "Oclgrind"
@@ -113,6 +127,7 @@ def _has_threads(rig):
 ABILITIES = {
     "SVM": lambda rig: rig.ctx.devices[0].svm_capabilities,
     "threads": _has_threads,
+    "writes that overtake": _has_writes_that_overtake,
     "many buffers": lambda rig: rig.queue.device.platform.name != "Oclgrind",  # it stops at 65,534
     "out-of-order queues": lambda rig: (
         _has_threads(rig) and rig.ctx.devices[0].queue_properties & OUT_OF_ORDER

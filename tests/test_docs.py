@@ -61,10 +61,8 @@ def test_the_reference_has_every_public_name():
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_links_lead_somewhere(page):
-    for target, parent_ref in re.findall(r"\]\((?!http)([^)#]+)#?([^)]*)\)", page.read_text()):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]+)#?([^)]*)\)", page.read_text()):
         assert (page.parent / target).exists(), target
-        if parent_ref:
+        if anchor:
             headings = re.findall(r"^#+ (.*)", (page.parent / target).read_text(), re.M)
-            assert parent_ref in [
-                text.lower().replace(" ", "-").replace("`", "") for text in headings
-            ]
+            assert anchor in [text.lower().replace(" ", "-").replace("`", "") for text in headings]

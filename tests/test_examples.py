@@ -3,6 +3,8 @@ import re
 import pytest
 from support import MIB, ROOT, python
 
+pytestmark = pytest.mark.sampled(2)
+
 
 def output(name, *args):
     done = python(ROOT / "examples" / name, *args)
@@ -43,6 +45,7 @@ def test_frames():
 
 
 @pytest.mark.parametrize("threads", [1, 4])
+@pytest.mark.exhaustive
 def test_temporaries(threads_rig, threads):
     correct, intact, temporary, peak = facts("temporaries.py", threads).values()
     assert correct == intact == "True" and int(peak) <= 256 * MIB + threads * int(temporary)

@@ -1,20 +1,27 @@
-"""Fail unless the tests took at least 95% of the branches of the registry and of the boundary."""
+"""Fail unless the tests took enough of the branches of each package that judges a program."""
 
 import json
 import subprocess
 import sys
 
-LEAST = 95
+LEAST = {
+    "registry": 95,
+    "boundary": 95,
+    "findings": 90,
+    "leakcheck": 90,
+    "sanitizer": 90,
+}  # percent
 
 command = [sys.executable, "-m", "coverage"]
-subprocess.run(
-    [*command, "report", "--include=membrane/registry/*,membrane/boundary/*"], check=True
-)
+folders = ",".join(f"membrane/{package}/*" for package in LEAST)
+subprocess.run([*command, "report", f"--include={folders}"], check=True)
 files = json.loads(subprocess.check_output([*command, "json", "-q", "-o", "-"]))["files"]
-shares = []
-for package in ("membrane/registry/", "membrane/boundary/"):
-    summaries = [file["summary"] for name, file in files.items() if name.startswith(package)]
-    taken, total = (sum(s[key] for s in summaries) for key in ("covered_branches", "num_branches"))
-    shares.append(100 * taken / total)
-    print(f"{package}: {taken} of {total} branches, {shares[-1]:.1f}%")
-sys.exit(min(shares) < LEAST)
+short = []
+for package, least in LEAST.items():
+    own = [
+        file["summary"] for name, file in files.items() if name.startswith(f"membrane/{package}")
+    ]
+    taken, total = (sum(each[key] for each in own) for key in ("covered_branches", "num_branches"))
+    print(f"{package}: {taken} of {total} branches, {100 * taken / total:.1f}% (at least {least}%)")
+    short += [package] * (100 * taken < least * total)
+sys.exit(f"Too few branches were taken in {', '.join(short)}." if short else 0)

@@ -11,21 +11,29 @@ from ..registry.records import Kind
 from . import errors
 from .driver import typed
 from .objects.programs import Program, ProgramHandle, program_of
-from .patching.natives import release_native
-from .wrapper import (
-    Wrapper,
-    class_of,
-    classes,
-    native_of,
-    released_record,
-    to_wrapper,
-)
+from .patching.mirror import release_native
+from .wrapper import Wrapper, class_of, classes, native_of, released_record, to_wrapper
 
 if TYPE_CHECKING:
-    from pyopencl._cl import _Program
-    from pyopencl.array import Array
+    # To a type checker a wrapper is the pyopencl class that it stands for, as it is to isinstance.
+    from typing import TypeAlias
 
-    from .hints import AnyProgram, Listed, Memory, Plain, Subject, Subjects
+    import pyopencl as cl
+    from pyopencl._cl import MemoryMap, MemoryPool, SVMPool, _Program
+    from pyopencl.array import Array
+    from pyopencl.tools import AllocatorBase, SVMAllocator
+
+    AnyMemory: TypeAlias = cl.MemoryObjectHolder | cl.SVMPointer
+    AnyProgram: TypeAlias = cl.Program | _Program
+    _Other: TypeAlias = (
+        cl.Platform | cl.Device | cl.Context | cl.CommandQueue | cl.Sampler | cl.Kernel | cl.Event
+    )
+    _Helper: TypeAlias = MemoryMap | MemoryPool | SVMPool | AllocatorBase | SVMAllocator
+
+    Listed: TypeAlias = AnyMemory | cl.Program | _Other  # what live() returns
+    Plain: TypeAlias = AnyMemory | _Other | _Helper  # those whose native object has the same class
+    Subject: TypeAlias = Plain | AnyProgram | Array
+    Subjects: TypeAlias = Subject | Sequence[Subject | Sequence[Subject]]
 
 P = TypeVar("P", bound="Plain")
 S = TypeVar("S", bound="Subject")
@@ -97,7 +105,7 @@ def _wrap(obj: Any, label: str | None) -> Any:
 
 
 @overload
-def unwrap(obj: Array) -> Memory | None: ...
+def unwrap(obj: Array) -> AnyMemory | None: ...
 @overload
 def unwrap(obj: AnyProgram) -> _Program: ...
 @overload

@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 import sys
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from itertools import compress, repeat
 from types import CodeType, FrameType, FunctionType
 from typing import Any, TypeVar
 
@@ -31,18 +32,14 @@ def is_ours(frame: FrameType) -> bool:
     return roles[frame.f_code.co_filename] == MEMBRANE
 
 
-def _frames_of_pyopencl() -> Iterator[FrameType]:
-    """Yield those between the program's call and this one, innermost first."""
-    frame: FrameType | None = sys._getframe(2)
-    while frame is not None and (role := roles[frame.f_code.co_filename]) in (MEMBRANE, PYOPENCL):
-        if role == PYOPENCL:
-            yield frame
-        frame = frame.f_back
-
-
 def is_called_from(file: str) -> bool:
     """Tell whether the present call comes by way of a file of pyopencl's."""
-    return any(os.path.basename(each.f_code.co_filename) == file for each in _frames_of_pyopencl())
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and (role := roles[frame.f_code.co_filename]) in (MEMBRANE, PYOPENCL):
+        if role == PYOPENCL and os.path.basename(frame.f_code.co_filename) == file:
+            return True
+        frame = frame.f_back
+    return False
 
 
 def arrays_in_call() -> list[Any]:
@@ -51,15 +48,20 @@ def arrays_in_call() -> list[Any]:
     Only their memory reaches membrane, so they are read from the frames of pyopencl that have them.
     """
     cls = getattr(sys.modules.get("pyopencl.array"), "Array", ())
-    for frame in _frames_of_pyopencl() if cls else ():
-        code, values = frame.f_code, list[object]()
-        if _INVOKER in code.co_filename or code.co_name == "_get":
-            values += frame.f_locals.values()
-        elif code.co_filename.endswith("reduction.py"):
-            values += frame.f_locals.get("vectors", ())
-        if found := [value for value in values if isinstance(value, cls)]:
-            return found
+    frame: FrameType | None = sys._getframe(1) if cls else None
+    while frame is not None and (role := roles[frame.f_code.co_filename]) in (MEMBRANE, PYOPENCL):
+        if role == PYOPENCL and (values := _operands_in(frame)):
+            if found := [*compress(values, map(isinstance, values, repeat(cls)))]:
+                return found
+        frame = frame.f_back
     return []
+
+
+def _operands_in(frame: FrameType) -> Collection[object]:
+    code = frame.f_code
+    if _INVOKER in code.co_filename or code.co_name == "_get":
+        return [*frame.f_locals.values()]
+    return frame.f_locals.get("vectors", ()) if code.co_filename.endswith("reduction.py") else ()
 
 
 def as_caller(

@@ -1,4 +1,4 @@
-"""The way across the boundary: check and unwrap going in, wrap coming out."""
+"""Cross the boundary: check and unwrap going in, wrap coming out."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ from .wrapper import (
 
 T = TypeVar("T")
 
-# Types that can be seen at a glance to be no handle.
+# Types that are never handles, and so cross unchanged.
 PLAIN = frozenset({int, bool, float, str, bytes, type(None), tuple, list, np.ndarray})
 
 _PAIRED = ("properties", "headers")  # lists whose items are (key, object) pairs
@@ -61,7 +61,7 @@ class Call:
             if type(arg) in PLAIN or class_of(arg) is None:
                 return arg
             return self.take(to_wrapper(arg, self.operation))
-        # The keep is read first. A release takes it away last, so it cannot be missed.
+        # The keep-alive is read first. A release takes it away last, so it cannot be missed.
         keep_alive = getattr(arg, "_mb_keep_alive", None)
         if keep_alive is not None:
             arg._mb_prepare(self.timeline)
@@ -77,7 +77,7 @@ class Call:
 
     def take_each(self, items: object, paired: bool = False) -> object:
         if type(items) is not list and not _is_iterable(items):
-            return self.take(items)  # pyopencl has its own complaint
+            return self.take(items)  # pyopencl raises its own error
         each: Iterable[object] = items  # type: ignore[assignment]
         if paired:
             return [tuple(map(self.take, x)) if isinstance(x, tuple) else x for x in each]

@@ -157,7 +157,7 @@ def _get_event_info() -> Callable[..., int]:
 
 
 def status_without_gil(event: _cl.Event) -> int:
-    """The same, while other threads run. pyopencl holds the GIL during a query."""
+    """Return `status`, and let other threads run meanwhile, which pyopencl's query does not."""
     value = ctypes.c_int()
     failure = _get_event_info()(event_address(event), int(_STATUS), 4, ctypes.byref(value), None)
     return status(event) if failure else value.value  # pyopencl raises in its own words

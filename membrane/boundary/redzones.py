@@ -23,12 +23,12 @@ from .crossing import as_size
 from .driver import native, typed
 from .wrapper import Wrapper
 
-# A guard is as large as its memory, within these bounds, so that most stray writes do no damage.
+# A redzone is as large as its memory, within these bounds, so most stray writes do no damage.
 SMALLEST, LARGEST = 4 << 10, 64 << 10
 
 
 def size_for(size: int, context_total: ContextTotal) -> int:
-    """Return the guard for new memory: none unless it is wanted, and the driver can give it."""
+    """Return the redzone for new memory: none unless it is wanted, and the driver can give it."""
     if size > 0 and any(listener.wants_redzones for listener in listeners.of_commands):
         redzone = min(max(size, SMALLEST), LARGEST)
         if size + redzone <= context_total.largest_allocation:
@@ -50,7 +50,7 @@ def size_of(memory: native.MemoryObjectHolder) -> int:
 
 
 def too_small(buffer: native.MemoryObjectHolder) -> native.Buffer:
-    """Return a stand-in, for which the driver refuses a range in its own words."""
+    """Return a buffer of one byte, so that the driver refuses a range with its own error."""
     context = typed(driver.memory_info(buffer, cl.mem_info.CONTEXT), native.Context)
     return native.Buffer(context, cl.mem_flags.READ_WRITE, 1)
 
@@ -108,7 +108,7 @@ def bytes_at(address: int, size: int) -> NDArray[np.uint8]:
 def hide(
     command: Command, names: Sequence[str], args: list[Any], kwargs: dict[str, Any]
 ) -> list[Any]:
-    """Return the native arguments with which a command cannot reach a guard. Change `kwargs`."""
+    """Return the native arguments with which a command cannot reach a redzone. Change `kwargs`."""
     changes: dict[str, object] = {}
     given = dict(zip(names, args, strict=False)) | kwargs
     ends = {id(each.operand): 0 for each in command.accesses}

@@ -27,9 +27,11 @@ class Submission(Protocol):
 
     timeline: Timeline  # of its queue
     allocations: list[Allocation]
-    keep_alives: list[object]
     results: Sequence[Any]  # not empty once the driver has accepted the command
     may_warn: bool
+
+    @property
+    def keep_alives(self) -> Sequence[object]: ...
 
     def describe(self) -> Command:
         """Asked only for a listener or an error."""
@@ -88,9 +90,9 @@ def _stamp(call: Submission, tick: int, blocks: bool) -> tuple[Any, Stamp]:
         event = event[1]
     if call.keep_alives or timeline.gated_at or not timeline.in_order:
         gated_at = timeline.gated_at if timeline.gated_at and timeline.is_gated() else 0
-        held = call.keep_alives
+        held = [*call.keep_alives]
         if gated_at and not blocks and type(event) is _NannyEvent:
-            held = [*held, event]  # its destructor would wait for the gate with the GIL held
+            held.append(event)  # its destructor would wait for the gate with the GIL held
         if (held or (not timeline.in_order and call.allocations)) and event is not None:
             return event, fence(timeline, tick, event, held, call.allocations, gated_at)
     stamp = timeline, tick, None

@@ -1,4 +1,4 @@
-"""What all wrappers share: identity, printing, and the ways they come to be."""
+"""What all wrappers share: identity, printing, and how they are made or found."""
 
 from __future__ import annotations
 
@@ -128,7 +128,7 @@ class Wrapper:
         """Note that the address is about to be known outside membrane."""
 
     def _mb_prepare(self, timeline: Timeline | None) -> None:
-        """Get ready for a command on `timeline`, or on any. Called only if it has a keep-alive."""
+        """Get memory with a keep-alive ready for a command on `timeline`, or on any if None."""
 
     def _mb_offset(self) -> int:
         """Return where in its allocation this memory starts."""
@@ -152,7 +152,7 @@ class Wrapper:
         return native
 
     def _mb_mark_released(self, native: object) -> bool:
-        """Release the user's own native object too, if it was borrowed and not just lent."""
+        """Mark the native object as released too, if the user had it before this wrapper."""
         state = native_state_of(native)
         if state is None or native.__dict__ is not self.__dict__:
             return False
@@ -177,7 +177,7 @@ class WrapperType(type):
 
     def __init__(cls, *args: Any, **kwargs: object) -> None:
         super().__init__(*args, **kwargs)
-        cls._mb_native_class = ()  # not inherited: a native Buffer is no instance of a user's subclass
+        cls._mb_native_class = ()  # a native Buffer is no instance of a user's subclass
 
     def __instancecheck__(cls, obj: object) -> bool:
         if type(type(obj)) is WrapperType:

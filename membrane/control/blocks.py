@@ -58,7 +58,7 @@ B = TypeVar("B", bound=Block)
 
 
 class BlockStack(Generic[B]):
-    """The open blocks of one sort. `listener` is told of objects while any is open."""
+    """The open blocks of one sort. `listener` is subscribed while any is open."""
 
     def __init__(self, name: str, listener: Listener) -> None:
         self._name, self._listener = name, listener

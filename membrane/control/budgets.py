@@ -18,12 +18,11 @@ from ..boundary.objects.events import never_waiting
 from ..boundary.reachable import heap_walk
 from ..boundary.wrapper import native_of, to_wrapper
 from ..registry import allocations, gates, lifecycle, upkeep
-from ..registry.formatting import format_size
+from ..registry.formatting import format_size, parse_size
 from ..registry.listeners import Listener
 from ..registry.locks import holding, new_lock
 from ..registry.pools import all_pools
 from ..registry.records import ContextTotal
-from .sizes import parse_size
 
 # After reclaiming in vain, rest this many times as long: at most 1/16 of the run goes on it.
 _REST = 15
@@ -103,7 +102,7 @@ class Budget:
         def is_resting() -> bool:
             return may_rest and time.monotonic() < self._rest_until
 
-        # Queue even if it fits, or other threads would use up the room as it is being made.
+        # Wait even if it fits, or other threads would use up the room as it is being made.
         if self._reclaiming._is_owned() or ((fits() or is_resting()) and not self._is_reclaiming):
             return
         with holding(self._reclaiming, _LOCK_TIMEOUT) as has_lock:

@@ -44,7 +44,7 @@ class Stream:
             os.register_at_fork(after_in_child=self._close_copy)
 
     def _close_copy(self) -> None:
-        """A forked daemon closes its streams so that their reader sees the end."""
+        """Close the copy in a forked child: a daemon's reader waits until all copies are closed."""
         if self._copy != self._original and self._is_behind(self._copy):
             os.close(self._copy)
             self._copy = self._original

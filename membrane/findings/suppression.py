@@ -70,7 +70,7 @@ def unsuppressed(finding: Finding, patterns: Sequence[str]) -> Finding | None:
 
 
 def _names_of(finding: Finding) -> Iterator[str]:
-    """A leak does not answer to its rule, or ``*leak*`` for a file's name would match them all."""
+    """Yield what a pattern may match. Not a leak's rule: ``*leak*`` may mean a file's name."""
     yield from _spellings(finding.site)
     if finding.is_hazard:
         yield from (finding.rule, f"{finding.rule}: {finding.message}")

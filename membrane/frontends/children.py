@@ -22,11 +22,10 @@ from ..registry.background import start_thread
 from ..registry.locks import holding, new_lock
 from ..reports import snapshot_file
 from ..reports.files import write_atomically
-from ..reports.report import Report
+from ..reports.formats import Report
 from ..sanitizer import switch
-from .checking import path_for_children
 from .monitor import Monitor
-from .options import Options
+from .options import Options, path_for_children
 
 VARIABLE = "MEMBRANE_PARENT"
 
@@ -35,7 +34,7 @@ _LONGEST_WRITE = 5.0  # seconds
 
 
 class ChildMonitor(Monitor):
-    """Until the process makes an OpenCL object, it changes nothing and writes nothing."""
+    """The monitor of a child. Until that makes an OpenCL object, it changes and writes nothing."""
 
     def __init__(self, folder: str) -> None:
         super().__init__(partial(ChildMonitor, folder))

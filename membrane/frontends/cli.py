@@ -6,22 +6,21 @@ import argparse
 import math
 import os
 import sys
-from importlib import metadata
 from pathlib import Path
 from typing import NoReturn
 
 import _membrane_settings
 from _membrane_settings import Settings
 
-from ..control.sizes import parse_size
+from .. import __version__
+from ..registry.formatting import parse_size
 from ..reports import snapshot_file
-from ..reports.formats import WRITERS
-from ..reports.report import Report
+from ..reports.formats import WRITERS, Report
 from ..reports.snapshots import Snapshot
-from . import checking, launcher
+from . import launcher
 from .children import VARIABLE, ChildReports
 from .main_process import HAZARD_STATUS, LEAK_STATUS, MainMonitor
-from .options import Options
+from .options import Options, undo_check_process
 from .outputs import Outputs, complain
 
 
@@ -33,17 +32,6 @@ def _refuse(message: str) -> NoReturn:
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         _refuse(f"{message} (see `{self.prog} --help`)")
-
-
-class _Version(argparse.Action):
-    """argparse's own wants the version at once, and a copy that is not installed has none."""
-
-    def __call__(self, *_: object, **__: object) -> NoReturn:
-        try:
-            print("membrane", metadata.version("pyopencl-membrane"))
-        except metadata.PackageNotFoundError:
-            _refuse("this copy has no version, since it is not installed")
-        raise SystemExit(0)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -59,7 +47,7 @@ def _parser() -> argparse.ArgumentParser:
         allow_abbrev=False,
     )
     for each in (parser, run):
-        each.add_argument("--version", action=_Version, nargs=0, help="print the version and exit")
+        each.add_argument("--version", action="version", version=f"membrane {__version__}")
     add, either = run.add_argument, argparse.BooleanOptionalAction
     add(
         "--allow",
@@ -167,7 +155,7 @@ def _settings(flags: argparse.Namespace, script: str | None) -> Settings:
         raise ValueError(f"--every takes a positive number of seconds, not {flags.every:g}")
     if flags.frames is not None and flags.frames < 1:
         raise ValueError(f"--frames takes a positive number, not {flags.frames}")
-    if checking.take_over():
+    if undo_check_process():
         given.setdefault("check", True)
     given["allow"] = (*settings.allow, *given.get("allow", ()))
     settings = settings._replace(**given)

@@ -13,7 +13,7 @@ from ..findings import suppression
 from ..findings.streams import standard_error
 from ..leakcheck.verdict import summarize
 from ..registry.background import start_thread
-from ..reports.report import Report, report_now
+from ..reports.formats import Report, report_now
 from ..sanitizer import switch
 from . import launcher
 from .children import ChildMonitor, ChildReports

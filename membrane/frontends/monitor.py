@@ -68,9 +68,7 @@ def _current() -> list[Monitor]:
 def _hook_forks() -> None:
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(
-            before=block_sigterm,
-            after_in_parent=unblock_sigterm,
-            after_in_child=_in_forked_child,
+            before=block_sigterm, after_in_parent=unblock_sigterm, after_in_child=_in_forked_child
         )
 
 
@@ -87,7 +85,7 @@ def _in_forked_child() -> None:
 
 @cache
 def _hook_exit() -> None:
-    """multiprocessing ends a forked worker with ``os._exit``, which skips the exit handlers."""
+    """Report at ``os._exit`` too, by which multiprocessing ends a forked worker."""
     plain = os._exit
 
     @wraps(plain)

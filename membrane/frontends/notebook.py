@@ -70,7 +70,7 @@ def _words(line: str) -> list[str]:
 
 
 def _show(shell: Any, plain: str, html: str) -> None:
-    """Not as the cell's value, which would move the last outputs along."""
+    """Display a report. As the cell's value it would displace IPython's last outputs."""
     shell.display_pub.publish({"text/plain": plain, "text/html": html})
 
 
@@ -87,7 +87,7 @@ def _run(shell: Any, cell: str) -> object:
 
 
 def _report_after_this_cell(shell: InteractiveShell, interval: Interval) -> None:
-    """Only then has IPython put away the cell's value, or its traceback."""
+    """Report when the cell has ended, and IPython has stored its value or its traceback."""
 
     def report(result: object) -> None:
         shell.events.unregister("post_run_cell", report)

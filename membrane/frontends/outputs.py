@@ -12,7 +12,7 @@ from ..registry.background import start_thread
 from ..registry.formatting import printable
 from ..registry.locks import holding, new_lock
 from ..reports import files, formats
-from ..reports.report import Report
+from ..reports.formats import Report
 
 _LONGEST_WRITE = 10.0  # seconds
 

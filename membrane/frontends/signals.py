@@ -75,7 +75,7 @@ class SignalHook:
                     _set_handler(self._number, _signal.SIG_DFL)
 
     def abandon(self) -> None:
-        """In a forked child, whose signal would wake the parent's thread."""
+        """Disarm in a forked child, whose signal would wake the parent's thread."""
         self.disarm()
         for end in self._pipe or ():
             with suppress(OSError):
@@ -120,7 +120,7 @@ def _set(number: int, handler: object, /) -> object:
 
 
 def _register_programs(signum: int, *args: object, **kwargs: object) -> None:
-    """``faulthandler`` has one place for each signal, and the program may want it."""
+    """Stand in for ``faulthandler.register``, which has room for one user of each signal."""
     hook = _armed.get(signum)
     if hook is not None:
         hook.disarm()
@@ -133,12 +133,12 @@ _exit = os._exit
 
 
 class Termination:
-    """Runs `report` once: at the signal, or when `finish` is called."""
+    """Calls `report` once: before SIGTERM ends the process, or when `finish` is called."""
 
     def __init__(self, report: Callable[[bool], None]) -> None:
         """The argument of `report` says whether the signal has come."""
         self._report = report
-        self._reporter: dict[str, list[int]] = {}  # has the thread that got to run them
+        self._reporter: dict[str, list[int]] = {}  # the thread that gives the report, under "first"
         self.hook = SignalHook("SIGTERM", self._on_signal, self._on_signal)
 
     def _on_signal(self) -> None:
@@ -148,7 +148,7 @@ class Termination:
             self.finish()
 
     def finish(self) -> None:
-        """Run the last words, or wait for them. Return only if there has been no signal."""
+        """Give the report, or wait for it. Return only if there has been no signal."""
         thread = [threading.get_ident()]
         if self._reporter.setdefault("first", thread) is not thread:
             if self.hook.has_arrived:
@@ -166,7 +166,7 @@ _masks: dict[int, set[int | signal.Signals]] = {}  # by thread
 
 
 def block_sigterm() -> None:
-    """Before a fork: the child must not get the signal until it has let go of the parent's pipe."""
+    """Called before a fork: the child must close the parent's pipe before it gets a signal."""
     _masks[threading.get_ident()] = signal.pthread_sigmask(signal.SIG_BLOCK, [_TERM])
 
 

@@ -1,7 +1,7 @@
-"""Tell a place that more objects can pile up in from one where each only replaces the last.
+"""Tell a container in which objects can pile up from a slot where each replaces the last.
 
-Which test fills a place first depends on their order, so this does not ask what was there before.
-It goes by the shape of the way to the object, and by how the source writes to it.
+Which test fills a container first depends on their order, so its earlier contents do not count.
+This goes by the shape of the path to the object, and by how the source writes to it.
 """
 
 from __future__ import annotations
@@ -45,7 +45,7 @@ def _writes(file: str) -> _Writes:
 
 
 class Containers:
-    """Judges ways to objects that were made after the tick `since`."""
+    """Judges paths to objects that were made after the tick `since`."""
 
     def __init__(self, since: int) -> None:
         self._since, self._formatter = since, PathFormatter()
@@ -135,7 +135,7 @@ class Graph(Protocol):
     def parents(self, obj: Any) -> list[Any]: ...
 
     def path(self, target: Any) -> list[Any]:
-        """Return the shortest way from a root."""
+        """Return the shortest path from a root."""
 
     def is_program_root(self, root: Any) -> bool: ...
 
@@ -157,13 +157,13 @@ def is_static(obj: object) -> bool:
 def growing_paths(
     graph: Graph, targets: Mapping[Record, Any], since: int
 ) -> dict[Record, RetentionPath]:
-    """Return a way through a place where they can pile up, for the targets that have one.
+    """Return a path through a container where they can pile up, for the targets that have one.
 
-    The shortest way will not do: an object in ``state.last`` may be in a list as well.
+    The shortest path will not do: an object in ``state.last`` may be in a list as well.
     """
     records_by_id = {id(wrapper): record for record, wrapper in targets.items()}
     nodes = {id(wrapper): wrapper for wrapper in targets.values()}
-    toward: dict[int, Any] = {}  # the next object on a way down to some target
+    toward: dict[int, Any] = {}  # the next object on a path down to some target
 
     def parents(obj: Any) -> list[Any]:
         found = [] if is_static(obj) else graph.parents(obj)
@@ -179,7 +179,7 @@ def growing_paths(
 
     children = children_above(targets.values(), parents)
     containers, paths, blamed = Containers(since), dict[Record, RetentionPath](), set[int]()
-    # From the top down, since what is below a blamed entry needs no look.
+    # From the top down, since what is below a blamed entry is settled.
     for node in reversed(nodes.values()):
         for child in children.get(id(node), ()) if id(node) not in blamed else ():
             if id(child) in blamed or not (is_a(node, _CONTAINERS) or id(child) in records_by_id):

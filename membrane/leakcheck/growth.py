@@ -1,6 +1,7 @@
-"""The rule for growth, on plain numbers. docs/leaks.md gives it to users.
+"""The rules for growth: of a number of objects, of one object, and of a pool.
 
-Work is measured in ticks, so a verdict does not depend on the speed of the machine.
+docs/leaks.md gives them to users. Work is measured in ticks, so a verdict does not depend on the
+speed of the machine.
 """
 
 from __future__ import annotations
@@ -27,7 +28,7 @@ def keeps_growing(steps: Sequence[int], start: int, end: int) -> bool:
     last = len(steps) - first - second
     if not (8 * first > len(steps) and second and last):
         return False
-    # An even pace up to some closing work, or else an even pace on top of an early load.
+    # The pace is even over the first two thirds, or over the last two after an early load.
     return 2 * second >= first or (2 * last >= second and min(second, last) >= FEW)
 
 
@@ -95,6 +96,8 @@ FEWEST_COPIES = 6
 
 
 class ReallocationGrowth:
+    """One object that grows by being copied into a larger one, again and again."""
+
     def __init__(self) -> None:
         self.steps, self.size, self.holder = StepTicks(), 0, ""
         self._has_doubled = False
@@ -118,7 +121,7 @@ _SMALLEST = 1 << 20
 
 
 class PoolGrowth:
-    """One pool's growth. It does not keep the pool alive, and outlasts it."""
+    """The growth of a pool's unused blocks. It does not keep the pool alive, and outlasts it."""
 
     def __init__(self, pool: Pool) -> None:
         self.record, self.leased = pool.record, pool.leased

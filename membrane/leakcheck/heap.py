@@ -36,7 +36,7 @@ def hold_everything() -> list[object]:
 
 
 class Heap:
-    """Shortest chains to `targets`. It holds all that it has seen, so drop it soon.
+    """Shortest retention paths to `targets`. It holds all that it has seen, so drop it soon.
 
     What is reached only through an `ignored` object is told apart. A `whole` walk does not stop at
     the last target, and notes every reference, not only the first.
@@ -51,7 +51,7 @@ class Heap:
         whole: bool = False,
     ) -> None:
         self._missing = {id(target): target for target in targets}
-        # Native objects are a quarter of a large heap, and lead to nothing but anchors.
+        # Native objects are a quarter of a large heap, and lead only to parent references.
         is_native = not _NATIVES_AND_PARENT_REFS.isdisjoint(map(id, map(type, targets)))
         self._leaves = _LEAVES if is_native else _LEAVES | _NATIVES
         self._parent: dict[int, Any] = {}
@@ -69,7 +69,7 @@ class Heap:
         try:
             self._search(ignored, asker)
         finally:
-            self._everything.clear()  # it has this object
+            self._everything.clear()  # the list includes this object, which would make a cycle
 
     @classmethod
     def of(cls, live: Iterable[Record], ignored: Iterable[Any] = ()) -> Heap:
@@ -202,7 +202,8 @@ class Heap:
         if root_kind is RootKind.CYCLE:
             ring, tail = self._ring(target)
             below = fold([text for _, text in self.formatter.steps(tail)])
-            return f"{type_name(tail[0])}{below}, in the unreachable cycle {self.formatter.cycle(ring)}"
+            cycle = self.formatter.cycle(ring)
+            return f"{type_name(tail[0])}{below}, in the unreachable cycle {cycle}"
         return (
             self.format_path(self.path(target)).text if id(target) in self._root_kinds else _UNSEEN
         )
@@ -211,7 +212,7 @@ class Heap:
         return typical_path(targets, self.path)[-1]
 
     def holder_of(self, targets: Sequence[Any]) -> str:
-        """Return the chain of a typical one, and the class that it passes through."""
+        """Return the path to a typical target, and the class that it passes through."""
         target = self.typical(targets)
         is_held = self.root_kind(target) is RootKind.PROGRAM
         return self.format_path(self.path(target)).with_owner if is_held else self.chain(target)
@@ -298,5 +299,5 @@ def find_garbage(
                 obj = holders[id(obj)][0]
             else:
                 tops.append(obj)
-    rest.clear()  # on 3.10 it has this frame
+    rest.clear()  # on 3.10 it includes this frame, which would make a cycle
     return garbage, tops

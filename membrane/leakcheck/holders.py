@@ -1,6 +1,6 @@
-"""Find what holds a pile.
+"""Find the holders of a site's members, and tell which containers have a bound.
 
-The holder is where the references to the pile's members fan out most. It is then left out, and the
+A holder is where the references to the members fan out most. It is then left out, and the
 search repeated: if the members can still be reached, emptying it alone would free nothing.
 """
 
@@ -30,7 +30,7 @@ Children = Mapping[int, list[Any]]
 
 
 class Tree:
-    """The shortest ways from some objects down to a pile's members."""
+    """The shortest paths from some objects down to a site's members."""
 
     def __init__(
         self,
@@ -187,7 +187,7 @@ def declares_bound(path: Sequence[Any]) -> bool:
 
 
 class Bounds:
-    """Remembers lengths from look to look, to know a container whose slots were there before."""
+    """Remembers lengths from scan to scan, to know a container whose slots were there before."""
 
     def __init__(self, heap: Heap, lengths: Lengths, now: int) -> None:
         self._heap, self._lengths, self._now = heap, lengths, now
@@ -196,7 +196,7 @@ class Bounds:
             lengths.clear()
 
     def has_bound(self, node: Any, branches: Sequence[Any], ticks: Sequence[int]) -> bool:
-        """`branches` lead from `node` to a pile. `ticks` are the births on all but the largest."""
+        """`branches` lead from `node` to members. `ticks` are the births on all but the largest."""
         if declares_bound(self._heap.path(node, 3)):
             return True
         if len(branches) < FEWEST or type(node) is LruCache:

@@ -32,7 +32,7 @@ _WITHOUT_A_PATH = (RootKind.CYCLE, RootKind.UNKNOWN)
 
 
 def collect(generation: int = 2) -> None:
-    """Also due before a span whose replacements count: old garbage would seem to be replaced."""
+    """Collect garbage. Do so before an interval too, or old garbage would seem to be replaced."""
     with never_waiting():
         gc.collect(generation)
 
@@ -67,7 +67,7 @@ def kept_by_ipython(since: int) -> tuple[Finding, ...]:
 
 
 def left_by_cell(interval: Interval) -> tuple[Finding, ...]:
-    """Return all that it has left, but for what pyopencl caches."""
+    """Return all that a cell has left, but for what pyopencl caches."""
     if not (left := _outlast_a_collection(interval.left())):
         return ()
     heap, targets = _walk(left)
@@ -76,7 +76,7 @@ def left_by_cell(interval: Interval) -> tuple[Finding, ...]:
 
 
 def leaked_by_block(interval: Interval) -> tuple[Finding, ...]:
-    """Return all that it has left, unless that is under a bound or has replaced something."""
+    """Return all that a block has left, unless that is under a bound or has replaced something."""
     if not (left := _outlast_a_collection(interval.left())):
         return ()
     heap, targets = _walk(left)
@@ -102,7 +102,7 @@ class SuiteLeftovers:
         self._starts = ScanStarts()
 
     def note_passing(self, ticks: range) -> None:
-        """What was made then goes whatever a test does, so its end shows no replacement."""
+        """Note ticks whose objects end whatever a test does, so that their end replaces nothing."""
         if len(ticks) > 1:
             self._passing.append(ticks)
 
@@ -183,6 +183,8 @@ def is_made(record: Record) -> bool:
 
 
 class Interval:
+    """The objects that were made, and the older ones that ended, between two moments."""
+
     def __init__(self) -> None:
         self._older = list(filter(is_live, records.live_records()))  # the journal may lag
         self.ticks = range(next(clock), 1 << 62)
@@ -195,7 +197,7 @@ class Interval:
         self._outlasting = set(filter(is_live, self._older))
 
     def overlook_teardown(self) -> None:
-        """What has ended since the close was not replaced in the span."""
+        """Forget the older objects that have ended since the close: nothing here replaced them."""
         self._older = [r for r in self._older if is_live(r) or r not in self._outlasting]
 
     def narrow(self, kept: Collection[Record]) -> None:
@@ -225,7 +227,7 @@ _CONTAINERS = (list, set, deque, dict)
 
 
 def _with_holder(path: list[Any], heap: Heap) -> RetentionPath:
-    """The holder is the first container, or else the value of the variable."""
+    """Add the holder to a path: its first container, or else the value of the variable."""
     if heap.kind_of_root(path[0]) in (RootKind.OUTPUT, RootKind.TRACEBACK):
         return RetentionPath(
             path, heap.kind_of_root(path[0])

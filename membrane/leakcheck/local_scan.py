@@ -27,7 +27,7 @@ _ATOMS = (int, float, str, bytes, type(None), CodeType, Record)
 
 
 class ScanStarts:
-    """Variables and objects on the harmless ways of earlier checks. It keeps none alive."""
+    """Variables and objects on the harmless paths of earlier tests. It keeps none alive."""
 
     def __init__(self) -> None:
         self._variables: dict[tuple[str, str], None] = {}  # module and name; newest last
@@ -56,7 +56,7 @@ class ScanStarts:
 
 
 class LocalScan:
-    """What lies below the landmarks and the `ignored` objects, all of which are older."""
+    """What lies below the starts and the `ignored` objects, all of which are older."""
 
     def __init__(self, starts: ScanStarts, ignored: Iterable[Any]) -> None:
         self._nodes: dict[int, Any] = {}
@@ -104,12 +104,12 @@ class LocalScan:
             todo += [child for child in referents(obj) if self._link(obj, child)]
 
     def accounts_for(self, targets: Collection[Record]) -> bool:
-        """Tell whether this has every way to these objects. The caller must not hold them."""
+        """Tell whether this has every path to these objects. The caller must not hold them."""
         keys = [id(record()) for record in targets]
         if not all(key in self._nodes for key in keys):
             return False
         keys += children_above([self._nodes[key] for key in keys], self._parents_of_new)
-        self._nodes[0] = []  # a yardstick, which only this dict refers to
+        self._nodes[0] = []  # its count is that of an object which only this dict refers to
         counts = Counter({key: sys.getrefcount(self._nodes[key]) for key in (0, *keys)})
         new = (key for key in keys if key not in self._old)
         return all(counts[key] - counts[0] == len(self._parents[key]) for key in new)

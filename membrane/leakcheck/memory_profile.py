@@ -38,7 +38,7 @@ class MemoryProfile:
         return monotonic() - self._start
 
     def change(self, history: SiteHistory, size: int, level: int = 0) -> None:
-        """`level` is the sum of all layers, if this change has raised it."""
+        """Add bytes to a site. `level` is the sum of all layers, if this has raised it."""
         if level > self.peak:
             self.peak, self.peak_seconds, self._at_peak = level, self.seconds(), None
             self._totals_at_peak = _totals()  # these change without notice
@@ -116,7 +116,10 @@ def _resident() -> int:
 
 
 class ResidentMemory:
-    """Counted from the first context on, since imports and the driver's start are no news."""
+    """How much of the process's growth OpenCL does not explain, from the first context on.
+
+    Only Linux gives the figure.
+    """
 
     def __init__(self) -> None:
         self._base = self._latest = 0

@@ -1,4 +1,4 @@
-"""Write a retention path as Python source, with its repeats folded. None of the user's code runs."""
+"""Write a retention path as Python source, with its repeats folded. No user code runs."""
 
 from __future__ import annotations
 
@@ -54,7 +54,7 @@ def _dotted(name: Any) -> str:
 
 
 class PathFormatter:
-    """Remembers positions in containers, so that many chains through one take linear time."""
+    """Remembers positions in containers, so that many paths through one take linear time."""
 
     def __init__(self) -> None:
         self._positions: dict[int, dict[int, Any]] = {}
@@ -142,8 +142,10 @@ class PathFormatter:
 
 
 class PathText(NamedTuple):
+    """A retention path in words."""
+
     before: str
-    steps: list[tuple[object, str]]  # an object, and the way from it to the next
+    steps: list[tuple[object, str]]  # an object, and the step from it to the next
     after: str
     function: str  # whose variable it starts at, if any
 
@@ -165,10 +167,10 @@ class PathText(NamedTuple):
         return self.text
 
     def from_last_variable(self, among: Container[int]) -> PathText:
-        """Start at the last function among these ids, as if it were running.
+        """Return the path from the last function among these ids, as if that were running.
 
-        Whether a look finds it running, suspended or failed is chance, and must not change the
-        holder, or a pattern would excuse it only in some runs.
+        Whether a scan finds it running, suspended or failed is chance, and must not change the
+        holder, or a pattern would suppress it only in some runs.
         """
         for at, (obj, text) in reversed(list(enumerate(self.steps))):
             if id(obj) in among and (name := _VARIABLE.search(text)) and (frame := frame_of(obj)):
@@ -204,6 +206,6 @@ def fold(words: Sequence[str]) -> str:
 def typical_path(targets: Sequence[T], path_of: Callable[[T], list[object]]) -> list[object]:
     """Return the first path of the commonest shape: the newest is often in a variable too."""
     paths = [path_of(target) for target in targets[:: max(len(targets) // 15, 1)]]
-    # Without dicts, since an instance's may or may not lie on the way.
+    # Without dicts, since an instance's may or may not lie on the path.
     shapes = [tuple(id(type(obj)) for obj in path if type(obj) is not dict) for path in paths]
     return paths[shapes.index(Counter(shapes).most_common(1)[0][0])]

@@ -1,4 +1,4 @@
-"""Say what is wrong with a pile, and what to do, from the way by which it is held."""
+"""Say what is wrong with objects that pile up, and what to do, from their retention path."""
 
 from __future__ import annotations
 

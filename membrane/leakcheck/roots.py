@@ -25,7 +25,7 @@ _LAST_ERROR = ("last_traceback", "last_value", "last_exc")
 
 
 class RootKind(enum.Enum):
-    """By what."""
+    """The kind of root from which an object is reached."""
 
     PROGRAM = enum.auto()  # from a global or a running frame, or by a native child of such
     IGNORED = enum.auto()
@@ -56,7 +56,7 @@ _ASKED, _LOOPING, _ITERATED = (Tier(rank, RootKind.CALLER) for rank in (8, 9, 10
 
 
 class RootName(NamedTuple):
-    """The words around a chain that starts at a root."""
+    """The words around a path that starts at a root."""
 
     before: str
     after: str = ""
@@ -76,7 +76,7 @@ def namespace_of(module: ModuleType) -> dict[str, Any]:
 
 
 class Roots:
-    """No root, and nothing in `blocked`, is entered by way of another object."""
+    """The roots of one walk. The walk enters none of them, nor of `blocked`, from elsewhere."""
 
     def __init__(
         self,
@@ -117,7 +117,7 @@ class Roots:
             self.tiers[tier].append(obj)
 
     def _add_shell(self, shell: Any) -> None:
-        """IPython keeps each output, and the last error, in several places."""
+        """Add the several places in which IPython keeps each output, and the last error."""
         hidden = attribute(shell, "user_ns_hidden")
         outputs = shell.history_manager and shell.history_manager.output_hist
         self._add(_OUT, outputs or shell.user_ns.get("_oh", {}), RootName("Out"))

@@ -30,15 +30,15 @@ _VIEWING = (*(kind for kind in records.LISTED if kind.is_memory), records.HELPER
 def scan_heap(
     tracker: Tracker,
     lengths: Lengths,
-    newborn: object = None,
+    newest: object = None,
     is_wanted: Callable[[], object] = lambda: True,
 ) -> int:
-    """Return the number of objects on the heap, or 0 if a collection has left no reason to look.
+    """Return the number of objects on the heap, or 0 if a collection has left no reason to scan.
 
-    `newborn` is a wrapper that the program has not been given yet.
+    `newest` is a wrapper that the program has not been given yet.
     """
     upkeep.settle()
-    outside = orphans.owned_elsewhere()  # first, or the anchors that it drops would be held too
+    outside = orphans.owned_elsewhere()  # first, or what it lets go of would be held too
     # Before the wrappers, or they would outlast their cycles. And outside the function that works
     # on them, or its closures would seem to be holders.
     everything = hold_everything()
@@ -47,21 +47,21 @@ def scan_heap(
         everything.clear()
         return 0
     size = len(everything)
-    _scan(tracker, lengths, newborn, everything, outside)
+    _scan(tracker, lengths, newest, everything, outside)
     return size
 
 
 def _scan(
     tracker: Tracker,
     lengths: Lengths,
-    newborn: object,
+    newest: object,
     everything: list[object],
     outside: Mapping[Allocation, RawSite],
 ) -> None:
     run, histories = tracker.run(), list(tracker.histories.copy().values())
     growing = [history for history in histories if not history.is_gone and history.is_growing(run)]
     views = _views_of(growing)
-    members_by_site = {history: _members_of(history, views, newborn) for history in growing}
+    members_by_site = {history: _members_of(history, views, newest) for history in growing}
     pool_growths = [
         (pool_growth, pool_growth.record()) for pool_growth in tracker.pool_growths.copy().values()
     ]
@@ -72,7 +72,7 @@ def _scan(
         for target in each
     ]
     targets += [
-        w for history in histories if history.bytes for w in _wrappers(history) if w is not newborn
+        w for history in histories if history.bytes for w in _wrappers(history) if w is not newest
     ]
     targets += [pool for _, pool in pool_growths if pool is not None]
     heap = Heap(targets, [orphans.orphans], everything=everything, whole=bool(members_by_site))
@@ -86,7 +86,7 @@ def _scan(
     for history, members in members_by_site.items():
         if 2 * len(history.garbage) < len(members):
             history.scan_result = _find_holders(
-                history, members, run, heap, bounds, outside, newborn is not None
+                history, members, run, heap, bounds, outside, newest is not None
             )
         elif history.scan_result is None:  # else the function that held it has just returned
             history.scan_result = ScanResult((), len(members), history.deepest_fall())
@@ -101,7 +101,7 @@ def _wrappers(history: SiteHistory) -> list[Any]:
 
 
 def _views_of(histories: Iterable[SiteHistory]) -> dict[Allocation | None, list[Any]]:
-    """Return all that shows the memory of these tallies' members, if more than a wrapper does."""
+    """Return all that shows the memory of these sites' members, if more than a wrapper does."""
     views: dict[Allocation | None, list[Any]] = {
         record.allocation: []
         for history in histories
@@ -117,11 +117,11 @@ def _views_of(histories: Iterable[SiteHistory]) -> dict[Allocation | None, list[
 
 
 def _members_of(
-    history: SiteHistory, views: dict[Allocation | None, list[Any]], newborn: object
+    history: SiteHistory, views: dict[Allocation | None, list[Any]], newest: object
 ) -> Members:
     def targets(record: Record) -> list[Any]:
         found = views.get(record.allocation) if history.size_of(record) else None
-        return [each for each in found or [record()] if each is not None and each is not newborn]
+        return [each for each in found or [record()] if each is not None and each is not newest]
 
     return {record: targets(record) for record in history.members.copy()}
 
@@ -147,12 +147,12 @@ def _find_holders(
     is_midway: bool,
 ) -> ScanResult:
     start, end = history.start(history.standing_steps()), run.now
-    if is_midway and len(members) > 1 and (newest := list(members)[-2:])[1].serial == end:
-        end = newest[0].serial  # the last is still being made, and no holder has it yet
+    if is_midway and len(members) > 1 and (last_two := list(members)[-2:])[1].serial == end:
+        end = last_two[0].serial  # the last is still being made, and no holder has it yet
     found = [] if _are_distinct_kernels(members) else list(holder_trees(heap, members, bounds))
     blamed = [holder_tree for holder_tree in found if keeps_growing(holder_tree.steps, start, end)]
     if not blamed and not history.deepest_fall():
-        # A backlog turns over as it grows, so its members are all young.
+        # A queue of unhandled work turns over as it grows, so its members are all young.
         blamed = [
             holder_tree
             for holder_tree in found
@@ -193,7 +193,7 @@ def _find_holders(
 
 
 def _are_distinct_kernels(members: Members) -> bool:
-    """The kernels of one program all come from one call."""
+    """Tell whether they are the different kernels of a program, which come from one call."""
     if next(iter(members)).kind is not records.KERNEL:
         return False
     return max(Counter(without_numbers(member.name) for member in members).values()) < FEWEST
@@ -204,7 +204,7 @@ def _describe(history: SiteHistory, holder_tree: HolderTree, heap: Heap) -> Hold
     member, node = holder_tree.member_at(path), holder_tree.above[-1]
     is_incidental = lists_an_arrays_events(path[:-1])
     if is_a(path[-1], ParentReference) and any(is_a(obj, Wrapper) for obj in path):
-        # The way from a wrapper to its anchor is membrane's own.
+        # The path from a wrapper to its parent reference is membrane's own.
         path = path[: max(at for at, obj in enumerate(path) if is_a(obj, Wrapper)) + 1]
     above = set(map(id, holder_tree.above[:-1]))
     chain = heap.format_path(path).from_last_variable(above)

@@ -1,4 +1,4 @@
-"""How the objects of one kind from one site came and went, and what a look has seen of them."""
+"""How the objects of one kind from one site came and went, and what a scan has seen of them."""
 
 from __future__ import annotations
 
@@ -9,16 +9,7 @@ from typing import NamedTuple
 from ..registry import records
 from ..registry.records import Kind, Record
 from ..registry.sites import RawSite
-from .growth import (
-    FEWEST,
-    LARGE,
-    MANY,
-    SEVERAL,
-    ReallocationGrowth,
-    RunTicks,
-    StepTicks,
-    onset,
-)
+from .growth import FEWEST, LARGE, MANY, SEVERAL, ReallocationGrowth, RunTicks, StepTicks, onset
 
 SiteKey = tuple[Kind, "RawSite | None"]
 
@@ -27,9 +18,9 @@ _HELPERS = {"MemoryMap": "map", "MemoryPool": "pool", "SVMPool": "pool", "SVM": 
 
 
 class Holder(NamedTuple):
-    """Something without a bound, under which a pile grows."""
+    """Something without a bound, under which a site's members grow in number."""
 
-    name: str  # the same for every pile under it
+    name: str  # the same for every site under it
     chain: str  # to a typical member
     problem: str
     remedy: str
@@ -41,9 +32,9 @@ class Holder(NamedTuple):
 
 
 class ScanResult(NamedTuple):
-    """What a look found out about a growing pile. It outlasts the pile."""
+    """What a scan found out about a growing site. It outlasts the members."""
 
-    holders: tuple[Holder, ...]  # none if the pile has a bound
+    holders: tuple[Holder, ...]  # none if the members are under a bound
     members: int
     fall: int
     spared: int = 0  # members that are under none of the holders
@@ -53,7 +44,7 @@ class ScanResult(NamedTuple):
 
 
 class SiteHistory:
-    """A site's pile is its members: the live objects, and those whose memory is still in use."""
+    """The history of a site's members: its live objects, and those whose memory is in use."""
 
     __slots__ = (
         "before_threads_ended",
@@ -89,28 +80,30 @@ class SiteHistory:
         self.kind, self.site, self.first = record.kind, record.site, record.serial
         is_helper = record.kind is records.HELPER
         self.noun = _HELPERS.get(record.title, "allocator") if is_helper else record.kind.name
-        # For each, its bytes, and then its canary if that has fired. None if it has no bytes.
+        # For each, None if it has no bytes. Else its bytes, and a second item after a plain drop.
         self.members: dict[Record, list[int] | None] = {}
         self.bytes = self.made = self.made_bytes = 0
-        # Since when it has had 1, 2, 3... members. Only a birth shortens this, so a pile that was
-        # freed at the end still shows how it grew. `top_bytes` is as of that birth too.
+        # Since when it has had 1, 2, 3... members. Only a birth shortens this, so members that
+        # were freed at the end still show growth. `top_bytes` is as of that birth too.
         self.steps: list[int] = []
         self.top_bytes = self.latest_size = 0
         self.high = self.fall = 0  # the most members, and the most that it has been below that
-        self.made_at_high = self.longest_wait = 0  # in births; the wait is for a new high
+        self.made_at_high = self.longest_wait = (
+            0  # `made` at the last high; the most births between highs
+        )
         self.fell_at = self.used_at = 0  # the latest death, and the latest use of an old member
         self.orphaned_at = 0  # the first time that a member stayed only for the driver's count
         self.reallocation: ReallocationGrowth | None = None
         self.collected, self.collected_bytes = StepTicks(), 0  # births of what the collector freed
-        self.garbage: list[Record] = []  # what was waiting for the collector at the last look
+        self.garbage: list[Record] = []  # what was waiting for the collector at the last scan
         self.cycle, self.tries = "", 0
         self.scan_above = FEWEST
         self.scan_result: ScanResult | None = None
         self.before_threads_ended: SiteHistory | None = None
 
     def note_fall(self, fall: int) -> None:
-        """Threads that end one by one look like batches, so keep the pile as it was before."""
-        if self.scan_result is None:  # threads' copies can keep a look from being taken
+        """Threads that end one by one look like batches, so keep a copy from before that."""
+        if self.scan_result is None:  # threads' copies can keep a scan from being taken
             may_be_in_threads = self.high >= MANY
         else:
             may_be_in_threads = any(holder.is_in_threads for holder in self.scan_result.holders)
@@ -137,7 +130,7 @@ class SiteHistory:
         return 2 * len(self.members) < len(self.steps)
 
     def standing_steps(self) -> list[int]:
-        """Return the steps of the pile as it is, or as it was at its top if it is gone."""
+        """Return the steps to its present members, or to the most that it had if they are gone."""
         return self.steps[:] if self.is_gone else self.steps[: len(self.members)]
 
     def deepest_fall(self) -> int:
@@ -159,7 +152,7 @@ class SiteHistory:
         )
 
     def valid_scan(self) -> ScanResult | None:
-        """Return the last sighting, unless it was of an earlier batch or a much smaller pile."""
+        """Return the last scan result, unless it saw an earlier batch or far fewer members."""
         if (scan_result := self.scan_of_this_batch()) is None:
             return None
         return (
@@ -169,7 +162,7 @@ class SiteHistory:
         )
 
     def exceeds_one_array(self, steps: int) -> bool:
-        """Tell whether a pile of this size is more than what a single Array keeps."""
+        """Tell whether so many members are more than the events that a single Array keeps."""
         return steps > _EVENTS_OF_AN_ARRAY or self.kind is not records.EVENT or bool(self.top_bytes)
 
     def grew_by_orphans(self) -> bool:

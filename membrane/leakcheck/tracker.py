@@ -31,7 +31,7 @@ def all_bytes() -> int:
 
 
 class Tracker(Listener):
-    """It needs sites to be recorded. The peak is that of `measure`."""
+    """Keeps the site histories, which needs sites to be recorded. `measure` gives the peak."""
 
     wants_current_counts = True
 
@@ -45,7 +45,7 @@ class Tracker(Listener):
             ResidentMemory(),
         )
         self.first_tick = self.now = next(clock)
-        # `on_threshold` is called inside a birth, at this tick or above a tally's `scan_above`.
+        # A birth calls `on_threshold` from this tick on, or above its site's `scan_above`.
         self.next_progress = _NEVER
         self.on_threshold: Callable[[object, SiteHistory], None] | None = None
         self._measure = measure
@@ -179,6 +179,8 @@ _MOST_INPUTS = 10_000
 
 
 class BuildCounter:
+    """Counts the programs that are built again and again from one source."""
+
     def __init__(self) -> None:
         self._by_inputs: dict[int, tuple[RawSite | None, int, float]] = {}
 

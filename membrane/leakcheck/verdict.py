@@ -111,7 +111,7 @@ def _extent(history: SiteHistory) -> tuple[int, int]:
 def _stands(
     holder: Holder, history: SiteHistory, histories: Iterable[SiteHistory], run: RunTicks
 ) -> bool:
-    """Tell whether a holder is still to blame. A pile that is gone may have been one batch."""
+    """Tell whether a holder is still to blame. Members that are gone may have been one batch."""
     if not history.is_gone:
         return True
     if holder.is_unseen:  # a finished comprehension, or C code that waited for its own commands
@@ -132,7 +132,7 @@ def _growth_of(
 
 
 def _by_cause(growths: Iterable[_Growth]) -> list[list[_Growth]]:
-    """Join the piles that have a holder in common, each cause's largest first."""
+    """Join the sites that have a holder in common, each cause's largest first."""
     causes: list[tuple[set[str], list[_Growth]]] = []
     for growth in growths:
         names, members = {holder.name for holder in growth.holders}, [growth]
@@ -198,9 +198,10 @@ def _reallocated(
 def _grown_pools(tracker: Tracker, run: RunTicks, sites: SiteReader) -> Iterator[Finding]:
     for pool_growth in tracker.pool_growths.copy().values():
         if pool_growth.is_leak(run):
+            peak = format_size(pool_growth.leased.peak)
             yield leak_finding(
                 [Group("pool", sites[pool_growth.record.site], 1, pool_growth.unused)],
-                f"held unused, with at most {format_size(pool_growth.leased.peak)} ever in use at once",
+                f"held unused, with at most {peak} ever in use at once",
                 [pool_growth.holder or _UNSEEN],
                 "Call free_held() on the pool to return them, or use fewer distinct sizes.",
             )

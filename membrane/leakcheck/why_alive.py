@@ -14,7 +14,7 @@ from .heap import Heap
 from .roots import WhyAliveCall
 
 if TYPE_CHECKING:
-    from ..boundary.hints import Subject
+    from ..boundary.api import Subject
 
 
 def why_alive(obj: Subject | Entry | Group) -> str:

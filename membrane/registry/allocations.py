@@ -1,7 +1,7 @@
 """Allocations, and the running totals of their bytes.
 
 An allocation is only bookkeeping: wrappers and fences hold what keeps its memory valid. The totals
-are changed only by `lifecycle.catch_up`, through `counts`.
+are changed only by `lifecycle.catch_up`.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ class Gauge:
 
 
 device = Gauge()  # in use
-pending = Gauge()  # let go by the program, still needed by queued work
+pending = Gauge()  # released or dropped by the program, still needed by queued work
 held_back = Gauge()  # the part of `pending` that membrane holds, and not the driver
 host = Gauge()  # host arrays pinned by events and USE_HOST_PTR
 managed = Gauge()  # in pools, leased or not
@@ -47,6 +47,7 @@ class Counters:
         self.in_use, self.pending = in_use, pending
 
 
+ONLY_PENDING = (pending,)  # for memory that the driver protects, and that no context's total has
 UNCOUNTED = Counters(())
 HOST = Counters((host,), (pending, held_back))
 
@@ -92,13 +93,11 @@ class Allocation(Stateful):
 
     def update_gauges(self) -> None:
         """Move its bytes to the gauges that its state calls for."""
+        wanted: tuple[Gauge, ...] = ()
         if self.views:
             wanted = self.counters.in_use
-        else:
-            wanted, stamp = (), self.last
-            if self.others:
-                stamp = next(iter(self.unfinished()), None)
-            if stamp and not is_over(stamp) and (wanted := self.counters.pending):
+        elif stamp := (next(iter(self.unfinished()), None) if self.others else self.last):
+            if not is_over(stamp) and (wanted := self.counters.pending):
                 stamp[0].add_waiting(stamp, self)
         if wanted is not self.counted:
             size = self.size
@@ -110,6 +109,25 @@ class Allocation(Stateful):
             for gauge in self.counted:
                 gauge.now -= size
             self.counted = wanted
+
+    def discard(self) -> bool:
+        """Uncount ordinary memory whose last view has ended for good. Return False for any other.
+
+        Every temporary array ends here, so the timeline gets only a size to wait with.
+        """
+        stamp = self.last
+        if self.counters.pending is not ONLY_PENDING or self.others or (stamp and stamp[2]):
+            return False
+        size = self.size
+        if stamp and stamp[1] > stamp[0].done:
+            stamp[0].add_dropped(stamp[1], size)
+            pending.now = now = pending.now + size
+            if now > pending.peak:
+                pending.peak = now
+        for gauge in self.counted:
+            gauge.now -= size
+        self.counted = ()
+        return True
 
 
 class HostAllocation(Allocation):

@@ -1,8 +1,11 @@
-"""Sizes, counts and users' text, as messages show them."""
+"""Sizes as people write them, and counts and users' text as messages show them."""
 
 from __future__ import annotations
 
+import math
+import numbers
 import re
+from fractions import Fraction
 
 
 def format_size(size: int) -> str:
@@ -37,3 +40,53 @@ _NUMBERED = re.compile(r"\w*\d\w*")
 def without_numbers(name: str) -> str:
     """Return what names have in common that differ only by a number."""
     return _NUMBERED.sub("0", name)
+
+
+_UNITS = {"": 1, "b": 1, "byte": 1, "bytes": 1}
+for _power, _letter in enumerate("kmgt", 1):
+    _UNITS |= dict.fromkeys((_letter, f"{_letter}i", f"{_letter}ib"), 1024**_power)
+    _UNITS[f"{_letter}b"] = 1000**_power
+
+_SIZE = re.compile(r"\+?(\d[\d_]*(?:\.\d*)?|\.\d+)(e\+?\d{1,2})?\s*([a-z]*)", re.ASCII)
+
+
+def parse_size(size: object, what: str = "size") -> int:
+    """Return a number of bytes. `what` names the value in an error."""
+    if isinstance(size, str):
+        return _parse_text(size, what)
+    if isinstance(size, bool) or not isinstance(size, numbers.Real):
+        raise TypeError(
+            f"{what} must be an int or a str such as '2 GiB', not {type(size).__name__}"
+        )
+    if size < 0:
+        raise ValueError(f"{what} {size!r} is negative")
+    if not math.isfinite(size):
+        raise ValueError(f"{what} {size!r} is not finite")
+    if size < 1024 and size % 1:  # a larger one is a computed share of some memory
+        raise ValueError(
+            f"{what} {size!r} is ambiguous: a number means bytes, which are whole. "
+            f"Give a unit, as in '{size} GiB'"
+        )
+    return int(size)  # type: ignore[call-overload,no-any-return]
+
+
+def _parse_text(size: str, what: str) -> int:
+    text = " ".join(size.lower().split())
+    if not text:
+        raise ValueError(f"{what} is empty: write one such as '2 GiB'")
+    if text.startswith(("-", "\N{MINUS SIGN}")):
+        raise ValueError(f"{what} {size!r} is negative")
+    if "," in text:
+        raise ValueError(
+            f"{what} {size!r} is ambiguous: a comma may mark decimals or thousands, "
+            "so write '1.5G' or '1500M'"
+        )
+    match = _SIZE.fullmatch(text)
+    if match is None:
+        raise ValueError(f"{what} {size!r} is not a number with a unit, such as '2 GiB'")
+    number, exponent, unit = match.groups("")
+    if unit not in _UNITS:
+        raise ValueError(f"{what} {size!r} has an unknown unit: use B, KiB, MiB, GiB, kB, MB or GB")
+    if "." in number and not exponent and _UNITS[unit] == 1:
+        raise ValueError(f"{what} {size!r} is ambiguous: bytes are whole, so add a unit")
+    return int(Fraction(number.replace("_", "") + exponent) * _UNITS[unit])

@@ -22,25 +22,26 @@ call or a view that still holds it stays safe.
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Iterable
 from itertools import islice
 from operator import not_
 from typing import Any, TypeVar
 
-from . import background, counts, listeners, records
-from .allocations import Allocation
+from . import background, listeners, records
+from .allocations import Allocation, pending
 from .background import DeferredTask
-from .counts import changes
 from .journal import TableEntry, clock, journal, note_death, remove_if_dead
 from .listeners import tracing
 from .locks import completely, holding, new_lock
-from .records import EVENT, INTERNAL, Record, View, Wrapped
+from .records import EVENT, INTERNAL, WRAPPED, Record, View, Wrapped
 from .sites import capture
 from .timelines import Timeline, busy
 
 W = TypeVar("W", bound=Wrapped)
 R = TypeVar("R", bound=Record)
 
+_BELOW_SUBMIT = 5  # frames from `capture` up, of which the last is the caller of `submit`
 FORKED = "It belongs to the parent process."
 
 _events, _forget_event = EVENT.members, EVENT.members.discard
@@ -78,7 +79,7 @@ def adopt(wrapper: Wrapped, created: bool = True) -> None:
 
 
 def adopt_with_allocation(wrapper: Wrapped, view: View, allocation: Allocation) -> None:
-    """The same for new memory. No other thread knows its allocation, so it starts with its view."""
+    """Register new memory. No other thread knows its allocation, so the count needs no lock."""
     kind = view.kind
     view.counted, allocation.views = allocation, 1
     kind.members.add(view)
@@ -90,11 +91,13 @@ def adopt_with_allocation(wrapper: Wrapped, view: View, allocation: Allocation) 
 
 
 def adopt_event(event: Any, cls: type[Record], serial: int) -> None:
-    """The same for an event that pins nothing. If nobody listens its death needs no journal."""
+    """Register an event that pins nothing. If nobody listens its death needs no journal."""
     event._mb_record = record = cls(event, note_death if _listeners else _forget_event)
     record.serial = serial
     _events.add(record)
-    if _listeners or tracing or len(_events) > EVENT.peak:
+    if tracing:
+        record.site = capture(_BELOW_SUBMIT)
+    if _listeners or len(_events) > EVENT.peak:
         _announce(event, record, True)
 
 
@@ -270,6 +273,8 @@ def revoke_for_fork(kinds: Iterable[records.Kind]) -> list[object]:
 
 BRIEFLY = 0.05  # seconds to wait for the lock, where the program would notice a longer wait
 _lock = new_lock()
+changes: deque[View | Allocation] = deque()  # those whose counts are out of date; anyone may add
+_is_stale = False  # a recount is due, under way, or was itself interrupted
 _due: set[DeferredTask] = set()  # those of records that have ended, and not yet tried
 
 
@@ -280,9 +285,10 @@ def is_catching_up() -> bool:
 
 def enable_total(context_total: records.ContextTotal) -> None:
     """Count a context's bytes together from now on, those that it has already too."""
+    global _is_stale
     if not context_total.is_enabled:
         with holding(_lock, 5.0):
-            counts.is_stale = True
+            _is_stale = True
             context_total.enable()
 
 
@@ -296,7 +302,7 @@ def catch_up(timeout: float = 0, observed: Iterable[Timeline] = ()) -> None:
         return
     to_drop: list[object] = []  # native objects, which must not be dropped under the lock
     try:
-        if _lock.acquire(True, timeout):
+        if _lock.acquire(False) or (timeout and _lock.acquire(True, timeout)):
             _apply(observed, to_drop)
             _lock.release()
     except BaseException:
@@ -307,27 +313,48 @@ def catch_up(timeout: float = 0, observed: Iterable[Timeline] = ()) -> None:
 
 
 def _apply(observed: Iterable[Timeline], to_drop: list[object]) -> None:
-    if counts.is_stale:
-        counts.recount()
+    if _is_stale:
+        _recount()
     # An entry is removed only after it was applied, and applying it twice does no harm.
     while journal:
         _end(journal[0])
         journal.popleft()
     for timeline in observed:
-        timeline.clear_ended(changes, to_drop)
+        pending.now -= timeline.clear_ended(changes, to_drop)
     while changes:
-        change = changes[0]
-        if isinstance(change, Allocation):
-            change.update_gauges()
-        else:
-            counts.count(change)
+        changes[0].update_gauges()
         changes.popleft()
+
+
+def _recount() -> None:
+    """Work out the byte totals afresh from the views, which are the truth.
+
+    Adding to several totals is not one step, and cannot safely be repeated after an interruption.
+    """
+    global _is_stale
+    _is_stale = True
+    kinds = (*WRAPPED, INTERNAL)
+    views = [each for kind in kinds for each in kind.members.copy() if isinstance(each, View)]
+    found = {each for view in views for each in (view.counted, view.allocation) if each}
+    found.update(each for each in changes.copy() if isinstance(each, Allocation))
+    found.update(entry[3] for timeline in busy.copy() for entry in timeline.waiting)
+    for allocation in found:
+        for gauge in (*allocation.counters.in_use, *allocation.counters.pending):
+            gauge.now = 0
+        allocation.views, allocation.counted = 0, ()
+    pending.now = sum(size for timeline in busy.copy() for _, size in timeline.dropped)
+    for view in views:
+        if view.counted is not None:
+            view.counted.views += 1
+    for allocation in found:
+        allocation.update_gauges()
+    _is_stale = False
 
 
 def _repair() -> None:
     if _lock._is_owned():
         try:
-            counts.recount()
+            _recount()
         finally:
             _lock.release()
 
@@ -342,7 +369,7 @@ def _end(ref: object) -> None:
         return
     remove_if_dead(kind.table.data, ref.key)
     if isinstance(ref, View):
-        counts.uncount(ref)
+        ref.uncount()
     if ref.on_end is not None:
         background.tasks.add(ref.on_end)
         _due.add(ref.on_end)

@@ -12,7 +12,7 @@ from typing import Any, Literal, TypeVar
 
 from . import background
 from .allocations import Allocation
-from .records import EVENT, ContextTotal, Record, Wrapped
+from .records import ContextTotal, Record, Wrapped
 from .sites import RawSite
 from .state import Stateful
 from .timelines import Timeline, busy
@@ -51,6 +51,7 @@ class Command(Stateful):
 
     timeline: Timeline  # of its queue; a setting has none
     site: RawSite = ()
+    waits: Sequence[Record] = ()  # the events in its wait list
     blocks = False
     event: Wrapped | None = None  # once the driver has accepted it
     # The work sizes of a launch, as the driver is to get them. None leaves one to the driver.
@@ -72,13 +73,9 @@ class Command(Stateful):
         self.accesses = accesses
         self.arguments = arguments or {}  # by name; of a launch, by index, those that it sets
 
-    @property
-    def waits(self) -> list[Record]:
-        """The events in its wait list."""
-        return [each._mb_record for each in self.operands if each._mb_record.kind is EVENT]
-
     def drop_objects(self) -> None:
-        self.operands, self.accesses, self.arguments, self.event = (), (), {}, None
+        self.operands = self.accesses = self.waits = ()
+        self.arguments, self.event = {}, None
 
     @property
     def is_of_kernel(self) -> bool:

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 
-from . import allocations, counts, gates, lifecycle
+from . import allocations, gates, lifecycle
 from .allocations import Allocation, Counters, Gauge
 from .journal import Table
 from .records import ContextTotal, Kind, Record
@@ -50,7 +50,7 @@ class Lease(Allocation):
         return tuple(stamps)
 
     def is_blocked(self, timeline: Timeline | None) -> bool:
-        """Tell whether a command on `timeline`, or on any, has no safe way to come after."""
+        """Tell whether the earlier work is behind a gate, on a timeline other than this one."""
         for other, _, fence in self.earlier:
             if other is not timeline and fence is not None and fence.event is not None:
                 if gates.may_fail(fence.gated_at):
@@ -58,7 +58,7 @@ class Lease(Allocation):
         return False
 
     def events_to_await(self, timeline: Timeline) -> list[NativeEvent]:
-        """Return those of the earlier work that a command on `timeline` could overtake."""
+        """Return the events of the earlier work that a command on `timeline` could overtake."""
         events, self.is_ordered = [], True
         for other, _, fence in self.earlier:
             if other is not timeline and fence is not None and (event := fence.event) is not None:
@@ -79,7 +79,7 @@ class Lease(Allocation):
         self.counters = Counters(
             self.counters.in_use, (allocations.pending, set_aside, *still_leased)
         )
-        counts.changes.append(self)
+        lifecycle.changes.append(self)
 
 
 class _Bin:
@@ -94,7 +94,7 @@ class _Bin:
 
 
 class Pool(ABC):
-    """What is known of one memory pool. Its wrapper, its leases and their commands keep it alive."""
+    """What is known of one pool. Its wrapper, its leases and their commands keep it alive."""
 
     record: Record  # of its newest wrapper
 

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Protocol
 
 from .allocations import (
     HOST,
+    ONLY_PENDING,
     Allocation,
     Counters,
     Gauge,
@@ -98,6 +99,27 @@ class View(Record):
 
     counted: Allocation | None  # the allocation whose `views` include this one
 
+    # These two are called only by `lifecycle.catch_up`.
+
+    def update_gauges(self) -> None:
+        """Count it in the allocation that it names now, and no longer where it was."""
+        allocation = self.allocation
+        if self.counted is not allocation and self in self.kind.members:
+            if self.counted:
+                self.uncount()
+            if allocation:
+                allocation.views += 1
+                allocation.update_gauges()
+                self.counted = allocation
+
+    def uncount(self) -> None:
+        if allocation := self.counted:
+            allocation.views -= 1
+            # A native object that the user holds can bring the allocation back.
+            if allocation.views or self.survivor or not allocation.discard():
+                allocation.update_gauges()
+            self.counted = None
+
 
 class Kind:
     """One kind of object: its records, and its wrappers by address.
@@ -170,7 +192,7 @@ class ContextTotal(Gauge):
 
 
 def _pending_gauges(kind: Kind) -> tuple[Gauge, ...]:
-    return (pending,) if kind in (BUFFER, IMAGE, PIPE) else (pending, held_back)
+    return ONLY_PENDING if kind in (BUFFER, IMAGE, PIPE) else (pending, held_back)
 
 
 UNKNOWN_CONTEXT = ContextTotal()  # for memory whose context is unknown

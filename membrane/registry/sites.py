@@ -7,15 +7,7 @@ import sys
 from types import CodeType, FrameType
 
 from .formatting import printable
-from .frames import (
-    LAUNCHER,
-    LIBRARY,
-    STANDARD,
-    USER,
-    cell_name,
-    roles,
-    skipped_files,
-)
+from .frames import LAUNCHER, LIBRARY, STANDARD, USER, cell_name, roles, skipped_files
 
 Position = tuple[str, int, str]  # file, line and function
 # Innermost first: those of a library that the user's code has called, then the user's own.

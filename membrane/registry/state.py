@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Mapping
+from itertools import filterfalse
 from types import MappingProxyType
 from typing import Generic, TypeVar
 
 T = TypeVar("T")
+
+_dereference = weakref.ref.__call__
 
 
 class Stateful:
@@ -33,8 +36,8 @@ class StateKey(Generic[T]):
 
     def set(self, owner: Stateful, value: T) -> T:
         states = owner.__dict__.setdefault("states", {})
-        for key in [*states] if states else ():
-            if key() is None:
+        if self._ref not in states and not all(map(_dereference, known := [*states])):
+            for key in filterfalse(_dereference, known):
                 states.pop(key, None)
         states[self._ref] = value
         return value

@@ -47,7 +47,7 @@ class QueueHandle(Protocol):
         """Return a positive number until an event is over."""
 
     def status_without_gil(self, event: NativeEvent, /) -> int:
-        """The same while other threads run. rusticl answers only when a running command ends."""
+        """Return `status` while other threads run: rusticl waits for a running command."""
 
     def is_gone(self) -> bool: ...
 
@@ -83,10 +83,15 @@ class Timeline(Stateful):
         self.fences: deque[Fence] = deque()
         # A heap of the allocations that only its commands still need: tick, tie-breaker, stamp.
         self.waiting: list[tuple[int, int, Stamp, Any]] = []
+        # A heap of the ordinary memory that they still need, as its last tick and its bytes.
+        self.dropped: list[tuple[int, int]] = []
         self.bytes_to_checkpoint = CHECKPOINT_BYTES
 
     def is_gated(self) -> bool:
         return self.gated_at > self.done and gates.may_block(self.gated_at)
+
+    def has_pending_bytes(self) -> bool:
+        return bool(self.waiting or self.dropped)
 
     def pass_to(self, tick: int) -> None:
         if tick > self.done:
@@ -124,16 +129,21 @@ class Timeline(Stateful):
     def ensure_progress(self, may_wait: bool) -> None:
         """See to it that `observe` has an event to ask about, and that the driver is running."""
         event = self._first_fenced_event()
-        if event is None and self.is_whole_queue and self.waiting:
-            tick, checkpoint = next(clock), self.handle.checkpoint
-            if checkpoint is not None:
-                event = checkpoint[1]
-            elif (event := self.handle.marker()) is not None:
-                self.handle.checkpoint = tick, event
-            else:
-                self.abandon()
+        if event is None and self.is_whole_queue and self.has_pending_bytes():
+            is_stuck = self.handle.is_gone() and self.is_gated()
+            checkpoint = None if is_stuck else self.handle.checkpoint or self._take_marker()
+            event = checkpoint and checkpoint[1]
         if event is not None:
             self.handle.flush_for(event, may_wait and not gates.closed)
+
+    def _take_marker(self) -> Checkpoint | None:
+        # Ticks measure the program's work, so a poll that enqueues nothing must take none.
+        tick, marker = next(clock), self.handle.marker()
+        if marker is None:
+            self.abandon()
+            return None
+        self.handle.checkpoint = tick, marker
+        return tick, marker
 
     def abandon(self) -> None:
         """Stop counting for a queue that is gone: the driver frees the rest unseen."""
@@ -149,9 +159,19 @@ class Timeline(Stateful):
         if background.wanted_by:
             background.wake()
 
-    def clear_ended(self, passed: deque[Any], to_drop: list[object]) -> None:
-        """Move the allocations that need wait no longer to `passed`, keep-alives to `to_drop`."""
-        fences, waiting = self.fences, self.waiting
+    def add_dropped(self, tick: int, size: int) -> None:
+        busy.add(self)
+        heappush(self.dropped, (tick, size))
+        self.bytes_to_checkpoint -= size + _BYTES_PER_ENTRY
+        if background.wanted_by:
+            background.wake()
+
+    def clear_ended(self, passed: deque[Any], to_drop: list[object]) -> int:
+        """Move the allocations that need wait no longer to `passed`, and keep-alives to `to_drop`.
+
+        Return the dropped bytes that are no longer pending.
+        """
+        fences, waiting, dropped, freed = self.fences, self.waiting, self.dropped, 0
         while fences and fences[0].has_ended:
             fence = fences[0]
             to_drop.append((fence.event, fence.keep_alives))
@@ -161,8 +181,11 @@ class Timeline(Stateful):
         while waiting and is_over(waiting[0][2]):
             passed.append(waiting[0][3])
             heappop(waiting)
-        if not fences and not waiting:
+        while dropped and dropped[0][0] <= self.done:
+            freed += heappop(dropped)[1]
+        if not (fences or waiting or dropped):
             completely(self._retire)
+        return freed
 
     def _retire(self) -> None:
         self.bytes_to_checkpoint = CHECKPOINT_BYTES
@@ -179,4 +202,4 @@ busy: set[Timeline] = set()  # those with a fence or a waiting allocation; this 
 
 def is_over(stamp: Stamp) -> bool:
     timeline, tick, fence = stamp
-    return fence.event is None if fence is not None else tick <= timeline.done
+    return tick <= timeline.done if fence is None else fence.event is None

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Collection
 
 from . import allocations, background, gates, lifecycle, listeners, pools
-from .journal import clock, journal
+from .journal import journal
 from .lifecycle import BRIEFLY, catch_up
 from .records import Record
 from .timelines import CHECKPOINT_BYTES, NativeEvent, Stamp, Timeline, busy
@@ -70,7 +70,7 @@ def take_checkpoint(timeline: Timeline, tick: int, event: NativeEvent) -> None:
     """Ask about the last checkpoint, and if that is over, let this command be the next."""
     timeline.bytes_to_checkpoint = CHECKPOINT_BYTES
     _poll_each((timeline,), releases_gil=True)
-    if timeline.handle.checkpoint is None and timeline.waiting:
+    if timeline.handle.checkpoint is None and timeline.has_pending_bytes():
         timeline.handle.checkpoint = tick, event
 
 
@@ -88,15 +88,17 @@ def settle(may_wait: bool = False) -> None:
 
 
 def settle_pending() -> None:
-    """The same for a caller that shows the pending bytes: give a new marker time to pass."""
-    start = next(clock)
+    """Settle for a caller that shows the pending bytes, and give a new marker time to pass."""
+    catch_up(_LONG)
+    earlier = [timeline.handle.checkpoint for timeline in busy.copy()]
     settle()
     deadline = time.monotonic() + _MARKER_TIME
     for timeline in () if background.wanted_by else busy.copy():
-        while (checkpoint := timeline.handle.checkpoint) and checkpoint[0] > start:
-            if not timeline.waiting or timeline.is_gated() or time.monotonic() > deadline:
+        while timeline.has_pending_bytes() and time.monotonic() < deadline:
+            checkpoint = timeline.handle.checkpoint
+            if checkpoint is None or timeline.is_gated() or any(c is checkpoint for c in earlier):
                 break
-            time.sleep(_MARKER_TIME / 20)
+            time.sleep(0.0001)
             _poll_each((timeline,), _LONG)
 
 

@@ -1,14 +1,36 @@
-"""The table of file formats. Each gets a flag of ``membrane run`` and of ``membrane show``."""
+"""A report, and the table of the file formats that it can be written in.
+
+Each format gets a flag of ``membrane run`` and of ``membrane show``.
+"""
 
 from __future__ import annotations
 
 import os
+import time
 from collections.abc import Callable
 from importlib import import_module
 from typing import NamedTuple
 
+from attrs import frozen
+
+from ..findings.summary import RunSummary
+from ..leakcheck.census import Entry, Stats, entries_of, stats
+from ..registry import records
 from .files import write_atomically
-from .report import Report
+
+
+@frozen
+class Report:
+    """What was alive at one moment, with the summary of the run if one was watched."""
+
+    time: float
+    stats: Stats
+    objects: tuple[Entry, ...]
+    summary: RunSummary | None = None
+
+
+def report_now(summary: RunSummary | None = None) -> Report:
+    return Report(time.time(), stats(), entries_of(records.live_records()), summary)
 
 
 class Writer(NamedTuple):

@@ -19,7 +19,7 @@ from ..leakcheck.leftovers import kept_by_ipython
 from ..leakcheck.verdict import summarize
 from ..registry.frames import ipython_shell
 from . import formats
-from .report import report_now
+from .formats import report_now
 
 
 @frozen
@@ -69,7 +69,7 @@ class Leaks(Sequence[Leak]):
         return len(self._leaks)
 
     def __eq__(self, other: object) -> bool:
-        """It equals a list or a tuple of the same leaks, so that ``leaks() == []`` can be true."""
+        """Equal a list or a tuple of the same leaks, so that ``leaks() == []`` can be true."""
         if not isinstance(other, Leaks | list | tuple):
             return NotImplemented
         return self._leaks == tuple(other)

@@ -12,7 +12,7 @@ from ..findings.summary import OTHER, POOLS, QUEUED, Child, RunSummary, Series
 from ..leakcheck.census import groups_of
 from ..registry.formatting import noun, printable
 from . import wording
-from .report import Report
+from .formats import Report
 
 _LARGEST = 1_900_000  # bytes
 _MOST_ROWS = (400, 100, 25, 6, 2)  # of each list, tried in turn until the page is small enough

@@ -28,7 +28,7 @@ from ..findings.finding import (
 from ..findings.summary import Child, Coverage, Fault, Rebuild, RunSummary, Series, WorkSeen
 from ..leakcheck.census import ByKind, Entry, KindStats, Stats
 from ..registry.formatting import format_size
-from .report import Report
+from .formats import Report
 
 FORMAT = "membrane-snapshot"
 VERSION = 2  # it only adds keys to version 1, and those have defaults

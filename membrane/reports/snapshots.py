@@ -15,7 +15,7 @@ from ..findings.summary import RunSummary
 from ..leakcheck.census import Entry, Printer, Stats, entries_of, groups_of, stats
 from ..registry import records
 from . import formats
-from .report import Report
+from .formats import Report
 
 
 @frozen(repr=False)

@@ -20,7 +20,7 @@ from ..findings.summary import RunSummary
 from ..leakcheck.census import Entry, Stats, groups_of
 from ..registry.formatting import counted, format_size, printable
 from . import wording
-from .report import Report
+from .formats import Report
 
 Part = Text | Table | Padding
 

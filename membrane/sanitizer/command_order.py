@@ -32,9 +32,11 @@ class CommandOrder:
 
     def add(self, command: Command, waits: Sequence[Record]) -> None:
         after = []
-        for event in waits:
-            if (earlier := self.commands.get(event)) and (node := self.nodes.get(earlier)):
-                after.append(node)
+        implied = command.timeline if command.timeline.in_order else None
+        for event in dict.fromkeys(waits):
+            if earlier := self.commands.get(event):
+                if earlier.timeline is not implied and (node := self.nodes.get(earlier)):
+                    after.append(node)
             elif (status := gates.closed.get(event.address)) is not None:
                 after.append(self._gates.setdefault(event.address, (order.gate(), status))[0])
         joins, bars = command.kind in ("marker", "barrier") and not waits, command.kind == "barrier"

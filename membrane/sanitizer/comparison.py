@@ -94,7 +94,7 @@ class LaunchHistory:
 
 
 class Comparison:
-    """It is made before a launch, and copies the arguments that are to be compared."""
+    """The arguments of one launch that are to be compared, as they were before it."""
 
     def __init__(self, accesses: Accesses, history: LaunchHistory) -> None:
         self._history = history

@@ -1,15 +1,25 @@
-"""Follow the type and the layout of what memory holds. When in doubt, they are forgotten."""
+"""Keep the shadows up to date: the type and layout of what memory holds, and what is mapped.
+
+When in doubt, a type or a layout is forgotten.
+"""
 
 from __future__ import annotations
 
+import threading
+from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
+import pyopencl as cl
 
+from ..boundary.crossing import as_size
+from ..boundary.objects.svm import SVMPointer
 from ..registry.listeners import Command
+from ..registry.records import Record
 from ..registry.sites import RawSite
-from .shadow import Accesses, Content, ObservedAccess, Shadow, Shape
+from ..registry.state import StateKey
+from .shadow import Accesses, Content, MappedRange, ObservedAccess, Shadow, Shape
 
 _MOST = 16  # spans of one allocation
 
@@ -25,8 +35,9 @@ def number_of(dtype: np.dtype[Any]) -> np.dtype[Any] | None:
     return dtype if dtype.kind in "iuf" else None
 
 
+@lru_cache(maxsize=1024)
 def agree(a: np.dtype[Any] | None, b: np.dtype[Any] | None) -> bool:
-    """Bytes go with everything, and signedness does not count."""
+    """Tell whether two number types agree. Bytes agree with all, and signedness is ignored."""
     if a is None or b is None or 1 in (a.itemsize, b.itemsize):
         return True
     return a.itemsize == b.itemsize and (a.kind == "f") == (b.kind == "f")
@@ -41,7 +52,7 @@ def layout_of(array: Any) -> tuple[Shape, bool] | None:
 
 
 def _key(access: ObservedAccess) -> range:
-    """Return the known span that an access lies in, as a sub-buffer does in its parent, or its own."""
+    """Return the known span around an access, such as a sub-buffer's parent, or else its own."""
     span, known = access.span, access.shadow.contents
     if span in known or not known:
         return span
@@ -110,3 +121,43 @@ def _note_argument(access: ObservedAccess, old: Content | None, site: RawSite) -
             elif is_typed and number is not None:
                 new = Content(number, site, False)
         put(access.shadow, access.span, new)
+
+
+class Maps:
+    def __init__(self) -> None:
+        self.shadows = StateKey[Shadow]()  # on the record of each map
+        # By thread: the map of a buffer or an image whose wrapper is about to be made.
+        self._newest: dict[int, tuple[Shadow, MappedRange]] = {}
+
+    def note_map(self, command: Command, access: ObservedAccess) -> None:
+        arguments: Mapping[str, Any] = command.arguments
+        is_read = as_size(arguments["flags"]) & cl.map_flags.READ
+        dtype = np.dtype(arguments["dtype"]) if "dtype" in arguments and not is_read else None
+        mapped = MappedRange(command, access.extent, access.writes, dtype)
+        if not isinstance(access.operand, SVMPointer):
+            self._newest[threading.get_ident()] = access.shadow, mapped
+        elif not access.is_fine_grained:
+            access.shadow.maps[command] = mapped
+
+    def adopt(self, record: Record) -> None:
+        """From now on this thread's newest map lasts as long as this record's wrapper."""
+        if (newest := self._newest.pop(threading.get_ident(), None)) is not None:
+            self.shadows.set(record, newest[0]).maps[record] = newest[1]
+
+
+def match_unmap(access: ObservedAccess) -> None:
+    """Make an unmap access the bytes that its map did, if that is known."""
+    is_svm = isinstance(access.operand, SVMPointer)
+    for key, mapped in reversed(access.shadow.maps.copy().items()):
+        is_of_svm = isinstance(key, Command) and mapped.extent.start == access.extent.start
+        if key is access.record or (is_svm and is_of_svm):
+            access.writes, access.is_exact, access.map_key = mapped.writes, True, key
+            access.cover(mapped.extent)
+            return
+    access.is_exact, access.writes = False, access.writes or is_svm
+
+
+def note_unmap(access: ObservedAccess) -> None:
+    mapped = access.shadow.maps.pop(access.map_key, None)
+    if mapped is not None and mapped.dtype is not None and access.extent.is_solid:
+        put(access.shadow, access.span, Content(mapped.dtype, mapped.command.site, True))

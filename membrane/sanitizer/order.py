@@ -14,7 +14,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable, Iterable
 
-# In one clock, and of one queue. Past that the oldest count as passed, which loses findings only.
+# The most lanes in one clock or one queue. Beyond that, the oldest count as passed.
 MOST_LANES = 256
 
 
@@ -44,13 +44,13 @@ class Node:
         return self.lane is not None and self.number <= self.lane.passed
 
     def is_before(self, other: Node) -> bool:
-        """Ask this before the host passes anything more, once `other` has its place."""
+        """Tell whether it precedes `other`. Ask as `other` is placed, before any further wait."""
         lane = self.lane
         return lane is not None and self.number <= max(lane.passed, other.clock.get(lane, 0))
 
 
 class QueueOrder:
-    """On an in-order queue every command is a barrier."""
+    """The order within one queue. On an in-order queue every command is a barrier."""
 
     def __init__(self, in_order: bool) -> None:
         self.in_order = in_order
@@ -151,7 +151,7 @@ def wait(node: Node) -> None:
 
 
 def finish(queue: QueueOrder) -> None:
-    """The same for a whole queue. A node that is still behind a gate came after the call."""
+    """Note that the host has passed a whole queue. A node behind a gate came after that call."""
     for lane in queue.lanes:
         lane.passed = lane.last
     for node in queue.tips.values():

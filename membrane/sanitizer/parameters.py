@@ -1,8 +1,8 @@
 """The names and types of a kernel's parameters.
 
 Most drivers give them only for a program that was built with ``-cl-kernel-arg-info``, and not from
-a cached binary. So a second copy of the program is built for the purpose, which leaves the program's own
-build as it was, and also serves one that was built before the checks began.
+a cached binary. So a second copy of the program is built for the purpose. That leaves the
+program's own build as it was, and also serves one that was built before the checks began.
 """
 
 from __future__ import annotations

@@ -66,15 +66,15 @@ class Reader:
     chunk = _CHUNK
 
     def __init__(self, queue: native.CommandQueue, memory: Any, span: range, flags: int) -> None:
-        self.queue, self.memory = queue, memory  # of a part, `memory` and `span` are the whole's
+        self.queue, self.memory = queue, memory  # for a sub-buffer, those of its parent
         self.span, self.flags = span, flags
 
     def begin_read(self, start: int, out: Bytes) -> object:
-        """`out` is ready when the queue has finished. Hold the result until then."""
+        """Begin a read into `out`. Hold the result until the queue has finished."""
         raise NotImplementedError
 
     def begin_fill(self, span: range, pattern: bytes) -> None:
-        """The span is a whole number of patterns from the start."""
+        """Begin to fill a span, whose start and length are multiples of the pattern's."""
         raise NotImplementedError
 
     def fill_words(self, span: range, word: bytes) -> None:
@@ -146,7 +146,7 @@ class _SVMReader(Reader):
 
 
 class _ImageReader(Reader):
-    """An image is read and written whole."""
+    """Reads and writes an image whole, whichever span is asked for."""
 
     layout: PixelLayout
 
@@ -162,7 +162,7 @@ class _ImageReader(Reader):
 
 
 def reader_for(wrapper: Memory, flags: int, queue: native.CommandQueue) -> Reader | None:
-    """Return None for memory that cannot be probed. A part has the `flags` that matter here too."""
+    """Return a reader, or None if it cannot be probed. A part inherits the `flags` used here."""
     memory, record = wrapper._mb_native, wrapper._mb_record
     if record.kind is SVM or record.kind is POOLED_SVM:
         memory = getattr(wrapper, "_mb_owner", wrapper)._mb_native  # of a tag

@@ -1,4 +1,4 @@
-"""From a rule's finding to a warning or an exception, and into the sets that reports are made from."""
+"""Turn a rule's finding into a warning or an exception, and record it for the reports."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ class HazardWarning(RuntimeWarning):
 
 
 class HazardNote(RuntimeWarning):
-    """Under the checks: something that looks like such a mistake, but may be deliberate."""
+    """Under the checks: what looks like a mistake, but may be deliberate."""
 
     __module__ = "membrane"
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TypeVar
 
@@ -21,7 +21,7 @@ from ..registry.listeners import Access, Command
 from ..registry.records import BUFFER, ContextTotal, Record
 from ..registry.state import StateKey
 from ..registry.timelines import Timeline
-from . import contents, maps, probes, reporting, rules
+from . import contents, probes, reporting, rules
 from .command_order import CommandOrder
 from .comparison import Comparison, LaunchHistory
 from .parameters import Parameters, parameters_of
@@ -38,13 +38,17 @@ Proceed = Callable[[], Wrapper | None]
 class Sanitizer:
     """All that is known since the checks began, or since an exception last interrupted them.
 
-    A method needs the lock of `listener.py`, unless it says otherwise.
+    A method needs the lock of `switch.py`, unless it says otherwise.
     """
 
     def __init__(self, has_unheard_waits: Callable[[], bool]) -> None:
         self.found: deque[Finding] = deque()
         self.order = CommandOrder(has_unheard_waits)
-        self.pending, self.shadows, self.maps = PendingWork(self.order), ShadowMemory(), maps.Maps()
+        self.pending, self.shadows, self.maps = (
+            PendingWork(self.order),
+            ShadowMemory(),
+            contents.Maps(),
+        )
         self._parameters = StateKey[Parameters]()  # on each kernel
         self._histories: dict[object, LaunchHistory] = {}
         made = [cls(self.order) for cls in rules.RULES]
@@ -122,7 +126,7 @@ class Sanitizer:
         for rule in self._rules["concluded"]:
             self.found += rule.concluded()
 
-    def add_late(self, command: Command, waits: list[Record]) -> None:
+    def add_late(self, command: Command, waits: Sequence[Record]) -> None:
         """Order a command that has run without the lock."""
         self.order.add(command, waits)
         self.order.late_commands += 1
@@ -213,7 +217,7 @@ class Sanitizer:
     def _note_effects(
         self, command: Command, accesses: Accesses, history: LaunchHistory | None, is_probed: bool
     ) -> Accesses:
-        """Update the shadows. Return all the accesses, which now hold no object of the program's."""
+        """Update the shadows. Return all the accesses, which no longer hold any object."""
         reporting.count(1, not is_probed and bool(accesses))
         for access in () if is_probed else accesses:
             access.change, access.is_compared = None, False
@@ -224,7 +228,7 @@ class Sanitizer:
             if command.kind == "map":
                 self.maps.note_map(command, access)
             elif command.kind == "unmap":
-                maps.note_unmap(access)
+                contents.note_unmap(access)
             access.is_usually_written = history is not None and access.index in history.changed
             access.drop_objects()
         return accesses if history else [*accesses, *self.shadows.observe_hosts(command)]
@@ -250,7 +254,7 @@ class Sanitizer:
         access.map_key = record
         self.order.add(command, ())
         self.pending.add_queue(command.timeline).shadows.add(shadow)
-        maps.note_unmap(access)
+        contents.note_unmap(access)
         self._tell_ordered(command, [access], self.order.failures)
 
     def _after_pending(

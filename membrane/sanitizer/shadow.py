@@ -46,7 +46,7 @@ def asked_size(allocation: Allocation) -> int:
 
 
 def flags_of(memory: Memory) -> int:
-    """Those that say how it may be used have the same values for SVM as for buffers."""
+    """Return the flags of some memory. Those for access are equal for SVM and for buffers."""
     handle, kind = memory._mb_native, memory._mb_record.kind
     if kind is HELPER or kind is records.SVM or kind is POOLED_SVM:
         return memory._mb_flags() if isinstance(memory, SVMPointer) else 0

@@ -1,18 +1,187 @@
-"""Turn the sanitizer on and off. It is on for as long as anybody wants it."""
+"""Connect the sanitizer to the core for as long as anybody wants it, one thread at a time.
+
+Only the thread that has the lock reads or changes the order. A call that cannot get it, as from a
+finalizer in the middle of a check, leaves its update in the inbox, and its command goes unprobed.
+The lock is not held while a command waits for a gate, which another thread may be about to open.
+
+A signal handler's exception can leave what is known half changed. It is then all forgotten, so that
+everything counts as made before the checks began.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
+from typing import Any, TypeVar
 
+import pyopencl as cl
 from attrs import evolve
 
+from ..boundary import driver
+from ..boundary.driver import typed
+from ..boundary.objects.maps import MemoryMap
+from ..boundary.objects.memory import Memory
+from ..boundary.wrapper import Wrapper
+from ..findings.finding import Finding
 from ..findings.streams import print_stack_on_crash, standard_error
 from ..findings.summary import RunSummary
+from ..registry import lifecycle
+from ..registry.journal import journal
+from ..registry.listeners import Command, Listener
 from ..registry.locks import holding, new_lock
-from . import reporting
-from .listener import SanitizerListener
+from ..registry.pools import Lease
+from ..registry.records import ContextTotal, Record, View, Wrapped
+from ..registry.timelines import Timeline
+from . import contents, order, probes, reporting
 from .reporting import Period
+from .sanitizer import Proceed, Sanitizer
+from .shadow import Accesses
+
+T = TypeVar("T")
+Update = Callable[[Sanitizer], object]
+
+_LOCK_TIMEOUT = 1.5 * probes.LONGEST_WAIT  # seconds; its holder may be waiting for this thread
+
+
+class SanitizerListener(Listener):
+    wants_sites = wants_redzones = True
+
+    def __init__(self) -> None:
+        self._lock = new_lock()
+        self._inbox: deque[Update] = deque()
+        self._sanitizer = Sanitizer(self._has_updates)
+
+    def _start_afresh(self, error: BaseException) -> None:
+        if not isinstance(error, cl.Error):  # the driver's refusal leaves nothing half changed
+            earlier, self._sanitizer = self._sanitizer, Sanitizer(self._has_updates)
+            self._sanitizer.found += earlier.found
+            reporting.count(unprobed=1)
+
+    def _locked(self, step: Callable[[Sanitizer], T], warns: bool = True) -> tuple[T] | None:
+        """Run a step, unless this thread cannot get the lock. Then issue what has been found."""
+        if self._lock._is_owned() or lifecycle.is_catching_up():
+            return None
+        try:
+            result, found = self._run_locked(step)
+        except BaseException as error:
+            self._start_afresh(error)
+            if self._lock._is_owned():
+                self._lock.release()
+            raise
+        if found:
+            (reporting.issue if warns else reporting.record)(found)
+        return result
+
+    def _run_locked(self, step: Callable[[Sanitizer], T]) -> tuple[tuple[T] | None, list[Finding]]:
+        if not self._lock.acquire(True, _LOCK_TIMEOUT):
+            return None, []
+        sanitizer, forgotten = self._sanitizer, order.forgotten[0]
+        self._has_updates()
+        while self._inbox:
+            self._inbox.popleft()(sanitizer)
+        sanitizer.catch_up()
+        result, found = step(sanitizer), []
+        while sanitizer.found:
+            found.append(sanitizer.found.popleft())
+        if order.forgotten[0] > forgotten:
+            reporting.count(unprobed=1)
+        self._lock.release()
+        return (result,), found
+
+    def _has_updates(self) -> bool:
+        if journal:  # the death of a copy's event is a wait
+            lifecycle.catch_up(1.0)
+        return bool(self._inbox)
+
+    def _note_wait(self, wait: Update) -> None:
+        """Called as the program returns from a wait, so that it has changed nothing since."""
+        if self._locked(lambda each: each.note_wait(wait)) is None:
+            self._inbox.append(wait)
+
+    def conclude(self, warns: bool) -> None:
+        self._locked(Sanitizer.conclude, warns)
+
+    def allocated(self, memory: Wrapped, context_total: ContextTotal, host: object) -> None:
+        allocation = memory._mb_record.allocation
+        if isinstance(allocation, Lease):  # to fill it would spoil what is running on its block
+            if self._sanitizer.pending.add_shared_queues():
+                self._locked(id)
+            if self._sanitizer.pending.has_shared_queue() or not _is_idle(allocation):
+                return
+        self._sanitizer.prepare(typed(memory, Memory), context_total, host)
+
+    def setting(self, command: Command, proceed: Callable[[], None]) -> None:
+        sanitizer = self._sanitizer
+        sanitizer.set_arguments(command, sanitizer.parameters_of(command), (), proceed)
+
+    def submit(self, command: Command, proceed: Callable[[], Any]) -> Any:
+        sanitizer = self._sanitizer
+        if command.kind != "launch":
+            return self._submit(command, sanitizer.shadows.observe(command, ()), proceed)
+        parameters = sanitizer.parameters_of(command)
+        accesses = sanitizer.shadows.observe(command, parameters)
+        launch = partial(self._submit, command, accesses, proceed)
+        return sanitizer.set_arguments(command, parameters, accesses, launch)
+
+    def _submit(self, command: Command, accesses: Accesses, proceed: Proceed) -> Wrapper | None:
+        if command.kind == "unmap" and accesses:
+            contents.match_unmap(accesses[0])
+        proceed = partial(self._link_event, command, proceed)
+        self._sanitizer.pending.add_shared_queues()
+        outcome = self._locked(lambda each: each.run_if_clear(command, accesses, proceed))
+        if outcome is None:
+            self._inbox.append(partial(Sanitizer.add_late, command=command, waits=command.waits))
+        elif outcome[0]:
+            return outcome[0][0]
+        try:
+            event, update = self._sanitizer.run_unprobed(command, accesses, proceed)
+        except BaseException as error:
+            self._start_afresh(error)
+            raise
+        self._inbox.append(update)
+        if command.blocks:
+            self._note_wait(lambda each: each.order.wait(command))
+        elif outcome is not None:
+            self._locked(id)
+        return event
+
+    def _link_event(self, command: Command, proceed: Proceed) -> Wrapper | None:
+        event = proceed()
+        if event is not None:
+            self._sanitizer.order.commands.set(event._mb_record, command)
+        return event
+
+    def waited(self, event: Record) -> None:
+        known = self._sanitizer.order
+        if (command := known.commands.get(event)) and not known.is_waited_for(command):
+            self._note_wait(lambda each: each.order.wait(command))
+
+    def finished(self, timeline: Timeline) -> None:
+        self._note_wait(lambda each: each.order.finish(timeline))
+
+    def born(self, wrapper: object, record: Record, created: bool) -> None:
+        if created and type(wrapper) is MemoryMap:
+            self._sanitizer.maps.adopt(record)
+
+    def died(self, record: Record) -> None:
+        if not (record.states and isinstance(record, View)):
+            return
+        if self._sanitizer.maps.shadows.get(record) is not None:
+            self._inbox.append(lambda each: each.unmap_dropped(record))
+        elif command := self._sanitizer.order.commands.get(record):
+            # The event of a copy waits for it when it goes, and programs rely on that.
+            self._inbox.append(lambda each: each.order.wait(command))
+
+
+def _is_idle(lease: Lease) -> bool:
+    """Tell whether the last owner of a pooled block has left no work running on it."""
+    for _, _, fence in lease.earlier:
+        event = None if fence is None else fence.event
+        if fence is None or (event is not None and driver.status(event) != 0):
+            return False
+    return True
 
 
 class _Switch:

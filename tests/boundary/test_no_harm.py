@@ -13,18 +13,19 @@ import membrane
 from membrane.registry import pools
 
 
-@pytest.mark.parametrize("first_seed", [0, 1000])
+@pytest.mark.parametrize("first_seed", [0, 15, 1000, 1015])
+@pytest.mark.sampled(4)
 def test_random_programs(first_seed):
     plain, ours, checked = (
         python(
-            "-c", f"{first}import random_programs", first_seed, 30, env={"MEMBRANE_CHECK": check}
+            "-c", f"{first}import random_programs", first_seed, 15, env={"MEMBRANE_CHECK": check}
         )
         for first, check in (("", ""), ("import membrane; ", ""), ("import membrane; ", "1"))
     )
     for done in plain, ours, checked:
         assert done.returncode == 0 and "HazardWarning" not in done.stderr, done.stderr
         assert done.stdout.splitlines() == plain.stdout.splitlines()
-    assert len(set(plain.stdout.split())) > 300
+    assert len(set(plain.stdout.split())) > 150
 
 
 SLOW = '''
@@ -34,7 +35,7 @@ slow, svm = slow.build().slow, rig.svm(64 * MIB)
 slow(queue, (1,), None, svm, np.int32(1)).wait()
 small = rig.buffer()
 rig.stamp(queue, (1,), None, small).wait()
-running = slow(queue, (1,), None, svm, np.int32(3000))
+running = slow(queue, (1,), None, svm, np.int32(1 << 30))  # it outlasts the process
 '''
 FALSE_PROOFS = {
     "a small blocking write": "cl.enqueue_copy(queue, small, np.zeros(4))",
@@ -52,18 +53,15 @@ cancelled.command_execution_status, cl.enqueue_marker(queue).command_execution_s
 
 @pytest.mark.parametrize("proof", FALSE_PROOFS)
 def test_what_does_not_prove_that_earlier_work_is_over(need, proof):
-    need("SVM", "threads")
+    need("SVM", "threads", *["writes that overtake"] * (proof == "a small blocking write"))
     then = """
 svm.release()
-while True:
-    pending = membrane.stats().pending_bytes
-    if running.command_execution_status <= 0:
-        break
-    assert pending == 64 * MIB
+for _ in range(10):  # the background thread has its turns too
     time.sleep(0.01)
+    print(membrane.stats().pending_bytes, running.command_execution_status > 0, flush=True)
 os._exit(0)
 """
-    script(SLOW + FALSE_PROOFS[proof] + then)
+    assert script(SLOW + FALSE_PROOFS[proof] + then) == f"{64 * MIB} True\n" * 10
 
 
 @pytest.mark.parametrize("size", [4096, 48 * MIB])
@@ -181,10 +179,13 @@ WATCHED = """
         p[0] = value; }}''').build().put
     kept, wrong = [], []
     class Plain: pass
+    def has_been_reported():
+        assert len(kept) < 20_000
+        return bool(membrane.Snapshot.load("s.json")._summary.leaks)
     def work():
         own, buffer, host = cl.CommandQueue(ctx), rig.buffer(), np.zeros(1, np.int32)
-        end, step = time.monotonic() + 3, 0
-        while time.monotonic() < end:
+        step = 0
+        while step < 200 or not has_been_reported():
             step += 1
             kept.append(rig.buffer())
             put(own, (1,), None, buffer, np.int32(step))
@@ -208,6 +209,7 @@ WATCHED = """
 
 
 @pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.sampled(2)
 def test_reports_made_meanwhile_change_nothing(threads_rig, tmp_path, threads):
     flags = "--every=0.02", "--json=s.json"
     output = script(WATCHED.format(threads=threads), run_in=tmp_path, flags=flags)

@@ -24,6 +24,7 @@ def test_a_second_release_raises(make):
 
 @pytest.mark.parametrize("kind", COUNTED)
 @pytest.mark.parametrize("how", ["release", "drop"])
+@pytest.mark.sampled(3)
 def test_the_drivers_reference_goes_at_once(make, how, no_gc):
     obj = make()
     handle = C(obj).retain()

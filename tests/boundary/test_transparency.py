@@ -4,6 +4,8 @@ import pyopencl as cl
 import pytest
 from support import python, script
 
+pytestmark = pytest.mark.sampled(2)
+
 PLAIN = "from support import *\nrig = Rig()\nctx, queue = rig.ctx, rig.queue\n"
 
 

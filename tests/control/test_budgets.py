@@ -12,8 +12,8 @@ import membrane
 from membrane import BudgetExceededError
 from membrane.control import budgets
 from membrane.control.budgets import reclaim
-from membrane.control.sizes import parse_size
 from membrane.registry import listeners
+from membrane.registry.formatting import parse_size
 
 
 @pytest.fixture
@@ -137,6 +137,7 @@ ALLOCATIONS = {
 
 
 @pytest.mark.parametrize("allocation", ALLOCATIONS)
+@pytest.mark.sampled(2)
 def test_past_the_hard_limit_nothing_is_allocated_and_the_program_goes_on(
     rig, ctx, allocation, debug
 ):
@@ -244,3 +245,14 @@ def test_an_image_array_counts_all_its_images(ctx, shape):
         with pytest.raises(BudgetExceededError, match="request for 2 MiB"):
             cl.Image(ctx, RW, LAYOUT, desc=descriptor)
         assert ctx._mb_context_total.peak == 0
+
+
+def test_a_contexts_budget_counts_what_it_had_before(rig):
+    context = cl.Context(rig.ctx.devices)
+    pool = rig.pool(cl.CommandQueue(context))
+    kept = [cl.Buffer(context, RW, MIB), pool(MIB)]
+    with membrane.budget(hard=3 * MIB, context=context):
+        with pytest.raises(BudgetExceededError):
+            cl.Buffer(context, RW, MIB + 1)
+        del kept[0]
+        assert cl.Buffer(context, RW, MIB + 1).size == MIB + 1

@@ -10,6 +10,8 @@ from support import python, script
 from membrane.findings import suppression
 from membrane.findings.finding import Frame, Group, leak_finding
 
+pytestmark = pytest.mark.sampled(6)
+
 
 def test_leaks_are_values_that_print_and_save(tmp_path):
     output = script(f"""

@@ -9,6 +9,8 @@ import venv
 import pytest
 from support import python
 
+pytestmark = pytest.mark.sampled(5)
+
 WORKER = """\
 from support import *
 import functools, multiprocessing as mp, concurrent.futures as futures

@@ -4,6 +4,8 @@ import pytest
 from corpus import suite
 from support import ROOT
 
+pytestmark = pytest.mark.sampled(4)
+
 SUITE = """
 import pytest, numpy as np, pyopencl as cl, pyopencl.array as cla
 from support import MIB, Rig
@@ -96,6 +98,7 @@ def test_membrane_leaks_checks_every_test(pytester, run):
 
 
 @pytest.mark.parametrize("seed, workers", [("a", "0"), ("b", "0"), ("c", "2")])
+@pytest.mark.exhaustive
 def test_verdicts_depend_neither_on_order_nor_on_xdist(pytester, run, monkeypatch, seed, workers):
     monkeypatch.setenv("SEED", seed)
     pytester.makepyfile(library=suite.LIBRARY, test_all=suite.TESTS, conftest=suite.SHUFFLE)

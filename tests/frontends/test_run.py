@@ -13,6 +13,8 @@ from support import ROOT, eventually, python
 
 from membrane import Snapshot
 
+pytestmark = pytest.mark.sampled(5)
+
 FACTS = """
 import sys, __main__
 print(sys.argv, __name__, sys.path[0], __file__, vars(__main__) is globals())
@@ -141,7 +143,11 @@ def test_a_killed_job_leaves_its_last_state(tmp_path):
 
 
 def test_history_is_bounded(tmp_path):
-    loop = "end = time.monotonic() + 2\nwhile time.monotonic() < end: rig.buffer()\n"
+    loop = """
+import itertools, membrane.leakcheck.memory_profile as profile
+profile.monotonic = itertools.count(time.monotonic(), 0.01).__next__
+for _ in range(3000): rig.buffer()
+"""
     (tmp_path / "p.py").write_text(LEAK + loop)
     run("--json", tmp_path / "s.json", tmp_path / "p.py")
     times = json.loads((tmp_path / "s.json").read_text())["findings"]["times"]

@@ -11,7 +11,9 @@ import pytest
 from corpus import START
 from support import ROOT, eventually, python
 
-from membrane import Snapshot
+from membrane import Snapshot, __version__
+
+pytestmark = pytest.mark.sampled(3)
 
 # Each line of input is a request. An empty one ends the service.
 SERVICE = """
@@ -129,19 +131,6 @@ def test_the_hard_budget_holds_in_children_too(report):
     assert "BudgetExceededError" in text and "1 fault raised" in text
 
 
-def test_the_version():
-    (line,) = (
-        line for line in (ROOT / "pyproject.toml").read_text().split("\n") if "version = " in line
-    )
-    assert python("-m", "membrane", "--version").stdout == f"membrane {line.split(chr(34))[1]}\n"
-
-
-def test_a_copy_that_is_not_installed_runs_and_says_why_it_has_no_version():
-    code = (
-        "import importlib.metadata as metadata, membrane.frontends.cli\n"
-        "metadata.Distribution.discover = lambda **_: iter(())\n"
-        "raise SystemExit(membrane.frontends.cli.main())"
-    )
-    assert python("-c", code, "show", ROOT / "tests/data/snapshot-v1.json").returncode == 0
-    done = python("-c", code, "run", "--version")
-    assert done.returncode == 2 and "it is not installed" in done.stderr
+def test_the_version_is_that_of_the_changelog():
+    assert python("-m", "membrane", "run", "--version").stdout == f"membrane {__version__}\n"
+    assert f"\n## {__version__}\n" in (ROOT / "CHANGELOG.md").read_text()

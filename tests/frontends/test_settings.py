@@ -3,6 +3,8 @@
 import pytest
 from support import python
 
+pytestmark = pytest.mark.sampled(4)
+
 LEAK = "from support import *\nrig = Rig()\nkept = [rig.buffer() for _ in range(50)]\n"
 
 

@@ -12,6 +12,8 @@ from support import ROOT
 
 from membrane import Snapshot
 
+pytestmark = pytest.mark.sampled(5)
+
 SERVICE = """
 import signal
 def serve():

@@ -81,6 +81,7 @@ def test_no_leaks_is_not_put_off_by_what_else_has_ended(rig, no_gc):
     assert_live(new)
 
 
+@pytest.mark.exhaustive
 def test_no_leaks_takes_the_pattern_that_it_shows(rig):
     kept, kept_too = [], []
     with pytest.raises(AssertionError) as caught, no_leaks():

@@ -6,6 +6,8 @@ import pytest
 from corpus import START
 from corpus.programs import CLEAN, LEAKING
 
+pytestmark = pytest.mark.sampled(10)
+
 
 @pytest.mark.parametrize("name", LEAKING)
 def test_a_leak_is_named(report, name):
@@ -20,7 +22,7 @@ def test_a_leak_is_named(report, name):
 
 
 SLOW_MACHINE = """\
-import types, time, membrane.leakcheck.scheduler as scheduler
+import types, time, membrane.leakcheck.debug as scheduler
 scheduler.time = types.SimpleNamespace(monotonic=lambda: 100 * time.monotonic())
 """
 

@@ -6,6 +6,8 @@ import pytest
 
 from membrane.leakcheck.growth import RunTicks, StepTicks
 
+pytestmark = pytest.mark.sampled(3)
+
 
 @pytest.mark.parametrize(
     "source",
@@ -45,6 +47,7 @@ def test_memory_that_opencl_explains_is_no_news(report):
     assert text.startswith("membrane: no leaks found.\n"), text
 
 
+@pytest.mark.exhaustive
 def test_nor_is_what_many_small_objects_cost(report, need):
     need("many buffers")
     _, text = report("kept = [cla.empty(queue, 1, np.uint8) for _ in range(100_000)]")

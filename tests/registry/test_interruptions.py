@@ -16,10 +16,12 @@ from support import MAKERS, RW, USE_HOST, C, eventually, script
 
 import membrane
 from membrane import UseAfterReleaseError
-from membrane.leakcheck.scheduler import ScanScheduler
+from membrane.leakcheck.debug import ScanScheduler
 from membrane.leakcheck.tracker import Tracker
 from membrane.leakcheck.verdict import summarize
 from membrane.registry import lifecycle
+
+pytestmark = pytest.mark.sampled(5)
 
 COUNT = "kernel void add(global int *p, int amount) { p[0] += amount; }"
 RAISED = pytest.mark.parametrize("error", [TimeoutError, SystemExit])

@@ -6,10 +6,10 @@ import weakref
 import numpy as np
 import pyopencl as cl
 import pytest
-from support import COMPLETE, MIB, OUT_OF_ORDER, RW, USE_HOST, eventually, script
+from support import COMPLETE, MIB, OUT_OF_ORDER, RW, USE_HOST, C, eventually, script
 
 import membrane
-from membrane.registry import background
+from membrane.registry import background, journal, timelines
 
 
 def bound_launch(rig, queue, memory, gate):
@@ -275,3 +275,119 @@ def test_without_a_background_thread_the_programs_next_wait_frees(rig, monkeypat
         assert host() is not None
     rig.queue.finish()
     assert host() is None
+
+
+SPY = """
+import pyopencl.array as cla
+from membrane.boundary.objects.queues import WeakQueue
+from membrane.registry import background
+seen = set()
+def spy(owner, name):
+    plain = getattr(owner, name)
+    setattr(owner, name, lambda *args: (seen.add(name), plain(*args))[1])
+spy(WeakQueue, "marker"), spy(background, "start_thread")
+def work(queue):
+    a = cla.to_device(queue, np.ones(1024, np.float32))
+    with rig.gate() as gate:
+        rig.stamp(queue, (1,), None, rig.buffer(), wait_for=[gate])
+    for _ in range(600):
+        a + a
+    time.sleep(0.1)
+    queue.finish()
+"""
+
+
+@pytest.mark.parametrize("properties", [0, OUT_OF_ORDER])
+def test_ordinary_buffers_get_no_thread_and_no_marker(need, properties):
+    need(*["out-of-order queues"] * bool(properties))
+    then = f"work(cl.CommandQueue(ctx, properties={int(properties)}))\nprint(seen)"
+    assert script(SPY + then) == "set()\n"
+
+
+@pytest.mark.parametrize("start", ["membrane.debug()", "membrane.budget('1 GiB')"])
+def test_debug_mode_and_budgets_get_both(threads_rig, start):
+    assert script(f"{SPY}{start}\nwork(queue)\nprint(*sorted(seen))") == "marker start_thread\n"
+
+
+def test_work_that_ended_unseen_is_not_pending_when_that_is_asked(threads_rig):
+    script("""
+        from membrane.boundary import driver
+        from membrane.registry import background, upkeep
+        upkeep._MARKER_TIME = 10
+        event = rig.stamp(queue, (1,), None, rig.buffer())
+        driver.wait(membrane.unwrap(event))
+        stats = membrane.stats()
+        assert (stats.pending_bytes, stats.peak_pending_bytes) == (0, 4096), stats
+        assert not background._awake
+    """)
+
+
+def test_a_wait_ends_the_pending_bytes_of_earlier_commands_only(rig, growth):
+    early, late = cl.Buffer(rig.ctx, RW, 4096), cl.Buffer(rig.ctx, RW, 8192)
+    event = rig.stamp(rig.queue, (1,), None, early)
+    del early
+    event.wait()
+    with rig.gate() as gate:
+        rig.stamp(rig.queue, (1,), None, late, wait_for=[gate])
+        del late
+        assert growth() == (0, 0, 8192, 0)
+    rig.queue.finish()
+
+
+@pytest.mark.parametrize("size, steps", [(64, 3000), (8 * MIB, 50)])
+def test_a_queue_that_is_never_waited_for_has_a_true_peak(threads_rig, size, steps):
+    script(f"""
+        other = cl.CommandQueue(ctx)
+        for _ in range({steps}):
+            event = rig.stamp(queue, (1,), None, cl.Buffer(ctx, RW, {size}))
+            cl.enqueue_marker(other, [event]).wait()
+        assert len(queue._mb_timeline.dropped) < 600
+        assert 0 < membrane.stats().peak_pending_bytes <= max(3 * {size}, 600 * 64)
+    """)
+
+
+def test_a_checkpoint_keeps_no_queue_alive(threads_rig):
+    queue = cl.CommandQueue(threads_rig.ctx)
+    handle, timeline = C(queue).retain(), queue._mb_timeline
+    with threads_rig.gate() as gate:
+        for _ in range(3):
+            memory = cl.Buffer(threads_rig.ctx, RW, 8 * MIB)
+            threads_rig.stamp(queue, (1,), None, memory, wait_for=[gate])
+        assert queue._mb_checkpoint is not None
+    del queue, memory
+    handle.call("clFinish")
+    membrane.stats()
+    assert eventually(lambda: handle.count() == 1) and timeline not in timelines.busy
+    handle.release()
+
+
+def test_the_background_thread_asks_for_no_status_with_the_gil_held(threads_rig):
+    script("""
+        import weakref
+        from membrane.boundary import driver
+        from membrane.registry import background
+        askers, plain = set(), driver.event_info
+        driver.event_info = lambda *args: (askers.add(threading.get_ident()), plain(*args))[1]
+        membrane.debug()
+        host = np.zeros(1024, np.int32)
+        buffer, gone = cl.Buffer(ctx, USE_HOST, hostbuf=host), weakref.ref(host)
+        with rig.gate() as gate:
+            for memory in (buffer, rig.buffer()):
+                rig.stamp(queue, (8,), None, memory, wait_for=[gate])
+            del buffer, host, memory
+            rig.buffer()
+            time.sleep(0.1)
+        assert eventually(lambda: gone() is None and not background._running.locked())
+        assert askers <= {threading.get_ident()}
+    """)
+
+
+def test_polling_takes_no_ticks_which_the_leak_check_would_take_for_work(rig):
+    with rig.gate() as gate:
+        rig.stamp(rig.queue, (1,), None, rig.buffer(), wait_for=[gate])
+        membrane.stats()
+        before = next(journal.clock)
+        for _ in range(50):
+            membrane.stats()
+        assert next(journal.clock) - before < 10
+    rig.queue.finish()

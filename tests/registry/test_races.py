@@ -13,6 +13,8 @@ from support import USE_HOST, C, script
 import membrane
 from membrane import DoubleReleaseError, UseAfterReleaseError
 
+pytestmark = pytest.mark.sampled(5)
+
 
 def every_line(scenario):
     sweep(scenario, "line")
@@ -206,6 +208,7 @@ def test_waiting_for_one_threads_command_proves_nothing_of_anothers(threads_rig,
     every_line(scenario)
 
 
+@pytest.mark.exhaustive
 def test_eight_threads_for_a_hundred_thousand_operations(threads_rig):
     script("""
         import gc, random, threading

@@ -9,7 +9,7 @@ from injection import collecting
 from support import MIB, RW, C, script
 
 import membrane
-from membrane.registry import background, counts, lifecycle, listeners, locks, upkeep
+from membrane.registry import allocations, background, lifecycle, listeners, locks, upkeep
 
 
 @pytest.fixture
@@ -92,20 +92,23 @@ def test_a_listener_that_raises_leaves_no_twin(make, listen):
 
 
 def test_an_interrupted_recount_is_made_again(rig, listen, growth, monkeypatch):
-    kept, real = rig.buffer(), counts.Allocation.update_gauges
+    kept, real = rig.buffer(), allocations.Allocation.update_gauges
     listen(
         died=once(
-            lambda: (monkeypatch.setattr(counts.Allocation, "update_gauges", broken), time_out())
+            lambda: (
+                monkeypatch.setattr(allocations.Allocation, "update_gauges", broken),
+                time_out(),
+            )
         )
     )
 
     def broken(self):
-        monkeypatch.setattr(counts.Allocation, "update_gauges", real)
+        monkeypatch.setattr(allocations.Allocation, "update_gauges", real)
         raise TimeoutError
 
     with pytest.raises(TimeoutError):
         rig.buffer().release()
-    assert growth() == (kept.size, 0, 0, 0) and not counts.is_stale
+    assert growth() == (kept.size, 0, 0, 0) and not lifecycle._is_stale
 
 
 def test_a_finalizer_inside_the_bookkeeping_neither_waits_nor_is_refused(rig, listen):

@@ -7,7 +7,7 @@ import shutil
 import pytest
 from attrs import evolve
 from playwright.sync_api import sync_playwright
-from support import MIB, ROOT, python
+from support import MIB, ROOT, Rig, python
 
 from membrane import Snapshot
 from membrane.findings.finding import Frame, Group, leak_finding
@@ -87,10 +87,11 @@ def test_it_leads_with_verdict_holder_and_remedy_and_text_stays_text(visit, repo
     for part in ("#leaks", "#sites", "#tree"):
         assert HOSTILE in page.inner_text(part) and "<i>source</i>" in page.inner_text(part)
     assert page.title() == "membrane: p.py" and page.locator("img").count() == 0
+    helper = f"support.py:{Rig.buffer.__code__.co_firstlineno + 2}"
     assert page.locator("#legend li").all_inner_texts() == [
         "p.py:6",
-        "support.py:52 from p.py:12",
-        "support.py:52 from p.py:13",
+        f"{helper} from p.py:12",
+        f"{helper} from p.py:13",
     ]
 
 
@@ -146,6 +147,7 @@ def test_a_choice_of_process(visit, report):
     assert page.inner_text("#moment").endswith(": 3 MiB") and "<string>:1" in rows(page)[0]
 
 
+@pytest.mark.exhaustive
 def test_show_draws_any_saved_file(visit, report, tmp_path):
     Snapshot.load(SAMPLE).filter(kind="buffer").save(tmp_path / "plain.json")
     for file, title, has_chart in [
@@ -195,6 +197,7 @@ def test_a_plateau_stays_flat_in_a_days_run(visit, tmp_path, monkeypatch):
     assert "12:00:00" in page.locator("#chart .time").all_text_contents()
 
 
+@pytest.mark.exhaustive
 def test_the_largest_findings_fit_in_2_mb(visit, tmp_path):
     def site(n):
         return tuple(Frame(f"/{n}/{depth}.py", n, "<" * 200, "function") for depth in range(8))

@@ -32,7 +32,7 @@ class MemorySource(Wrapper, metaclass=WrapperType):
         super()._mb_attach(source, created)
 
     def _mb_with_redzone(self, size: object) -> tuple[object, int]:
-        """Return the size to ask the driver for, and the guard that it includes."""
+        """Return the size to ask the driver for, and the redzone that it includes."""
         redzone = redzones.size_for(as_size(size), self._mb_context_total) if of_commands else 0
         return as_size(size) + redzone if redzone else size, redzone
 

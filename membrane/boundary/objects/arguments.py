@@ -13,7 +13,7 @@ from contextlib import suppress
 from functools import partial
 from itertools import zip_longest
 from operator import attrgetter
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyopencl as cl
@@ -45,6 +45,7 @@ SCALARS = frozenset({*np.sctypeDict.values(), np.ndarray, bytes}) - {np.object_}
 
 LOCK_TIMEOUT = 1.0  # seconds; the thread that has the lock may be waiting for us, in a finalizer
 _CALL, _ENQUEUE = "Kernel.__call__", "enqueue_nd_range_kernel"
+_record_of = attrgetter("_mb_record")
 _enqueue = native.enqueue_nd_range_kernel
 
 Invoker = Callable[..., object]
@@ -80,17 +81,21 @@ class KernelBase(Wrapper):
 class Launch:
     """Stands in for a kernel in pyopencl's invoker, and collects what that would set."""
 
-    # Defaults, so that a launch stores only what it has. The first three are flat lists:
+    # Defaults, so that a launch stores only what it has. The first four are flat lists:
     mixed: Sequence[Any] = ()  # index and value, of any type
     scalars: tuple[object, ...] = ()  # index and bytes
     packed: Sequence[object] = ()  # index, struct code and value
+    handles: tuple[object, ...] = ()  # index and native object, for the objects among `mixed`
+    keep_alives: tuple[object, ...] = ()
     events: Sequence[Wrapper] = ()  # those that it waits for
     results: Sequence[Any] = ()
     outer: Launch | None = None  # the launch of the same kernel that it has interrupted
-    sets_arguments = True  # if not, it launches with those that were set earlier
+    operation = _CALL  # or _ENQUEUE, which launches with the arguments that were set earlier
     may_warn = False
 
     timeline: Timeline
+    bound: dict[int, Binding]
+    allocations: list[Allocation]
 
     def __init__(self, kernel: KernelBase) -> None:
         self.kernel = kernel
@@ -106,62 +111,52 @@ class Launch:
 
     def take_arguments(self, operation: str, timeline: Timeline | None) -> None:
         """Check, unwrap and hold the objects among the arguments, and set the scalars apart."""
-        handles: tuple[object, ...] = ()
-        bound: dict[int, Binding] = {}
-        allocations: list[Allocation] = []
-        self.keep_alives: list[object] = []
+        self.bound, self.allocations = {}, []
         flat = iter(self.mixed)
         for index, value in zip(flat, flat):  # noqa: B905 (a keyword would slow every launch)
             # The keep-alive is read before the native object, as in `Call.take`.
-            if type(value) is not Buffer or getattr(value, "_mb_keep_alive", True) is not None:
-                if type(value) in SCALARS:
-                    self.scalars += (index, value)
-                    continue
-                value = self._prepared(value, operation, timeline, index)
-                if not isinstance(value, Wrapper):
-                    handles += (index, value)
-                    continue
-            handles += (index, value._mb_native or self._refuse(value, operation, index))
-            bound[index] = binding = value._mb_binding or binding_of(value)
-            if allocation := binding.record.allocation:
-                allocations.append(allocation)
-        self.handles, self.bound, self.allocations = handles, bound, allocations
+            if type(value) is Buffer and value._mb_keep_alive is None and (own := value._mb_native):
+                self.handles += (index, own)
+                self.bound[index] = value._mb_binding or value._mb_bind()
+                self.allocations.append(value._mb_record.allocation)  # type: ignore[arg-type]
+            elif type(value) in SCALARS:
+                self.scalars += (index, value)
+            else:
+                self._take_other(index, value, operation, timeline)
 
-    def _prepared(self, value: Any, operation: str, timeline: Timeline | None, index: int) -> Any:
-        """Return the wrapper of an argument, if it has one, and hold its keep-alive."""
+    def _take_other(
+        self, index: int, value: Any, operation: str, timeline: Timeline | None
+    ) -> None:
         if not isinstance(value, Wrapper):
             value = to_wrapper(value, operation)
             if not isinstance(value, Wrapper):
-                return value
-        if not hasattr(value, "_mb_native"):
-            self._refuse(value, operation, index)
-        if (keep_alive := value._mb_keep_alive) is not None:
+                self.handles += (index, value)
+                return
+        if (keep_alive := getattr(value, "_mb_keep_alive", None)) is not None:
             value._mb_prepare(timeline)
-            self.keep_alives.append(keep_alive)
-        return value
-
-    def _refuse(self, value: Wrapper, operation: str, index: int) -> NoReturn:
-        refuse(value, operation, self.kernel._mb_state.role(index))
+            self.keep_alives += (keep_alive,)
+        if (own := getattr(value, "_mb_native", None)) is None:
+            refuse(value, operation, self.kernel._mb_state.role(index))
+        self.handles += (index, own)
+        self.bound[index] = binding = value._mb_binding or binding_of(value)
+        if allocation := binding.record.allocation:
+            self.allocations.append(allocation)
 
     def take_bound_arguments(self, operation: str, timeline: Timeline | None) -> None:
-        """Check and hold the arguments that were set earlier."""
+        """Check and hold the arguments that were set earlier. Safe to repeat."""
         state = self.kernel._mb_state
-        bound, dropped = state.bound, []
-        mixed: list[object] = []
+        bound, self.bound, self.allocations = state.bound, {}, []
         for index, binding in bound.items():
-            wrapper = binding.record()
-            if wrapper is None:
-                dropped.append((binding, *binding.survivor(operation, state.role(index))))
-            else:
-                mixed += (index, wrapper)
-        self.mixed = mixed
-        self.take_arguments(operation, timeline)
-        self.bound, self.handles = bound, (self.handles, dropped)  # only to be held
-        for binding, _, keep_alive in dropped:
+            if (wrapper := binding.record()) is not None:
+                self._take_other(index, wrapper, operation, timeline)
+                continue
+            survivor, keep_alive = binding.survivor(operation, state.role(index))
+            self.handles += (index, survivor)  # only to be held: this launch sets nothing
             if keep_alive is not None:
-                self.keep_alives.append(keep_alive)
+                self.keep_alives += (keep_alive,)
             if binding.record.allocation is not None:
                 self.allocations.append(binding.record.allocation)
+        self.bound = bound
 
     def set_on(self, kernel: native.Kernel) -> None:
         if self.handles:
@@ -223,8 +218,10 @@ class Launch:
         if (queue := self.timeline.handle.record()) is not None:
             operands.insert(1, typed(queue, Wrapper))
         name = self.kernel._mb_state.name
-        command = Command("launch", name, operands, accesses, given if self.sets_arguments else {})
-        command.timeline = self.timeline
+        command = Command(
+            "launch", name, operands, accesses, given if self.operation is _CALL else {}
+        )
+        command.timeline, command.waits = self.timeline, [*map(_record_of, self.events)]
         return command
 
 
@@ -256,14 +253,15 @@ def enqueue_nd_range_kernel(
     allow_empty_ndrange: object = False,
 ) -> object:
     if type(kernel) is Launch:
-        launch, kernel, operation = kernel, kernel.kernel, _CALL
+        launch = kernel
     else:
-        launch, operation = Launch(to_wrapper(kernel, _ENQUEUE)), _ENQUEUE
-        launch.sets_arguments, kernel = False, launch.kernel
-    if type(queue) is not CommandQueue or operation is _ENQUEUE:
+        launch = Launch(kernel if isinstance(kernel, KernelBase) else to_wrapper(kernel, _ENQUEUE))
+        launch.operation = _ENQUEUE
+    kernel, operation = launch.kernel, launch.operation
+    if type(queue) is not CommandQueue or not isinstance(kernel, KernelBase):
         queue = to_wrapper(queue, operation)
         if not (isinstance(queue, CommandQueue) and isinstance(kernel, KernelBase)):
-            sizes = global_work_size, local_work_size  # pyopencl has its own complaint
+            sizes = global_work_size, local_work_size  # pyopencl raises its own error
             return Call(operation).invoke(_enqueue, (queue, kernel, *sizes), {})
     launch.timeline = timeline = queue._mb_timeline
     if queue._mb_has_ended:
@@ -314,9 +312,9 @@ def _submit_locked(launch: Launch, state: KernelState, args: list[Any]) -> Wrapp
     is_nested = lock._is_owned()
     earlier = state.bound
     try:
-        has_lock = not is_nested and lock.acquire(True, LOCK_TIMEOUT)
+        has_lock = not is_nested and (lock.acquire(False) or lock.acquire(True, LOCK_TIMEOUT))
         launch.outer = outer = state.running
-        if launch.sets_arguments:
+        if launch.operation is _CALL:
             state.running = launch
             state.bound = launch.bound
             launch.set_on(args[1])

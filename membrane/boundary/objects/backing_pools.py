@@ -30,7 +30,7 @@ _LONGEST_WAIT = 1.0  # seconds, for the work on an SVM pool's blocks before they
 
 
 class BackingPool(Pool):
-    """It is the keep-alive of its blocks, since they are freed with it."""
+    """A pool with its native pools. It is the keep-alive of its blocks, which go with it."""
 
     def __init__(
         self, pool: object, calls: driver.PoolCalls, source: MemorySource, leases: type[Memory]
@@ -71,7 +71,7 @@ class BackingPool(Pool):
         return block, address, lease
 
     def _gets_redzone(self, block_size: int) -> bool:
-        """That is decided afresh whenever the pool has no block of this size."""
+        """Tell whether blocks of a size have one. That is decided afresh while there is none."""
         if not (self.is_holding and self.has_blocks(block_size)):
             is_possible = self.is_holding and self._allocator is not None and block_size < _LARGEST
             if is_possible and redzones.size_for(block_size, self.context_total):

@@ -1,4 +1,4 @@
-"""How one object names another: an anchor keeps it valid, and a binding does not."""
+"""How one object names another: a parent reference keeps it valid, and a binding does not."""
 
 from __future__ import annotations
 
@@ -27,7 +27,9 @@ class ParentReference:
         lifecycle.add_view(self, record.allocation)
 
 
-parent_refs: Table[ParentReference] = Table()  # by address, which an anchor keeps from being reused
+parent_refs: Table[ParentReference] = (
+    Table()
+)  # by address, which a parent reference keeps from being reused
 
 
 class Binding:
@@ -40,7 +42,7 @@ class Binding:
         self.parent_ref: ParentReference | None = None  # only if C code may own the object
 
     def survivor(self, operation: str, role: str) -> tuple[object, object]:
-        """Return what keeps it valid now that its wrapper is gone, and its keep. Or raise."""
+        """Return what keeps it valid now that its wrapper is gone, and its keep-alive. Or raise."""
         record = self.record
         if record.owners:
             parent_ref = self.parent_ref or parent_refs.find(record.address)
@@ -61,7 +63,7 @@ class Bindable(Wrapper):
 
     @staticmethod
     def _mb_count(native: Any, /) -> int:
-        """Read the driver's count of a retainable object."""
+        """Read the driver's reference count, of an object that C code can retain."""
         raise NotImplementedError
 
     def _mb_attach(self, native: Any, created: bool) -> None:
@@ -69,7 +71,7 @@ class Bindable(Wrapper):
         super()._mb_attach(native, created)
 
     def _mb_parent_ref(self, operation: str) -> ParentReference:
-        """Return the anchor for an object that is about to depend on this one."""
+        """Return the parent reference for an object that is about to depend on this one."""
         if self._mb_keep_alive is not None:
             self._mb_prepare(None)
         keep_alive, record = self._mb_keep_alive, self._mb_record
@@ -107,7 +109,7 @@ def binding_of(wrapper: Wrapper) -> Binding:
 
 
 def _let_go_unless_shared(ref: weakref.ref[Binding], count: Callable[[object], int]) -> bool:
-    """After a drop: a count of one proves that C code owns nothing. More proves nothing."""
+    """Let a dropped argument go if the driver's count is 1, which proves that C owns nothing."""
     binding = ref()
     parent_ref = None if binding is None else binding.parent_ref
     if binding is None or parent_ref is None:
@@ -117,4 +119,4 @@ def _let_go_unless_shared(ref: weakref.ref[Binding], count: Callable[[object], i
     if count(parent_ref.native) == 1:
         binding.parent_ref = None
         return True
-    return is_idle  # some drivers count queued work
+    return is_idle  # some drivers count queued work, so ask again after it

@@ -95,7 +95,7 @@ class Buffer(MemoryObject):
 
 
 def _with_redzone(redzone: int, size: int, host: object, expected: int) -> tuple[int, int, object]:
-    """Return the guard, the size and the host array to use. Leave wrong ones for pyopencl."""
+    """Return the redzone, the size and the host array to use. Leave wrong ones for pyopencl."""
     if isinstance(size, int | np.integer):
         if host is None:
             return redzone, expected + redzone, None

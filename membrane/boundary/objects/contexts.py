@@ -12,14 +12,7 @@ from ...registry.records import UNKNOWN_CONTEXT, ContextTotal
 from .. import driver, errors
 from ..crossing import constructor, wrap_callable
 from ..driver import native, typed
-from ..wrapper import (
-    Wrapper,
-    WrapperType,
-    create,
-    record_type,
-    refuse,
-    wraps_native,
-)
+from ..wrapper import Wrapper, WrapperType, create, record_type, refuse, wraps_native
 from .bindings import Bindable
 
 
@@ -70,7 +63,7 @@ class Device(Wrapper, metaclass=WrapperType):
             raise errors.uncounted(self._mb_record, operation, "a root device")
 
     def __setattr__(self, name: str, value: object) -> None:
-        super().__setattr__(name, value)
+        object.__setattr__(self, name, value)
         if not name.startswith("_mb_"):
             # Queues hold their device, which `device.queue = queue` would turn into a cycle.
             for queue in records.wrappers([records.QUEUE]):
@@ -112,7 +105,7 @@ class Context(Wrapper, metaclass=WrapperType):
 
 
 def total_of(context: object) -> ContextTotal:
-    """Return the account of a native context. For anything else pyopencl is about to complain."""
+    """Return the total of a native context. Anything else is left for pyopencl to refuse."""
     if not isinstance(context, native.Context):
         return UNKNOWN_CONTEXT
     address = driver.context_address(context)

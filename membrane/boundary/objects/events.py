@@ -19,15 +19,7 @@ from ...registry.timelines import Stamp, Timeline
 from .. import driver
 from ..crossing import Call, constructor, info_getter, wrap_callable
 from ..driver import native
-from ..wrapper import (
-    Wrapper,
-    WrapperType,
-    native_of,
-    new,
-    record_type,
-    refuse,
-    wraps_native,
-)
+from ..wrapper import Wrapper, WrapperType, native_of, new, record_type, refuse, wraps_native
 from . import hosts
 
 _STATUS = cl.event_info.COMMAND_EXECUTION_STATUS
@@ -256,7 +248,7 @@ _native_of, _stamp_of = attrgetter("_mb_native"), attrgetter("_mb_stamp")
 
 def unwrap_waits(wait_for: Any, timeline: Timeline, operation: str) -> tuple[object, list[Any]]:
     """Return the native form of a launch's wait list, and the wrappers of its events."""
-    # An Array's events are those of earlier commands, and with no gate they need no thought.
+    # An Array passes a dozen events of earlier commands, which matter only if a gate is closed.
     if type(wait_for) is list and not gates.closed:
         events = wait_for[:]
         if _OF_COMMANDS.issuperset(map(type, events)) and all(map(_stamp_of, events)):

@@ -98,7 +98,7 @@ _describing = threading.RLock()
 
 
 def rebased(array: NDArray[Any], base: object, keep_alive: object = None) -> NDArray[Any]:
-    """Return an array like `array` whose base is `base`, and that holds `keep_alive` while it lives."""
+    """Return a view of `array` whose base is `base`. It holds `keep_alive` while it lives."""
     interface = dict(array.__array_interface__)
     if array.dtype.kind == "V":
         interface["descr"] = array.dtype  # the list form loses alignment and padding

@@ -72,7 +72,7 @@ def _parent_ref_of(binding: Binding) -> ParentReference:
 
 
 class PixelLayout(NamedTuple):
-    """Where an image's pixels count as lying. The driver may keep them in any other way."""
+    """The layout by which accesses to an image are given in bytes. The driver's may differ."""
 
     pixel: int  # bytes
     pitches: tuple[int, int]  # of a row and of a slice
@@ -100,7 +100,9 @@ class Image(MemoryObject):
             call.run(driver.image_custom_init, [h, *call.cross(args, kwargs)], kwargs)
         elif parent is not None:
             image = call.invoke(_make, args, kwargs)
-            h._mb_hold_part(image, min(size_of(image), parent.record.size), parent)  # no guard
+            h._mb_hold_part(
+                image, min(size_of(image), parent.record.size), parent
+            )  # less any redzone
             lifecycle.adopt(h)
         else:
             size, layout = 0, argument(args, kwargs, 2, "format")
@@ -123,7 +125,9 @@ class Image(MemoryObject):
                 driver.image_info(image, info.ARRAY_SIZE), int
             )
         height, depth = (max(each, 1) for each in others)
-        if kind != _TYPE.IMAGE2D or "_mb_parent" not in vars(image):  # on a buffer, rows are real
+        if kind != _TYPE.IMAGE2D or "_mb_parent" not in vars(
+            image
+        ):  # only a buffer's pitch matters
             row = width * pixel
         return PixelLayout(pixel, (row, row * height), (width, height, depth))
 

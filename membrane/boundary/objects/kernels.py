@@ -14,15 +14,7 @@ from .. import driver
 from ..callers import filling_cache
 from ..crossing import Call, wrap_callable, wrap_result
 from ..driver import native, typed
-from ..wrapper import (
-    Wrapper,
-    WrapperType,
-    create,
-    native_of,
-    record_type,
-    to_wrapper,
-    wraps_native,
-)
+from ..wrapper import Wrapper, WrapperType, create, native_of, record_type, to_wrapper, wraps_native
 from .arguments import (
     LOCK_TIMEOUT,
     SCALARS,

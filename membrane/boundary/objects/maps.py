@@ -12,20 +12,11 @@ from ...registry.journal import clock
 from ...registry.records import View
 from ...registry.timelines import Timeline
 from .. import driver, errors
-from ..commands import SPECS
+from ..commands import SPECS, EnqueueCall
 from ..crossing import argument, as_size
 from ..driver import native, typed
-from ..enqueuing import EnqueueCall
 from ..submit import fence
-from ..wrapper import (
-    Wrapper,
-    WrapperType,
-    look_up,
-    new,
-    record_type,
-    to_wrapper,
-    wraps_native,
-)
+from ..wrapper import Wrapper, WrapperType, look_up, new, record_type, to_wrapper, wraps_native
 from . import hosts
 from .bindings import ParentReference
 from .memory import Memory
@@ -41,7 +32,7 @@ class MemoryMap(Memory, metaclass=WrapperType):
     _mb_queue: object  # the native queue, which the native map holds anyway
 
     def _mb_attach(self, mapped: native.MemoryMap, created: bool) -> None:
-        """For a map from before the import, of which nothing is known."""
+        """Attach a map from before the import, of which nothing is known."""
         self._mb_queue, self._mb_unmap_flags = None, 0
         self._mb_hold(mapped, id(mapped), 0, None, None)
 
@@ -95,7 +86,7 @@ class MemoryMap(Memory, metaclass=WrapperType):
 def _fence_the_unmap(
     timeline: Timeline, queue: object, address: int, parent: ParentReference
 ) -> bool:
-    """After a drop: pyopencl's destructor has enqueued an unmap, whose event nobody has."""
+    """Fence the unmap that pyopencl enqueues for a dropped map, whose event nobody has."""
     tick = next(clock)
     marker = typed(timeline.handle, WeakQueue).marker(driver.queue_at(address))
     if marker is not None and parent.record.allocation is not None:

@@ -56,7 +56,7 @@ class Memory(Bindable):
     def _mb_hold_part(
         self, memory: object, size: int, parent: ParentReference, offset: int = 0
     ) -> None:
-        """The same for a part of another object, which stays valid as long as `memory` lives."""
+        """Attach a part of another object, which stays valid as long as `memory` lives."""
         vars(memory)["_mb_parent"] = parent
         address = self._mb_address(memory)
         self._mb_hold(memory, address, size, parent.record.allocation, parent.keep_alive)
@@ -83,7 +83,7 @@ def _release_when_unused(unreleased: list[object], record: View) -> bool:
     """Release a native object that the user still holds, once nothing uses its memory."""
     if record.allocation is not None and record.allocation.counted:
         return False
-    while unreleased:  # a chore may run twice
+    while unreleased:  # a deferred task may run twice
         memory = unreleased.pop()
         for cls, release in driver.releases.items():
             # An array from svm_empty points at its allocation, and cannot be told.
@@ -94,7 +94,7 @@ def _release_when_unused(unreleased: list[object], record: View) -> bool:
 
 
 def _get_size(self: MemoryObjectHolder) -> int:
-    """The driver would count a guard too."""
+    """Return the size that was asked for. The driver's includes any redzone."""
     if getattr(self, "_mb_native", None) is not None and (size := self._mb_record.size):
         return size
     return size_of(native_of(self, "MemoryObjectHolder.size"))
@@ -123,13 +123,13 @@ class MemoryObjectHolder(Memory, metaclass=WrapperType):
 @wraps_native(native.MemoryObject, releasable=True)
 class MemoryObject(MemoryObjectHolder):
     __slots__ = ()
-    _mb_type = record_type("MemoryObject", records.PIPE, View)  # how pipes come back
+    _mb_type = record_type("MemoryObject", records.PIPE, View)  # from_int_ptr gives pipes so
     _mb_is_retainable = True
     _mb_count = staticmethod(driver.memory_count)
 
     def _mb_expose(self) -> None:
         record = self._mb_record
-        # Memory with a keep is a pool's or the host's, which must be free as soon as it is dropped.
+        # Memory with a keep-alive is a pool's or the host's, and must be free once it is dropped.
         if tracing and not record.exposed and self._mb_keep_alive is None and not record.survivor:
             record.exposed_at = sites.capture()
             parent_ref = self._mb_parent_ref(f"{record.title}.int_ptr")
@@ -145,7 +145,7 @@ class MemoryObject(MemoryObjectHolder):
         return None
 
     def _mb_attach(self, memory: native.MemoryObject, created: bool) -> None:
-        """For an object that was found: work out whose memory it is."""
+        """Attach an object that existed already, and work out whose memory it is."""
         address, size = driver.memory_address(memory), size_of(memory)
         lease = records.POOLED_BUFFER.table.find(address)
         if lease is not None:
@@ -180,7 +180,7 @@ class MemoryObject(MemoryObjectHolder):
     def _mb_hold_own(
         self, memory: native.MemoryObject, context_total: ContextTotal, redzone: int = 0
     ) -> None:
-        """Attach an object that is no part of another, and has a guard of `redzone` bytes."""
+        """Attach an object that is no part of another, and is `redzone` bytes too large."""
         address, size = driver.memory_address(memory), size_of(memory) - redzone
         if not _uses_host(memory):
             allocation = redzones.allocation(

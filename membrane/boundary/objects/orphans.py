@@ -1,7 +1,7 @@
 """Memory whose wrapper has ended, but which compiled code may still own. Only in debug mode.
 
-The driver can be asked about an object only while it is valid, so an orphan's anchor keeps one
-reference, and with it the bytes in the totals, until the driver says that it is the last. A higher
+The driver can be asked about an object only while it is valid. So membrane keeps one reference to
+such an orphan, and its bytes in the totals, until the driver says that this is the last. A higher
 count may also be queued work or a sub-buffer, so it is good for reports and for nothing else.
 """
 
@@ -17,16 +17,16 @@ from ...registry.sites import RawSite
 from .. import driver
 from .bindings import ParentReference
 
-_AT_A_TIME = 64  # since every wait and every figure runs the chores
+_AT_A_TIME = 64  # few, since every finish() and stats() runs the deferred tasks
 _FOR_EACH_NEW_ONE = 8
 
-# One for each address, or none would ever be the last. The next to be asked about come first.
+# One reference for each address, or none would be the last. The next to ask about come first.
 orphans: OrderedDict[int, ParentReference] = OrderedDict()
 
 
 def adopt(parent_ref: ParentReference) -> bool:
-    """The sequel of a record whose address was given out."""
-    _let_go_of_some(_FOR_EACH_NEW_ONE)  # or a fast loop would outrun the chore
+    """The `on_end` task of a record whose address was given out."""
+    _let_go_of_some(_FOR_EACH_NEW_ONE)  # or a fast loop would outrun the deferred task
     if driver.memory_count(parent_ref.native) > 1:
         orphans.setdefault(parent_ref.record.address, parent_ref)
         background.tasks.add(_ask_in_turn)
@@ -52,7 +52,7 @@ def _let_go_of_some(most: int | None) -> bool:
 
 
 def owned_elsewhere() -> dict[Allocation, RawSite]:
-    """Ask about them all. Return where the address was taken of each that is idle and owned."""
+    """Return the idle orphans that have another owner, with where each address was taken."""
     _let_go_of_some(None)
     records = [parent_ref.record for parent_ref in list(orphans.values())]
     return {

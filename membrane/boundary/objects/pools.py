@@ -31,7 +31,7 @@ class _Leased(Memory):
     __slots__ = ()
 
     def _mb_attach(self, block: Any, created: bool) -> None:
-        """For a block from before the import, whose pool is unknown. It is never reused early."""
+        """Attach a block from before the import. Its pool is unknown, so fences hold it."""
         address, kind = self._mb_address(block), self._mb_type.kind
         size = address and (size_of if kind is records.POOLED_BUFFER else driver.svm_size)(block)
         self._mb_hold(block, address, size, Allocation(size, UNKNOWN_CONTEXT.of_kind[kind]), block)

@@ -13,10 +13,9 @@ from ...registry.journal import Table, clock, journal
 from ...registry.records import UNKNOWN_CONTEXT, Record
 from ...registry.timelines import Checkpoint, Timeline
 from .. import driver
-from ..commands import SPECS
+from ..commands import SPECS, EnqueueCall
 from ..crossing import Call, info_getter
 from ..driver import native, typed
-from ..enqueuing import EnqueueCall
 from ..wrapper import Wrapper, WrapperType, native_of, record_type, wraps_native
 from .contexts import Context, Device, total_of
 
@@ -32,7 +31,7 @@ _timelines: Table[Timeline] = Table()
 
 
 class WeakQueue:
-    """A timeline's way to its queue."""
+    """The `QueueHandle` of a timeline."""
 
     status = staticmethod(driver.status)
     status_without_gil = staticmethod(driver.status_without_gil)
@@ -79,7 +78,8 @@ class WeakQueue:
         return None
 
     def flush_for(self, event: native.Event, may_wait: bool) -> None:
-        is_needed = driver.status_without_gil(event) == _QUEUED if self._runs_alone else may_wait
+        status = driver.status if may_wait else driver.status_without_gil
+        is_needed = status(event) == _QUEUED if self._runs_alone else may_wait
         queue = self._queue() if is_needed else None  # if it is gone, its release has flushed it
         if queue is not None:
             with suppress(cl.Error):

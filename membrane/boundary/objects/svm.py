@@ -33,11 +33,11 @@ from .memory import Memory
 from .queues import marker_for
 
 FINE_GRAINED: int = getattr(cl.svm_mem_flags, "SVM_FINE_GRAIN_BUFFER", 0)
-UNKNOWN_FLAGS = FINE_GRAINED  # of SVM that was made elsewhere: on that kind the least is forbidden
+UNKNOWN_FLAGS = FINE_GRAINED  # for SVM from elsewhere, since this kind has the fewest rules
 
 
 def _size_of(pointer: native.SVMPointer) -> int:
-    """The driver would count a guard too."""
+    """Return the size that was asked for. The driver's includes any redzone."""
     return getattr(pointer, "_mb_size", None) or driver.svm_size(pointer)
 
 
@@ -124,7 +124,7 @@ class SVMAllocation(SVMPointer):
         operation = "SVMAllocation.enqueue_release"
         memory = native_of(self, operation)
         queue = queue or wrap_result(driver.svm_queue(memory))
-        if queue is None:  # pyopencl has its own complaint
+        if queue is None:  # pyopencl raises its own error
             return driver.svm_enqueue_release(memory)
         event = marker_for(operation, self, queue, wait_for)
         self._mb_release()
@@ -140,7 +140,7 @@ class _HostMemory(Memory):
     def _mb_attach(self, tag: native.SVMPointer, created: bool) -> None:
         size, root = driver.svm_size(tag), hosts.root_of(driver.tagged_memory(tag))
         self._mb_hold(tag, id(tag), size, Allocation(size, UNCOUNTED), tag)
-        # One that cannot be watched is trusted.
+        # An array that takes no weak reference is assumed to be alive.
         self._mb_record.survivor = weakref.ref(root) if type(root).__weakrefoffset__ else object
 
 
@@ -154,7 +154,7 @@ def owner_of(array: object) -> Memory | None:
 
 @wraps_native(native.SVM)
 class SVM(SVMPointer):
-    # A tag has no life of its own. It takes its record and its keep from the memory's owner, so
+    # A tag has no life of its own. It takes its record and keep-alive from the memory's owner, so
     # that a kernel which names it depends on the owner, and not on the tag.
     __slots__ = ("_mb_owner", "_mb_tag")
     _mb_type = _HostMemory._mb_type

@@ -1,4 +1,4 @@
-"""The two ends of a process at which nothing may be freed: a fork, and the exit."""
+"""What happens at a fork and at the exit, where no OpenCL object may be freed."""
 
 from __future__ import annotations
 

@@ -32,7 +32,7 @@ class ForbiddenAccess(Rule):
                 yield from self._check_maps(command, access)
 
     def _check_maps(self, command: Command, access: ObservedAccess) -> Findings:
-        # A buffer on a mapped array has the allocation of the mapped buffer, but is not that buffer.
+        # A buffer on a mapped array shares the mapped buffer's allocation, but is another buffer.
         if not access.is_on_host and access.flags & cl.mem_flags.USE_HOST_PTR:
             return
         for mapped in access.shadow.maps.copy().values():

@@ -38,6 +38,9 @@ class Outcome(enum.Enum):
     CRASH = enum.auto()
 
 
+Forms = dict[int, Any]  # by index: the class of a value, or the code that it is packed with
+
+
 class Mismatch(NamedTuple):
     outcome: Outcome
     text: str  # what the kernel "was given"
@@ -52,11 +55,15 @@ class ArgumentValue(Rule):
         super().__init__(order)
         # On each kernel: what is wrong with the arguments that it has now, and where each was set.
         self._wrong = StateKey[dict[int, tuple[Mismatch, RawSite]]]()
+        self._fitting = StateKey[Forms]()  # on each kernel: the latest that fit whatever the values
         # On a command: its own mismatches, if the driver is expected to refuse one.
         self._doubted = StateKey[dict[int, Mismatch]]()
 
     def setting(self, command: Command, parameters: Parameters, accesses: Accesses) -> Findings:
-        found, kernel = _check_values(parameters, command.arguments), _state_of(command)
+        kernel, forms = _state_of(command), _forms_of(command.arguments)
+        found = (
+            {} if forms == self._fitting.get(kernel) else self._check(command, parameters, forms)
+        )
         if not (found or self._wrong.get(kernel)):
             return ()
         for mismatch in found.values():
@@ -70,6 +77,18 @@ class ArgumentValue(Rule):
             return ()
         return self._findings(command) if command.kind == "launch" else ()
 
+    def _check(self, command: Command, parameters: Parameters, forms: Forms) -> dict[int, Mismatch]:
+        doubtful = [
+            index
+            for index, form in forms.items()
+            if isinstance(index, int) and 0 <= index < len(parameters)
+            if not _always_fits(parameters[index], form)
+        ]
+        if not doubtful:
+            self._fitting.set(_state_of(command), forms)
+        found = {i: _check_value(parameters[i], command.arguments[i]) for i in doubtful}
+        return {index: mismatch for index, mismatch in found.items() if mismatch is not None}
+
     def enqueued(self, command: Command, accesses: Accesses) -> Findings:
         return self._findings(command) if self._doubted.get(command) else ()
 
@@ -82,7 +101,8 @@ class ArgumentValue(Rule):
         named = re.search(r"arg#(\d+)", what.what())  # only where several are set at once
         index = int(named[1]) - 1 if named else next(iter(command.arguments), 0)
         name = parameters[index] if 0 <= index < len(parameters) else f"argument {index}"
-        mismatch = _check_values(parameters, command.arguments).get(index) or Mismatch(
+        found = self._check(command, parameters, _forms_of(command.arguments))
+        mismatch = found.get(index) or Mismatch(
             Outcome.REFUSAL, f"something for {name} that it cannot take", "Check its type and size."
         )
         # The program may expect this error, and so it alone does not fail the run.
@@ -113,20 +133,13 @@ def _state_of(command: Command) -> KernelState:
     return typed(command.operands[0], KernelBase)._mb_state
 
 
-def _check_values(parameters: Parameters, arguments: Mapping[int, object]) -> dict[int, Mismatch]:
-    found = {}
-    for index, value in arguments.items():
-        if isinstance(index, int) and 0 <= index < len(parameters):
-            form: Any = value.code if type(value) is Packed else type(value)
-            if not _always_fits(parameters[index], form):
-                if mismatch := _check_value(parameters[index], value):
-                    found[index] = mismatch
-    return found
+def _forms_of(arguments: Mapping[int, object]) -> Forms:
+    return {i: each.code if type(each) is Packed else type(each) for i, each in arguments.items()}
 
 
 @lru_cache(maxsize=4096)
 def _always_fits(parameter: Parameter, form: Any) -> bool:
-    """Settle the usual cases by the class of the value, or the code that it is packed with."""
+    """Settle the usual cases by the form alone."""
     if isinstance(form, type) and not issubclass(form, np.number):
         is_global = parameter.is_pointer and not parameter.is_local
         return is_global and issubclass(form, Memory)
@@ -138,7 +151,7 @@ def _check_value(parameter: Parameter, value: Any) -> Mismatch | None:
     if type(value) is Packed:
         try:
             value = np.frombuffer(struct.pack(*value), value.code)[0]
-        except (struct.error, OverflowError):  # pyopencl has its own complaint
+        except (struct.error, OverflowError):  # pyopencl raises its own error
             return None
     if isinstance(value, np.generic | np.ndarray):
         return (

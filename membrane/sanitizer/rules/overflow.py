@@ -18,14 +18,7 @@ from ...registry.state import StateKey
 from ..command_order import CommandOrder
 from ..probes import Reader
 from ..rule import Findings, Rule, at, located, made
-from ..shadow import (
-    Accesses,
-    ObservedAccess,
-    Probe,
-    Shadow,
-    asked_size,
-    read_probes,
-)
+from ..shadow import Accesses, ObservedAccess, Probe, Shadow, asked_size, read_probes
 
 _WATCHED = redzones.SMALLEST  # bytes of a redzone that are read; the rest only absorbs stray writes
 _numbers = count(1)

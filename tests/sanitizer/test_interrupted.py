@@ -7,6 +7,8 @@ from hazards import checking, i32
 from injection import collecting, interrupted, sweep
 from support import COMPLETE
 
+pytestmark = pytest.mark.sampled(6)
+
 
 def handing_over(lab, source, target, other):
     upload = cl.enqueue_copy(lab.queue, source, np.ones(1000, i32), is_blocking=False)

@@ -1,4 +1,4 @@
-"""Check each test for leaks, and against its limit on memory."""
+"""Check each test for leaks, for hazards, and against its limit on memory."""
 
 from __future__ import annotations
 
@@ -11,20 +11,20 @@ from _pytest.runner import runtestprotocol
 
 from _membrane_settings import Settings
 
-from ..control.sizes import parse_size
-from ..findings import suppression
+from ..findings import phrases, suppression
 from ..findings.finding import SiteReader
 from ..findings.phrases import site_lines
 from ..leakcheck.leftovers import Interval, SuiteLeftovers, collect
 from ..leakcheck.tracker import Tracker
 from ..leakcheck.verdict import groups_at_peak
 from ..registry import allocations, lifecycle, records
-from ..registry.formatting import format_size
+from ..registry.formatting import format_size, parse_size
 from ..registry.journal import clock
 from ..registry.listeners import SiteRecorder
 from ..registry.sites import RawSite
-from . import checking
-from .options import Options
+from ..sanitizer import switch
+from ..sanitizer.reporting import Period
+from .options import Options, check_process, undo_check_process
 from .pytest_summary import Summary, fail
 
 _sites = SiteRecorder()
@@ -33,9 +33,9 @@ _sites = SiteRecorder()
 def start(settings: Settings) -> None:
     """Safe to repeat. Raise ValueError for a bad setting."""
     Options.of(settings._replace(check=False)).apply()
-    checking.take_over()  # the settings have taken the variable into account
+    undo_check_process()  # the settings have taken the variable into account
     if settings.check:
-        checking.begin()
+        check_process()
     _sites.subscribe()
 
 
@@ -216,3 +216,43 @@ def _over_limit(tracker: Tracker, used: int, limit: int) -> str:
     head = f"Device memory grew by {format_size(used)}, over the limit of {format_size(limit)}:"
     groups = [group for group in groups_at_peak(tracker) if group.kind != "event"]
     return text.plain([text.line(head), *text.groups(groups, text.MOST)])
+
+
+class HazardCheck:
+    """Each phase of each test counts afresh, so a verdict does not depend on the order of tests."""
+
+    def __init__(self, summary: Summary) -> None:
+        self._summary = summary
+        self._errors: list[str] = []  # of the latest phase
+
+    def pytest_collection_finish(self) -> None:
+        """What ran at an import belongs to no test, so it fails the run as a whole."""
+        if (period := switch.so_far()) is not None:
+            self._summary.add_stray_errors(self._note("collection", period))
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None, None, None]:
+        __tracebackhide__ = True
+        with switch.period() as period:
+            try:
+                yield
+            finally:
+                switch.conclude(warns=False)
+                self._errors = self._note(item.nodeid, period)
+
+    pytest_runtest_call = pytest_runtest_teardown = pytest_runtest_setup
+
+    def _note(self, test: str, period: Period) -> list[str]:
+        """Give a period's findings to the summary, and return the text of each error."""
+        found = period.findings.standing()
+        self._summary.add_coverage(period.coverage())
+        self._summary.add_findings(test, found, period.findings.suppressed())
+        return [phrases.in_full(finding) for finding in found if finding.is_error]
+
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_runtest_makereport(self) -> Generator[None, Any, Any]:
+        report = yield
+        errors, self._errors = self._errors, []
+        if errors and not report.skipped:
+            fail(report, "\n\n".join(errors))
+        return report

@@ -90,7 +90,7 @@ def answer(question, *args):
         return type(error)
 
 
-def test_guards_cannot_be_seen(lab, memory_kind, no_gc):
+def test_redzones_cannot_be_seen(lab, memory_kind, no_gc):
     def answers(memory):
         lab.queue.finish()
         return {name: answer(question, lab, memory) for name, question in QUESTIONS.items()}
@@ -101,7 +101,7 @@ def test_guards_cannot_be_seen(lab, memory_kind, no_gc):
     assert during == plain and answers(memory) == plain
 
 
-def test_a_rectangle_cannot_reach_a_guard(lab):
+def test_a_rectangle_cannot_reach_a_redzone(lab):
     with checking(), pytest.raises(cl.LogicError, match="clEnqueueReadBufferRect"):
         lab.get(lab.zeros(), **RECT)
 
@@ -397,6 +397,7 @@ def test_a_command_from_a_finalizer_in_the_middle_of_a_check(lab, monkeypatch):
 
 
 @pytest.mark.parametrize("in_order", [True, False])
+@pytest.mark.exhaustive
 def test_memory_does_not_grow_with_the_run(lab, need, in_order):
     def held_after(steps):
         for step in range(steps):
@@ -444,6 +445,7 @@ PROGRAMS = {
 
 
 @pytest.mark.parametrize("source", PROGRAMS.values(), ids=PROGRAMS)
+@pytest.mark.sampled(5)
 def test_published_libraries_give_no_error(report, threads_rig, source):
     status, output = report(source, "--check", "--no-fail-on-leak")
     assert status == 0 and output.startswith("membrane: no hazard"), output

@@ -11,6 +11,8 @@ from support import ROOT, python
 
 import membrane
 
+pytestmark = pytest.mark.sampled(4)
+
 START = """\
 import numpy as np, pyopencl as cl
 queue = cl.CommandQueue(ctx := cl.create_some_context(interactive=False))
