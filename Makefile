@@ -4,11 +4,21 @@ BIN = $(VENV)/bin
 # DRIVER=pocl, intel or oclgrind chooses one. Without it, the first that works is used.
 ON_DRIVER = $(BIN)/python tools/driver.py $(if $(DRIVER),--only $(DRIVER))
 
-.PHONY: demo test test-all lint coverage compat compat-all matrix oclgrind soak bench check-install driver bytecode
+# PYTHON_VERSION=3.10 runs a target on that Python, in an environment of its own.
+ifdef PYTHON_VERSION
+PYTHON = $$(python3 tools/interpreter.py $(PYTHON_VERSION))
+VENV = build/venv$(PYTHON_VERSION)
+endif
+
+.PHONY: bench bytecode check-install compat compat-all coverage demo driver lint soak test test-all
 
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install -q --no-input -e ".[test,lint]"
+	$(BIN)/python -m pip install -q --no-input -e ".[test]" $(PINS)
+	touch $@
+
+$(VENV)/linters: $(VENV)/installed
+	$(BIN)/python -m pip install -q --no-input -e ".[lint]"
 	touch $@
 
 driver: $(VENV)/installed
@@ -17,20 +27,18 @@ driver: $(VENV)/installed
 demo: $(VENV)/installed
 	@$(ON_DRIVER) $(BIN)/python examples/demo.py
 
-# Hundreds of tests start a process, which without these files would compile membrane each time.
+# Hundreds of tests start a process, which may not be allowed to write these files itself.
 bytecode: $(VENV)/installed
 	@$(BIN)/python -m compileall -q membrane tests _membrane_settings.py pytest_membrane.py
 
+# TESTS="tests/control -k scope" selects some.
 test: bytecode
 	$(ON_DRIVER) $(BIN)/python -m pytest -q -m "not exhaustive" $(TESTS)
 
 test-all: bytecode
 	$(ON_DRIVER) $(BIN)/python -m pytest -q $(TESTS)
 
-oclgrind:
-	$(MAKE) test DRIVER=oclgrind
-
-lint: $(VENV)/installed
+lint: $(VENV)/linters
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict
@@ -47,9 +55,6 @@ compat: $(VENV)/installed
 
 compat-all: $(VENV)/installed
 	$(ON_DRIVER) $(BIN)/python tools/compat.py --all
-
-matrix: $(VENV)/installed
-	$(BIN)/python tools/matrix.py
 
 soak: $(VENV)/installed
 	MALLOC_MMAP_THRESHOLD_=1048576 $(ON_DRIVER) timeout 900 $(BIN)/python benchmarks/soak.py

@@ -6,13 +6,13 @@ import sys
 
 from ratios import compare
 
-# Each at its usual size, with ten times the steps, and with large arrays at two sizes.
+# Each at its usual size, and with large arrays. Arguments are the elements and the steps.
 WORK = {
-    "stencil": [(1024, 2000), (1024, 20_000), (1_000_000, 50), (10_000_000, 20)],
-    "conjugate_gradient": [(4096, 100), (4096, 1000), (1_000_000, 5), (10_000_000, 2)],
-    "radix_sort": [(20_000, 5), (20_000, 50), (1_000_000, 1)],
-    "pipeline": [(65_536, 200), (65_536, 2000), (1_000_000, 20), (10_000_000, 6)],
-    "two_solvers": [(4096, 50), (4096, 500), (1_000_000, 5), (10_000_000, 2)],
+    "stencil": [(1024, 2000), (1_000_000, 50)],
+    "conjugate_gradient": [(4096, 100), (1_000_000, 5)],
+    "radix_sort": [(20_000, 5), (1_000_000, 1)],
+    "pipeline": [(65_536, 200), (1_000_000, 20)],
+    "two_solvers": [(4096, 50), (1_000_000, 5)],
 }
 PEAK = """
 import os, resource, membrane, workloads

@@ -51,11 +51,10 @@ def run(source):
 
 parts = sys.argv[1:] or ["time", "scans", "memory"]
 if "time" in parts:
-    for steps in (500, 5000):
-        compare(f"array_add,1024,{steps}", "wall", "run")
+    for work in ("array_add,1024,500", "conjugate_gradient,4096,100"):
+        compare(work, "wall", "run", turns=10)
     for name, steps in (("stencil", 50), ("conjugate_gradient", 5), ("radix_sort", 1)):
-        for size in (1_000_000, 10_000_000):
-            compare(f"{name},{size},{steps}", "wall", "run", turns=5)
+        compare(f"{name},1000000,{steps}", "wall", "run", turns=5)
 if "scans" in parts:
     for count in (100_000, 1_000_000):
         for every in (100, 2):

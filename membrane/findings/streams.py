@@ -82,7 +82,7 @@ def standard_error() -> Stream:
 
 def print_stack_on_crash() -> None:
     if not faulthandler.is_enabled():
-        with suppress(OSError):
+        with suppress(OSError, RuntimeError):
             faulthandler.enable(standard_error().descriptor())
             _for_crashes[:] = [standard_error()]
 

@@ -47,6 +47,7 @@ _LOCK_TIMEOUT = 1.5 * probes.LONGEST_WAIT  # seconds; its holder may be waiting 
 
 class SanitizerListener(Listener):
     wants_sites = wants_redzones = True
+    wants_current_counts = True  # the background thread also notices a gate that C code opens
 
     def __init__(self) -> None:
         self._lock = new_lock()

@@ -112,7 +112,7 @@ def test_a_program_goes_on_after_a_warning_that_raised(lab):
         ("uninitialized", True),
         ("*a download*", True),
         ("hazards.py:* in get", True),
-        ("uninitialized at test_checks_frontends.py", True),
+        ("uninitialized at test_hazards.py", True),
         ("overflow at hazards.py", False),
     ],
 )

@@ -16,6 +16,7 @@ from hazards import checking, f32, i32
 from support import COMPLETE, MIB, RW, C, script
 
 import membrane
+from membrane.boundary import driver
 from membrane.registry import listeners
 from membrane.sanitizer import comparison, probes
 
@@ -504,3 +505,16 @@ def test_tables_that_fit_constant_memory_still_do(lab, shares, kind, route):
     if route == "after the checks":
         launch()
     assert found == [] and lab.get(out, 4).tolist() == [4] * 4
+
+
+def test_a_migration_may_wipe_a_redzone(lab):
+    with checking() as found:
+        buffer = lab.blank()
+        undefined = cl.mem_migration_flags.CONTENT_UNDEFINED
+        cl.enqueue_migrate_mem_objects(lab.queue, [buffer], undefined).wait()
+        # What a driver with separate memory may do. The native call is hidden from the checks.
+        queue, memory = lab.queue._mb_native, buffer._mb_native
+        driver.wait(driver.fill_buffer(queue, memory, ONE, 4000, 64))
+        lab.put(lab.queue, (1000,), None, buffer, ONE)
+        assert lab.get(buffer).sum() == 1000
+    assert found == []

@@ -126,7 +126,7 @@ class CommandQueue(Wrapper, metaclass=WrapperType):
         )
 
     def _mb_detach(self) -> object:
-        remains = super()._mb_detach(), self._mb_parents
+        remains = super()._mb_detach(), self._mb_parents, self._mb_checkpoint
         self._mb_device, self._mb_checkpoint, self._mb_parents = None, None, ()
         return remains
 

@@ -1,0 +1,64 @@
+"""Leaks and hazards are counted, merged and suppressed by one set."""
+
+from attrs import evolve
+
+from membrane.findings import phrases
+from membrane.findings.finding import Finding, Frame, Group, Location, Severity, leak_finding
+from membrane.findings.sets import FindingSet
+from membrane.findings.summary import Child, Coverage, RunSummary
+
+
+def site(line):
+    return (Frame("p.py", line, ""),)
+
+
+def hazard(line, severity=Severity.ERROR):
+    return Finding("race", severity, "a race", (Location("the copy", site(line)),), "Wait.")
+
+
+def leak(holder, *lines):
+    groups = [Group("buffer", site(line), 10, 100) for line in lines]
+    return leak_finding(groups, "piling up", [holder], "Keep fewer.")
+
+
+def summary(name, *findings, commands=None):
+    children = (Child(name, True, 0, 0),) if name else ()
+    coverage = commands and Coverage(commands, 1)
+    return RunSummary("", 0, findings, 0, 0, (), (), (), (), children=children, coverage=coverage)
+
+
+def test_a_cause_is_new_once_and_then_counted():
+    found, note = FindingSet(), hazard(1, Severity.NOTE)
+    assert [found.add(each) for each in (note, hazard(1), hazard(1))] == [True, True, False]
+    assert found.standing() == (evolve(hazard(1), count=2), note)
+
+
+def test_one_list_of_patterns_suppresses_both_sorts():
+    found, patterns = FindingSet(), ["race at p.py:1", "m.cache*", "*leak*"]
+    everything = hazard(1), hazard(2), leak("m.cache[0]", 3), leak("m.other[0]", 4)
+    assert [found.add(each, patterns) for each in everything] == [False, True, False, True]
+    assert found.suppressed() == everything[::2]
+
+
+def test_notes_have_a_bound_and_errors_none():
+    found = FindingSet()
+    assert sum(found.add(hazard(line, Severity.NOTE)) for line in range(1500)) == 1000
+    assert found.add(hazard(0))
+
+
+def test_the_findings_of_children_are_joined():
+    own = summary("", hazard(1), hazard(9), leak("m.a[1]", 2))
+    first = summary("w1", hazard(1), leak("m.a[7]", 2, 3), commands=5)
+    joined = own.join([first, summary("w2", leak("m.b[7]", 2), commands=6)])
+    both = "the main process", "w1"
+    assert joined.hazard_errors == (evolve(hazard(1), count=2, processes=both), hazard(9))
+    shared, lone = joined.leaks
+    assert [(group.count, group.bytes) for group in shared.data.groups] == [(20, 200), (10, 100)]
+    assert (shared.processes, lone.processes, joined.coverage) == (both, ("w2",), Coverage(11, 2))
+    assert "\n   in 2 processes: the main process, w1\n" in phrases.in_full(shared)
+    assert own.join([]) is own
+
+
+def test_a_leak_of_many_sites_lists_ten_more():
+    text = phrases.in_full(leak("m.a[0]", *range(14)))
+    assert text.count("with 10 buffers") == 10 and "with the objects of 3 more sites" in text
