@@ -38,7 +38,8 @@ rig.stamp(queue, (1,), None, small).wait()
 running = slow(queue, (1,), None, svm, np.int32(1 << 30))  # it outlasts the process
 '''
 FALSE_PROOFS = {
-    "a small blocking write": "cl.enqueue_copy(queue, small, np.zeros(4))",
+    # The event is kept, since dropping it waits for the write.
+    "a small blocking write": "written = cl.enqueue_copy(queue, small, np.zeros(4))",
     "a cancelled command": """
 gate = cl.UserEvent(ctx)
 cancelled = rig.stamp(queue, (1,), None, svm, wait_for=[gate])
