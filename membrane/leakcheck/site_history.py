@@ -171,6 +171,8 @@ class SiteHistory:
 
     def is_growing(self, run: RunTicks) -> bool:
         steps, freed_at = self.standing_steps(), self.fell_at if self.is_gone else None
+        if freed_at is None and run.may_show_growth(steps):
+            return True
         if len(steps) < FEWEST or not run.shows_growth(steps, self.start(steps), freed_at):
             return False
         return not (self._turns_over() or self._is_working_set(steps, freed_at or run.now))

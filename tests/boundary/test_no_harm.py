@@ -65,6 +65,17 @@ os._exit(0)
     assert script(SLOW + FALSE_PROOFS[proof] + then) == f"{64 * MIB} True\n" * 10
 
 
+def test_a_write_that_overtakes_leaves_an_ordinary_buffer_pending(need):
+    need("SVM", "threads", "writes that overtake")
+    then = """
+rig.stamp(queue, (1,), None, cl.Buffer(ctx, RW, MIB))
+written = cl.enqueue_copy(queue, small, np.zeros(4))
+print(membrane.stats().pending_bytes, flush=True)
+os._exit(0)
+"""
+    assert script(SLOW + then) == f"{MIB}\n"
+
+
 @pytest.mark.parametrize("size", [4096, 48 * MIB])
 @pytest.mark.parametrize("queues", ["two", "out of order", "two, behind a gate"])
 def test_a_pool_in_a_pipeline_stays_small(need, queues, size):

@@ -15,6 +15,8 @@ pytestmark = pytest.mark.sampled(3)
         "a, b, c = (cla.zeros(queue, 64, np.float32) + 1 for _ in range(3))",
         "kept = [work() or cl.Buffer(ctx, RW, 64 * MIB) for _ in range(3)]",
         "kept = [rig.buffer() for _ in range(6)]",
+        # Each first use builds a kernel, which leaves the three far from evenly spaced.
+        "kept = [-cla.zeros(queue, 64, np.float32) + 1 for _ in range(3)]",
     ],
 )
 def test_a_short_run_gets_no_all_clear(report, source):

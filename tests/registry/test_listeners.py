@@ -63,7 +63,7 @@ def test_only_the_hooks_that_are_overridden_cost_anything():
 
 
 def test_a_kept_command_keeps_no_object_and_a_dead_listeners_state_goes(rig):
-    survivor = rig.buffer()
+    survivor = cl.Buffer(rig.ctx, RW, 64)
     for _ in range(20):
         with subscribed(listener := Counting()):
             dropped = cl.Buffer(rig.ctx, RW, 64)
