@@ -229,7 +229,7 @@ def is_debugging() -> bool:
 
 
 def debug(enabled: bool = True) -> None:
-    """Start, or stop, recording where objects are created and released, and how their numbers grow."""
+    """Start, or stop, recording where objects are created and released, and their growth."""
     (_sites.subscribe if enabled else _sites.unsubscribe)()
     if enabled and not current:
         LeakDetector().start()
