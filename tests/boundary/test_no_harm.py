@@ -272,3 +272,11 @@ def test_work_stays_gated_when_its_queue_is_dropped(threads_rig):
         threading.Timer(0.1, gate.set_status, [COMPLETE]).start()
         cl.enqueue_copy(queue, np.zeros(1), rig.buffer(), is_blocking=False, wait_for=[event])
     """)
+
+
+def test_an_event_answers_queries_other_than_its_status(rig):
+    queue = cl.CommandQueue(rig.ctx, properties=cl.command_queue_properties.PROFILING_ENABLE)
+    event = rig.stamp(queue, (1,), None, rig.buffer())
+    event.wait()
+    assert event.get_info(cl.event_info.COMMAND_TYPE) == cl.command_type.NDRANGE_KERNEL
+    assert event.get_profiling_info(cl.profiling_info.END) == event.profile.end > 0

@@ -303,7 +303,9 @@ def test_the_history_survives(rig, debug, no_gc, injected):
 
 @pytest.mark.parametrize("error", ["TimeoutError", "SystemExit", "KeyboardInterrupt"])
 def test_real_signals_under_membrane_run(error, tmp_path):
-    script(SIGNALS.format(source=COUNT, error=error), run_in=tmp_path)
+    # coverage is kept out: an exception that arrives as it takes its own lock deadlocks it.
+    env = {"COVERAGE_PROCESS_CONFIG": ""}
+    script(SIGNALS.format(source=COUNT, error=error), env=env, run_in=tmp_path)
 
 
 def test_an_interrupted_allocation_leaves_no_reservation_in_a_budget(rig, figures):
