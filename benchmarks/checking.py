@@ -38,7 +38,7 @@ if "time" in parts:
         for size, steps in sizes:
             compare(f"{name},{size},{steps}", "wall", "check", turns=2)
 if "memory" in parts:
-    for size, steps in ((65_536, 10_000), (65_536, 100_000), (25_000_000, 4), (25_000_000, 40)):
+    for size, steps in ((65_536, 1000), (65_536, 10_000), (25_000_000, 4), (25_000_000, 40)):
         peak("pipeline", 16, 1, True)  # so that the compiler's memory is in neither
         off, on = (peak("pipeline", size, steps, is_checked) for is_checked in (False, True))
         print(

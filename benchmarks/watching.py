@@ -35,7 +35,7 @@ def resident_after(count):
         queue.finish()
     return int(open("/proc/self/statm").read().split()[1]) * os.sysconf("SC_PAGE_SIZE") >> 10
 warm = resident_after(100_000)
-for count in (1_000_000, 9_000_000):
+for count in (100_000, 900_000):
     print(f"{resident_after(count) - warm:+} KiB", end=" ")
 """
 
@@ -61,4 +61,4 @@ if "scans" in parts:
             result = run(SCANS.format(count=count, every=every))
             print(f"{count:,} steps, of which one in {every} leaks: scanning took {result}")
 if "memory" in parts:
-    print("growth after one and ten million commands:", run(MEMORY))
+    print("growth after 100,000 and a million commands:", run(MEMORY))
