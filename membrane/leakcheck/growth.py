@@ -28,6 +28,8 @@ def keeps_growing(steps: Sequence[int], start: int, end: int) -> bool:
     last = len(steps) - first - second
     if not (8 * first > len(steps) and second and last):
         return False
+    if last > second:  # among a few steps, one that is just over the line would decide the verdict
+        second, last = second + 1, last - 1
     # The pace is even over the first two thirds, or over the last two after an early load.
     return 2 * second >= first or (2 * last >= second and min(second, last) >= FEW)
 
@@ -87,15 +89,6 @@ class RunTicks:
         interval = end - steps[0]
         share = 0.1 if 4 * (self.now - end) <= interval else 0.5
         return interval > share * (self.now - self.start) and keeps_growing(steps, start, end)
-
-    def may_show_growth(self, steps: Sequence[int]) -> bool:
-        """Tell whether steps that are too few for a leak go on to the end of a very short run.
-
-        Their pace says nothing there: building one kernel takes more ticks than all of the work.
-        """
-        if not FEWEST <= len(steps) < FEW or self.now - self.start > _SET_UP:
-            return False
-        return 3 * (self.now - steps[-1]) < self.now - steps[0]
 
     def is_mostly_since(self, tick: int) -> bool:
         return 2 * (self.now - tick) > self.now - self.start - _SET_UP

@@ -88,9 +88,8 @@ class SiteHistory:
         self.steps: list[int] = []
         self.top_bytes = self.latest_size = 0
         self.high = self.fall = 0  # the most members, and the most that it has been below that
-        self.made_at_high = self.longest_wait = (
-            0  # `made` at the last high; the most births between highs
-        )
+        self.made_at_high = 0  # `made` at the last high
+        self.longest_wait = 0  # the most births between two highs
         self.fell_at = self.used_at = 0  # the latest death, and the latest use of an old member
         self.orphaned_at = 0  # the first time that a member stayed only for the driver's count
         self.reallocation: ReallocationGrowth | None = None
@@ -166,13 +165,11 @@ class SiteHistory:
         return steps > _EVENTS_OF_AN_ARRAY or self.kind is not records.EVENT or bool(self.top_bytes)
 
     def grew_by_orphans(self) -> bool:
-        """Tell whether it grew by orphans. On a slow driver, queued work alone piles them up."""
+        """Tell whether it grew by orphans. On a slow driver, queued work alone adds to them."""
         return 0 < self.orphaned_at < self.steps[-1]
 
     def is_growing(self, run: RunTicks) -> bool:
         steps, freed_at = self.standing_steps(), self.fell_at if self.is_gone else None
-        if freed_at is None and run.may_show_growth(steps):
-            return True
         if len(steps) < FEWEST or not run.shows_growth(steps, self.start(steps), freed_at):
             return False
         return not (self._turns_over() or self._is_working_set(steps, freed_at or run.now))

@@ -48,10 +48,10 @@ _events, _forget_event = EVENT.members, EVENT.members.discard
 _listeners = listeners.of_objects
 
 
-def new_record(cls: type[R], wrapper: object, address: int | None) -> R:
-    """Return a record that nothing knows of yet."""
+def new_record(cls: type[R], wrapper: object, address: int | None, serial: int = 0) -> R:
+    """Return a record that nothing knows of yet. Without a `serial` it takes the next tick."""
     record = cls(wrapper, note_death)
-    serial = record.serial = next(clock)
+    serial = record.serial = serial or next(clock)
     record.key = -serial if address == 0 else address
     return record
 

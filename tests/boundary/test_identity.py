@@ -8,7 +8,7 @@ import numpy as np
 import pyopencl as cl
 import pyopencl.array as cla
 import pytest
-from support import COUNTED, RW, SOURCE, USE_HOST
+from support import COUNTED, RW, SOURCE, USE_HOST, script
 
 import membrane
 
@@ -30,6 +30,19 @@ def test_every_route_to_a_device_or_platform_gives_one_object(rig):
     assert cl.Device.from_int_ptr(device.int_ptr, retain=False) is device
     context = cl.Context([device], [(cl.context_properties.PLATFORM, device.platform)])
     assert context.devices[0] is device
+
+
+def test_asking_for_a_platform_or_a_device_again_takes_no_serial_number():
+    source = """
+        import pyopencl as cl, membrane
+        from membrane.registry.journal import clock
+        def names():
+            return [str(each) for p in cl.get_platforms() for each in (p, *p.get_devices())]
+        first, start = names(), next(clock)
+        assert not [each for each in membrane.live() if isinstance(each, cl.Platform)]
+        print(names() == first, next(clock) - start)
+    """
+    assert script(source, prelude="") == "True 1\n"
 
 
 @pytest.mark.parametrize("kind", COUNTED)

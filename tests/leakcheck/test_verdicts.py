@@ -1,6 +1,7 @@
 """What a report says beside its leaks: doubts, growth of the host, builds, the peak and faults."""
 
 import json
+from itertools import product
 
 import pytest
 
@@ -12,11 +13,12 @@ pytestmark = pytest.mark.sampled(3)
 @pytest.mark.parametrize(
     "source",
     [
-        "a, b, c = (cla.zeros(queue, 64, np.float32) + 1 for _ in range(3))",
+        "a, b, c = (cla.zeros(queue, 64, np.float32) for _ in range(3))",
         "kept = [work() or cl.Buffer(ctx, RW, 64 * MIB) for _ in range(3)]",
         "kept = [rig.buffer() for _ in range(6)]",
         # Each first use builds a kernel, which leaves the three far from evenly spaced.
         "kept = [-cla.zeros(queue, 64, np.float32) + 1 for _ in range(3)]",
+        "kept = [cla.sum(abs(-cla.zeros(queue, 64, np.float32) + 1) * 2) for _ in range(3)]",
     ],
 )
 def test_a_short_run_gets_no_all_clear(report, source):
@@ -131,6 +133,15 @@ def test_the_peak_has_the_pools_as_they_were_then(report):
 )
 def test_the_rule_for_growth(steps, freed_at, is_growth):
     assert RunTicks(0, 1000).shows_growth(list(steps), freed_at=freed_at) == is_growth
+
+
+@pytest.mark.parametrize("gap", [4, 12, 100])
+def test_an_even_pace_is_growth_at_any_count(gap):
+    """The first step builds kernels, and a marker may put any later one off by a tick."""
+    for count, building, delayed in product(range(4, 40), (0, gap, 2 * gap - 1), range(40)):
+        steps = [5, *(5 + building + gap * n + (n >= delayed) for n in range(1, count))]
+        for end in range(steps[-1] + 1, steps[-1] + gap, gap // 4):
+            assert RunTicks(0, end).shows_growth(steps), (steps, end)
 
 
 def test_thinned_steps_keep_their_pace():

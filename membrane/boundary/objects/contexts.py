@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import pyopencl as cl
 
-from ...registry import records
+from ...registry import lifecycle, records
 from ...registry.journal import Table
 from ...registry.records import UNKNOWN_CONTEXT, ContextTotal
 from .. import driver, errors
@@ -15,6 +15,21 @@ from ..driver import native, typed
 from ..wrapper import Wrapper, WrapperType, create, record_type, refuse, wraps_native
 from .bindings import Bindable
 
+_permanent_serials: dict[int, int] = {}  # by address
+
+
+def _attach_permanent(wrapper: Wrapper, handle: object) -> None:
+    """Attach a platform or a root device. It is never freed, so it keeps its serial number.
+
+    Ticks measure the program's work, and pyopencl asks for these several times in each build. If
+    those queries took ticks, a short run's first step would look like most of it.
+    """
+    address = wrapper._mb_address(handle)
+    serial = _permanent_serials.get(address, 0)
+    wrapper._mb_record = lifecycle.new_record(wrapper._mb_type, wrapper, address, serial)
+    wrapper._mb_native = handle
+    _permanent_serials[address] = wrapper._mb_record.serial
+
 
 @wraps_native(native.Platform, info=(driver.platform_info, cl.platform_info), releasable=True)
 class Platform(Wrapper, metaclass=WrapperType):
@@ -22,7 +37,7 @@ class Platform(Wrapper, metaclass=WrapperType):
     _mb_type = record_type("Platform", records.PLATFORM)
 
     def _mb_attach(self, platform: native.Platform, created: bool) -> None:
-        super()._mb_attach(platform, created)
+        _attach_permanent(self, platform)
         name = driver.platform_info(platform, cl.platform_info.NAME)
         self._mb_record.name = repr(typed(name, str).strip())
 
@@ -55,7 +70,10 @@ class Device(Wrapper, metaclass=WrapperType):
         self._mb_is_root = True
         with suppress(cl.Error):  # there are no sub-devices before OpenCL 1.2
             self._mb_is_root = driver.device_info(device, cl.device_info.PARENT_DEVICE) is None
-        super()._mb_attach(device, created)
+        if self._mb_is_root:
+            _attach_permanent(self, device)
+        else:
+            super()._mb_attach(device, created)
         self._mb_record.name = _name_of(device)
 
     def _mb_check_releasable(self, operation: str) -> None:
