@@ -117,10 +117,8 @@ class Wrapper:
     def _mb_lend(self, native: object) -> None:
         """Note that the user has the native object, which can then outlive this wrapper."""
         if hasattr(native, "__dict__"):
-            state, record = (
-                vars(native).setdefault("_mb_native_state", NativeState()),
-                self._mb_record,
-            )
+            state = vars(native).setdefault("_mb_native_state", NativeState())
+            record = self._mb_record
             state.allocation = state.allocation or record.allocation
             record.survivor = partial(_state_if_unreleased, weakref.ref(state))
 

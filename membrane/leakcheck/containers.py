@@ -1,4 +1,4 @@
-"""Tell a container in which objects can pile up from a slot where each replaces the last.
+"""Tell a container in which objects can accumulate from a slot where each replaces the last.
 
 Which test fills a container first depends on their order, so its earlier contents do not count.
 This goes by the shape of the path to the object, and by how the source writes to it.
@@ -52,7 +52,7 @@ class Containers:
         self._older: dict[int, list[Record]] = {}  # by the id of what holds them
 
     def growing_holder(self, record: Record, path: Sequence[Any]) -> Any:
-        """Return the container on the path in which such objects can pile up, or None."""
+        """Return the container on the path in which such objects can accumulate, or None."""
         is_namespace = type(path[0]) is dict
         module = path[0].get("__file__") if is_namespace else None
         site = record.site or ()
@@ -157,7 +157,7 @@ def is_static(obj: object) -> bool:
 def growing_paths(
     graph: Graph, targets: Mapping[Record, Any], since: int
 ) -> dict[Record, RetentionPath]:
-    """Return a path through a container where they can pile up, for the targets that have one.
+    """Return a path through a container where they can accumulate, for the targets that have one.
 
     The shortest path will not do: an object in ``state.last`` may be in a list as well.
     """

@@ -1,4 +1,4 @@
-"""Say what is wrong with objects that pile up, and what to do, from their retention path."""
+"""Say what is wrong with objects that accumulate, and what to do, from their retention path."""
 
 from __future__ import annotations
 

@@ -46,11 +46,9 @@ class Tier(NamedTuple):
 
 _MAIN, _LIBRARIES_LOCALS = Tier(0, RootKind.PROGRAM), Tier(1, RootKind.PROGRAM)
 _IGNORED, _CACHES = Tier(2, RootKind.IGNORED), Tier(3, RootKind.CACHE)
-_OUT, _ERROR, _OUT_ELSEWHERE = (
-    Tier(4, RootKind.OUTPUT),
-    Tier(5, RootKind.TRACEBACK),
-    Tier(6, RootKind.OUTPUT),
-)
+_OUT = Tier(4, RootKind.OUTPUT)
+_ERROR = Tier(5, RootKind.TRACEBACK)
+_OUT_ELSEWHERE = Tier(6, RootKind.OUTPUT)
 _SHELL = Tier(7, RootKind.IGNORED)
 _ASKED, _LOOPING, _ITERATED = (Tier(rank, RootKind.CALLER) for rank in (8, 9, 10))
 

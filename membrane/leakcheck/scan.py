@@ -218,9 +218,7 @@ def _describe(history: SiteHistory, holder_tree: HolderTree, heap: Heap) -> Hold
     problem, remedy = remedies.diagnose(
         member, size, path, node, holder_tree.root_kind, bool(repeats)
     )
-    is_unseen, is_in_threads = (
-        holder_tree.root_kind is RootKind.UNKNOWN,
-        not heap.is_namespace(holder_tree.above[0]),
-    )
+    is_unseen = holder_tree.root_kind is RootKind.UNKNOWN
+    is_in_threads = not heap.is_namespace(holder_tree.above[0])
     words = name, chain.with_owner, problem, remedy
     return Holder(*words, is_incidental, is_unseen, function, bool(function) and is_in_threads)

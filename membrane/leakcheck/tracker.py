@@ -39,11 +39,8 @@ class Tracker(Listener):
         lifecycle.catch_up()
         self.histories: dict[SiteKey, SiteHistory] = {}
         self.pool_growths: dict[Record, PoolGrowth] = {}
-        self.profile, self.builds, self.resident = (
-            MemoryProfile(measure()),
-            BuildCounter(),
-            ResidentMemory(),
-        )
+        self.profile = MemoryProfile(measure())
+        self.builds, self.resident = BuildCounter(), ResidentMemory()
         self.first_tick = self.now = next(clock)
         # A birth calls `on_threshold` from this tick on, or above its site's `scan_above`.
         self.next_progress = _NEVER

@@ -232,11 +232,8 @@ def _cycles(
     for found in by_cycle.values():
         found.sort(key=lambda each: (each[0].kind == "event", -each[0].bytes))
         is_leak = any(is_leak for _, _, is_leak in found)
-        groups, cycle, rule = (
-            [group for group, _, _ in found],
-            found[0][1],
-            LEAK if is_leak else CYCLE,
-        )
+        groups, cycle = [group for group, _, _ in found], found[0][1]
+        rule = LEAK if is_leak else CYCLE
         yield leak_finding(
             groups, COLLECTED, [cycle], remedies.BREAK_CYCLE, (), error_if(is_leak), rule
         )

@@ -76,7 +76,7 @@ class Allocation(Stateful):
             if others is None:
                 others = self.others = {}
             others[last[0]] = last
-            if len(others).bit_count() == 1:  # at each doubling, or short-lived ones would pile up
+            if len(others).bit_count() == 1:  # at each doubling, or short-lived ones accumulate
                 for timeline, old in others.copy().items():
                     if is_over(old):
                         others.pop(timeline, None)

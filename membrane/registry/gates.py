@@ -21,7 +21,7 @@ _failed_at = 0
 def add(address: int, status: Callable[[], int]) -> None:
     closed[address] = status
     check(address)
-    # C code may open one unseen. Asking at each doubling keeps those from piling up.
+    # C code may open one unseen. Asking at each doubling keeps those from accumulating.
     if len(closed).bit_count() == 1:
         check_all()
     if background.wanted_by:

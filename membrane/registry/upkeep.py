@@ -75,7 +75,7 @@ def take_checkpoint(timeline: Timeline, tick: int, event: NativeEvent) -> None:
 
 
 def thin_out() -> None:
-    """Keep the timelines of single commands from piling up, with one poll at each doubling."""
+    """Keep the timelines of single commands from accumulating, with one poll at each doubling."""
     if len(busy) > _FEW and len(busy).bit_count() == 1:
         _poll_each(busy.copy(), releases_gil=True)
 

@@ -22,11 +22,9 @@ from ..registry.frames import ignoring
 from ..registry.listeners import building
 
 _MOST_PROGRAMS = 4096
-_INFO, _SPACE, _ACCESS = (
-    cl.kernel_arg_info,
-    cl.kernel_arg_address_qualifier,
-    cl.kernel_arg_access_qualifier,
-)
+_INFO = cl.kernel_arg_info
+_SPACE = cl.kernel_arg_address_qualifier
+_ACCESS = cl.kernel_arg_access_qualifier
 _TYPE = re.compile(r"(u?)(char|short|int|long|half|float|double)(2|3|4|8|16)?\*?")
 _CODES = {
     "char": "i1",

@@ -44,11 +44,8 @@ class Sanitizer:
     def __init__(self, has_unheard_waits: Callable[[], bool]) -> None:
         self.found: deque[Finding] = deque()
         self.order = CommandOrder(has_unheard_waits)
-        self.pending, self.shadows, self.maps = (
-            PendingWork(self.order),
-            ShadowMemory(),
-            contents.Maps(),
-        )
+        self.pending = PendingWork(self.order)
+        self.shadows, self.maps = ShadowMemory(), contents.Maps()
         self._parameters = StateKey[Parameters]()  # on each kernel
         self._histories: dict[object, LaunchHistory] = {}
         made = [cls(self.order) for cls in rules.RULES]

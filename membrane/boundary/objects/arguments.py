@@ -56,9 +56,8 @@ class KernelState(Stateful):
 
     def __init__(self, name: str) -> None:
         self.name = name
-        self.build_inputs: BuildInputs | None = (
-            None  # of its program, which a driver may not give back
-        )
+        # Those of its program, which a driver may not give back.
+        self.build_inputs: BuildInputs | None = None
         self.bound: dict[int, Binding] = {}  # its objects; replaced, and never changed in place
         self.constant_parameters: Collection[int] = ()  # their indices, as far as they are known
         self.launch: Invoker | None = None  # pyopencl's invokers, if they are known

@@ -27,9 +27,8 @@ class ParentReference:
         lifecycle.add_view(self, record.allocation)
 
 
-parent_refs: Table[ParentReference] = (
-    Table()
-)  # by address, which a parent reference keeps from being reused
+# By address, which a parent reference keeps from being reused.
+parent_refs: Table[ParentReference] = Table()
 
 
 class Binding:

@@ -199,8 +199,6 @@ class Kernel(KernelBase, metaclass=WrapperType):
 
     def clone(self) -> Kernel:
         clone = create(Kernel, driver.clone_kernel(native_of(self, "Kernel.clone")))
-        clone._mb_state.bound, clone._mb_state.build_inputs = (
-            self._mb_state.bound,
-            self._mb_state.build_inputs,
-        )
+        clone._mb_state.bound = self._mb_state.bound
+        clone._mb_state.build_inputs = self._mb_state.build_inputs
         return clone

@@ -12,9 +12,10 @@ from ...registry.journal import clock
 from ...registry.records import View
 from ...registry.timelines import Timeline
 from .. import driver, errors
-from ..commands import SPECS, EnqueueCall
+from ..commands import SPECS
 from ..crossing import argument, as_size
 from ..driver import native, typed
+from ..enqueue import EnqueueCall
 from ..submit import fence
 from ..wrapper import Wrapper, WrapperType, look_up, new, record_type, to_wrapper, wraps_native
 from . import hosts

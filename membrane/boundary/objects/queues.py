@@ -13,9 +13,10 @@ from ...registry.journal import Table, clock, journal
 from ...registry.records import UNKNOWN_CONTEXT, Record
 from ...registry.timelines import Checkpoint, Timeline
 from .. import driver
-from ..commands import SPECS, EnqueueCall
+from ..commands import SPECS
 from ..crossing import Call, info_getter
 from ..driver import native, typed
+from ..enqueue import EnqueueCall
 from ..wrapper import Wrapper, WrapperType, native_of, record_type, wraps_native
 from .contexts import Context, Device, total_of
 

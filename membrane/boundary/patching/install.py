@@ -15,9 +15,10 @@ from numpy import ndarray
 from pyopencl import _cl
 
 from .. import callers, driver
-from ..commands import SPECS, wrap_command
+from ..commands import SPECS
 from ..crossing import wrap_callable
 from ..driver import is_compiled, native
+from ..enqueue import wrap_command
 from ..objects import (
     arguments,
     events,

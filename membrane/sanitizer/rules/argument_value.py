@@ -121,10 +121,8 @@ class ArgumentValue(Rule):
         ]
 
     def _finding(self, command: Command, mismatch: Mismatch, set_at: RawSite = ()) -> Finding:
-        is_error, message = (
-            mismatch.outcome is not Outcome.NOTE,
-            f"{command} was given {mismatch.text}",
-        )
+        is_error = mismatch.outcome is not Outcome.NOTE
+        message = f"{command} was given {mismatch.text}"
         others = [located("the argument was set", set_at)]
         return self.finding(is_error, message, at(command), others, mismatch.remedy)
 
