@@ -1,4 +1,4 @@
-"""The arguments of a kernel, and its launch.
+"""The arguments of a kernel: those that it remembers, and those of one call.
 
 pyopencl generates an invoker for each signature, which sorts the arguments into three flat tuples,
 hands them to its kernel, and then calls ``enqueue_nd_range_kernel``. membrane runs that invoker
@@ -7,46 +7,33 @@ with a `Launch` in the kernel's place, so nothing is set until the launch has th
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import suppress
 from functools import partial
-from itertools import zip_longest
 from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
-import pyopencl as cl
 
-from ...registry import lifecycle
 from ...registry.allocations import Allocation
-from ...registry.frames import ignoring
-from ...registry.journal import journal
 from ...registry.listeners import Access, Command, of_commands
 from ...registry.locks import new_lock
 from ...registry.records import View
 from ...registry.state import Stateful
 from ...registry.timelines import Timeline
-from .. import redzones
 from ..commands import access
-from ..crossing import Call
 from ..driver import native, set_many, set_many_bytes, set_many_packed, typed
-from ..submit import notify, submit
+from ..submit import notify
 from ..wrapper import Wrapper, refuse, to_wrapper
 from .bindings import Binding, binding_of
 from .buffers import Buffer
-from .events import unwrap_waits
 from .memory import Memory
 from .programs import BuildInputs
-from .queues import CommandQueue
 
 # pyopencl's own set_arg reaches these last, after throwing a C++ exception for each other type.
 SCALARS = frozenset({*np.sctypeDict.values(), np.ndarray, bytes}) - {np.object_}
 
-LOCK_TIMEOUT = 1.0  # seconds; the thread that has the lock may be waiting for us, in a finalizer
-_CALL, _ENQUEUE = "Kernel.__call__", "enqueue_nd_range_kernel"
+CALL, ENQUEUE = "Kernel.__call__", "enqueue_nd_range_kernel"
 _record_of = attrgetter("_mb_record")
-_enqueue = native.enqueue_nd_range_kernel
 
 Invoker = Callable[..., object]
 
@@ -89,7 +76,7 @@ class Launch:
     events: Sequence[Wrapper] = ()  # those that it waits for
     results: Sequence[Any] = ()
     outer: Launch | None = None  # the launch of the same kernel that it has interrupted
-    operation = _CALL  # or _ENQUEUE, which launches with the arguments that were set earlier
+    operation = CALL  # or ENQUEUE, which launches with the arguments that were set earlier
     may_warn = False
 
     timeline: Timeline
@@ -218,7 +205,7 @@ class Launch:
             operands.insert(1, typed(queue, Wrapper))
         name = self.kernel._mb_state.name
         command = Command(
-            "launch", name, operands, accesses, given if self.operation is _CALL else {}
+            "launch", name, operands, accesses, given if self.operation is CALL else {}
         )
         command.timeline, command.waits = self.timeline, [*map(_record_of, self.events)]
         return command
@@ -239,127 +226,3 @@ def notify_setting(
 for _name in dir(native.Kernel):
     if not _name.startswith("_"):
         setattr(Launch, _name, property(attrgetter(f"kernel.{_name}")))
-
-
-def enqueue_nd_range_kernel(
-    queue: Any,
-    kernel: Any,
-    global_work_size: object,
-    local_work_size: object,
-    global_work_offset: object = None,
-    wait_for: object = None,
-    g_times_l: object = False,
-    allow_empty_ndrange: object = False,
-) -> object:
-    if type(kernel) is Launch:
-        launch = kernel
-    else:
-        launch = Launch(kernel if isinstance(kernel, KernelBase) else to_wrapper(kernel, _ENQUEUE))
-        launch.operation = _ENQUEUE
-    kernel, operation = launch.kernel, launch.operation
-    if type(queue) is not CommandQueue or not isinstance(kernel, KernelBase):
-        queue = to_wrapper(queue, operation)
-        if not (isinstance(queue, CommandQueue) and isinstance(kernel, KernelBase)):
-            sizes = global_work_size, local_work_size  # pyopencl raises its own error
-            return Call(operation).invoke(_enqueue, (queue, kernel, *sizes), {})
-    launch.timeline = timeline = queue._mb_timeline
-    if queue._mb_has_ended:
-        launch.may_warn = True
-    args = [
-        queue._mb_native or refuse(queue, operation),
-        kernel._mb_native or refuse(kernel, operation),
-        global_work_size,
-        local_work_size,
-        global_work_offset,
-        wait_for,
-        g_times_l,
-        allow_empty_ndrange,
-    ]
-    if wait_for is not None:
-        args[5], launch.events = unwrap_waits(wait_for, timeline, operation)
-    if journal:
-        lifecycle.catch_up()
-    if operation is _CALL:
-        launch.take_arguments(operation, timeline)
-    if not of_commands:
-        return _submit_locked(launch, kernel._mb_state, args)
-    if operation is _ENQUEUE:
-        launch.take_bound_arguments(operation, timeline)
-    command = launch.describe()
-    _add_work_sizes(command, global_work_size, local_work_size, global_work_offset, g_times_l)
-    return notify(command, partial(_submit_locked, launch, kernel._mb_state, args))
-
-
-def _add_work_sizes(
-    command: Command, size: Any, local: Any, offset: Any, g_times_l: object
-) -> None:
-    """Sizes that are not valid are left as None, for pyopencl to refuse."""
-    with ignoring(TypeError):
-        command.global_size, command.local_size, command.global_offset = (
-            None if each is None else tuple(map(operator.index, each))
-            for each in (size, local, offset)
-        )
-    if g_times_l and command.global_size and command.local_size:
-        pairs = list(zip_longest(command.global_size, command.local_size, fillvalue=1))
-        command.global_size = tuple(groups * items for groups, items in pairs)
-        command.local_size = tuple(items for _, items in pairs)
-
-
-def _submit_locked(launch: Launch, state: KernelState, args: list[Any]) -> Wrapper | None:
-    """Set the arguments and enqueue, under the kernel's lock."""
-    lock = state.lock
-    is_nested = lock._is_owned()
-    earlier = state.bound
-    try:
-        has_lock = not is_nested and (lock.acquire(False) or lock.acquire(True, LOCK_TIMEOUT))
-        launch.outer = outer = state.running
-        if launch.operation is _CALL:
-            state.running = launch
-            state.bound = launch.bound
-            launch.set_on(args[1])
-        else:
-            launch.take_bound_arguments(_ENQUEUE, launch.timeline)
-        if state.constant_parameters:
-            tables = {
-                i: b.record for i, b in launch.bound.items() if i in state.constant_parameters
-            }
-            redzones.trim_to_fit(args[0], args[1], tables)
-        event = submit(launch, _enqueue, args)
-        if has_lock and outer is None:
-            state.running = None
-            lock.release()
-        else:
-            _unlock(launch, state, args[1], is_nested)
-        return event
-    except BaseException as error:
-        if state.running is launch and not launch.results:  # the driver may have only some
-            state.bound = earlier | launch.bound
-        _unlock(launch, state, args[1], is_nested)
-        if launch.results or not _may_have_constant_redzones(launch, state, error):
-            raise
-    state.constant_parameters = {*state.constant_parameters, *launch.bound}
-    return _submit_locked(launch, state, args)
-
-
-def _may_have_constant_redzones(launch: Launch, state: KernelState, error: BaseException) -> bool:
-    """Tell whether the driver's refusal may be due to redzones that have not been trimmed.
-
-    A kernel from a binary does not say which of its parameters are in constant memory.
-    """
-    if not redzones.is_lack_of_resources(error):
-        return False
-    is_untried = not launch.bound.keys() <= set(state.constant_parameters)
-    return is_untried and any(allocation.redzone for allocation in launch.allocations)
-
-
-def _unlock(launch: Launch, state: KernelState, kernel: native.Kernel, is_nested: bool) -> None:
-    """Give a launch that this one has interrupted its arguments back, and unlock. Repeatable."""
-    outer = launch.outer
-    if state.running is launch:
-        state.running = outer
-    if outer is not None:
-        state.bound = outer.bound
-        with suppress(cl.Error):  # that launch's own to raise
-            outer.set_on(kernel)
-    if not is_nested and state.lock._is_owned():
-        state.lock.release()

@@ -15,17 +15,10 @@ from ..callers import filling_cache
 from ..crossing import Call, wrap_callable, wrap_result
 from ..driver import native, typed
 from ..wrapper import Wrapper, WrapperType, create, native_of, record_type, to_wrapper, wraps_native
-from .arguments import (
-    LOCK_TIMEOUT,
-    SCALARS,
-    Invoker,
-    KernelBase,
-    KernelState,
-    Launch,
-    notify_setting,
-)
+from .arguments import SCALARS, Invoker, KernelBase, KernelState, Launch, notify_setting
 from .bindings import binding_of
 from .contexts import Device
+from .launches import LOCK_TIMEOUT
 from .programs import Program, build_inputs_of, program_of
 
 _INFO = cl.kernel_info

@@ -20,10 +20,10 @@ from ..crossing import wrap_callable
 from ..driver import is_compiled, native
 from ..enqueue import wrap_command
 from ..objects import (
-    arguments,
     events,
     images,
     kernels,  # noqa: F401 (importing it defines a wrapper class)
+    launches,
     maps,
     programs,
     svm,
@@ -101,7 +101,7 @@ TAKE_NO_HANDLE = frozenset(
 def _wrapped(name: str, function: Function) -> Function:
     match name:
         case "enqueue_nd_range_kernel":
-            return arguments.enqueue_nd_range_kernel
+            return launches.enqueue_nd_range_kernel
         case "enqueue_map_buffer" | "enqueue_map_image":
             return maps.mapping(name, function)
         case "wait_for_events":

@@ -1,0 +1,151 @@
+"""Launch a kernel: check its objects, then set the arguments and enqueue under its lock."""
+
+from __future__ import annotations
+
+import operator
+from contextlib import suppress
+from functools import partial
+from itertools import zip_longest
+from typing import Any
+
+import pyopencl as cl
+
+from ...registry import lifecycle
+from ...registry.frames import ignoring
+from ...registry.journal import journal
+from ...registry.listeners import Command, of_commands
+from .. import redzones
+from ..crossing import Call
+from ..driver import native
+from ..submit import notify, submit
+from ..wrapper import Wrapper, refuse, to_wrapper
+from .arguments import CALL, ENQUEUE, KernelBase, KernelState, Launch
+from .events import unwrap_waits
+from .queues import CommandQueue
+
+LOCK_TIMEOUT = 1.0  # seconds; the thread that has the lock may be waiting for us, in a finalizer
+_enqueue = native.enqueue_nd_range_kernel
+
+
+def enqueue_nd_range_kernel(
+    queue: Any,
+    kernel: Any,
+    global_work_size: object,
+    local_work_size: object,
+    global_work_offset: object = None,
+    wait_for: object = None,
+    g_times_l: object = False,
+    allow_empty_ndrange: object = False,
+) -> object:
+    if type(kernel) is Launch:
+        launch = kernel
+    else:
+        launch = Launch(kernel if isinstance(kernel, KernelBase) else to_wrapper(kernel, ENQUEUE))
+        launch.operation = ENQUEUE
+    kernel, operation = launch.kernel, launch.operation
+    if type(queue) is not CommandQueue or not isinstance(kernel, KernelBase):
+        queue = to_wrapper(queue, operation)
+        if not (isinstance(queue, CommandQueue) and isinstance(kernel, KernelBase)):
+            sizes = global_work_size, local_work_size  # pyopencl raises its own error
+            return Call(operation).invoke(_enqueue, (queue, kernel, *sizes), {})
+    launch.timeline = timeline = queue._mb_timeline
+    if queue._mb_has_ended:
+        launch.may_warn = True
+    args = [
+        queue._mb_native or refuse(queue, operation),
+        kernel._mb_native or refuse(kernel, operation),
+        global_work_size,
+        local_work_size,
+        global_work_offset,
+        wait_for,
+        g_times_l,
+        allow_empty_ndrange,
+    ]
+    if wait_for is not None:
+        args[5], launch.events = unwrap_waits(wait_for, timeline, operation)
+    if journal:
+        lifecycle.catch_up()
+    if operation is CALL:
+        launch.take_arguments(operation, timeline)
+    if not of_commands:
+        return _submit_locked(launch, kernel._mb_state, args)
+    if operation is ENQUEUE:
+        launch.take_bound_arguments(operation, timeline)
+    command = launch.describe()
+    _add_work_sizes(command, global_work_size, local_work_size, global_work_offset, g_times_l)
+    return notify(command, partial(_submit_locked, launch, kernel._mb_state, args))
+
+
+def _add_work_sizes(
+    command: Command, size: Any, local: Any, offset: Any, g_times_l: object
+) -> None:
+    """Sizes that are not valid are left as None, for pyopencl to refuse."""
+    with ignoring(TypeError):
+        command.global_size, command.local_size, command.global_offset = (
+            None if each is None else tuple(map(operator.index, each))
+            for each in (size, local, offset)
+        )
+    if g_times_l and command.global_size and command.local_size:
+        pairs = list(zip_longest(command.global_size, command.local_size, fillvalue=1))
+        command.global_size = tuple(groups * items for groups, items in pairs)
+        command.local_size = tuple(items for _, items in pairs)
+
+
+def _submit_locked(launch: Launch, state: KernelState, args: list[Any]) -> Wrapper | None:
+    """Set the arguments and enqueue, under the kernel's lock."""
+    lock = state.lock
+    is_nested = lock._is_owned()
+    earlier = state.bound
+    try:
+        has_lock = not is_nested and (lock.acquire(False) or lock.acquire(True, LOCK_TIMEOUT))
+        launch.outer = outer = state.running
+        if launch.operation is CALL:
+            state.running = launch
+            state.bound = launch.bound
+            launch.set_on(args[1])
+        else:
+            launch.take_bound_arguments(ENQUEUE, launch.timeline)
+        if state.constant_parameters:
+            tables = {
+                i: b.record for i, b in launch.bound.items() if i in state.constant_parameters
+            }
+            redzones.trim_to_fit(args[0], args[1], tables)
+        event = submit(launch, _enqueue, args)
+        if has_lock and outer is None:
+            state.running = None
+            lock.release()
+        else:
+            _unlock(launch, state, args[1], is_nested)
+        return event
+    except BaseException as error:
+        if state.running is launch and not launch.results:  # the driver may have only some
+            state.bound = earlier | launch.bound
+        _unlock(launch, state, args[1], is_nested)
+        if launch.results or not _may_have_constant_redzones(launch, state, error):
+            raise
+    state.constant_parameters = {*state.constant_parameters, *launch.bound}
+    return _submit_locked(launch, state, args)
+
+
+def _may_have_constant_redzones(launch: Launch, state: KernelState, error: BaseException) -> bool:
+    """Tell whether the driver's refusal may be due to redzones that have not been trimmed.
+
+    A kernel from a binary does not say which of its parameters are in constant memory.
+    """
+    if not redzones.is_lack_of_resources(error):
+        return False
+    is_untried = not launch.bound.keys() <= set(state.constant_parameters)
+    return is_untried and any(allocation.redzone for allocation in launch.allocations)
+
+
+def _unlock(launch: Launch, state: KernelState, kernel: native.Kernel, is_nested: bool) -> None:
+    """Give a launch that this one has interrupted its arguments back, and unlock. Repeatable."""
+    outer = launch.outer
+    if state.running is launch:
+        state.running = outer
+    if outer is not None:
+        state.bound = outer.bound
+        with suppress(cl.Error):  # that launch's own to raise
+            outer.set_on(kernel)
+    if not is_nested and state.lock._is_owned():
+        state.lock.release()
