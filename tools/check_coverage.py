@@ -4,13 +4,8 @@ import json
 import subprocess
 import sys
 
-LEAST = {
-    "registry": 95,
-    "boundary": 95,
-    "findings": 90,
-    "leakcheck": 90,
-    "sanitizer": 90,
-}  # percent
+# In percent.
+LEAST = {"registry": 95, "boundary": 95, "findings": 90, "leakcheck": 90, "sanitizer": 90}
 
 command = [sys.executable, "-m", "coverage"]
 folders = ",".join(f"membrane/{package}/*" for package in LEAST)

@@ -96,8 +96,7 @@ def main(argv: list[str] | None = None) -> int:
     if flags.command == "show":
         parts = text.of_report(_load(flags.file))
     else:
-        reports = _load(flags.earlier), _load(flags.later)
-        earlier, later = (Snapshot(each.time, each.stats, each.objects) for each in reports)
+        earlier, later = Snapshot._of(_load(flags.earlier)), Snapshot._of(_load(flags.later))
         parts = text.difference((later - earlier).groups, earlier.stats, later.stats)
     try:
         text.show(parts, sys.stdout)

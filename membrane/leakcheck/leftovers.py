@@ -228,10 +228,8 @@ _CONTAINERS = (list, set, deque, dict)
 
 def _with_holder(path: list[Any], heap: Heap) -> RetentionPath:
     """Add the holder to a path: its first container, or else the value of the variable."""
-    if heap.kind_of_root(path[0]) in (RootKind.OUTPUT, RootKind.TRACEBACK):
-        return RetentionPath(
-            path, heap.kind_of_root(path[0])
-        )  # IPython keeps them in several places
+    if (root_kind := heap.kind_of_root(path[0])) in _BY_IPYTHON:
+        return RetentionPath(path, root_kind)  # IPython keeps them in several places
     named = [obj for obj in path if not heap.is_namespace(obj)]
     containers = (obj for obj in named[:-1] if is_a(obj, _CONTAINERS))
     return RetentionPath(path, next(containers, named[0]))
@@ -239,15 +237,17 @@ def _with_holder(path: list[Any], heap: Heap) -> RetentionPath:
 
 def by_holder(paths: Paths) -> list[Paths]:
     causes: dict[int, Paths] = {}
-    for record, way in paths.items():
-        causes.setdefault(id(way.holder), {})[record] = way
+    for record, retention in paths.items():
+        causes.setdefault(id(retention.holder), {})[record] = retention
     return list(causes.values())
 
 
 def _findings_of(causes: Iterable[Paths], heap: Heap) -> tuple[Finding, ...]:
     # Of all that is alive, since bytes that objects share go to the oldest.
     entries = {entry.serial: entry for entry in entries_of(records.live_records())}
-    live = ({r: way for r, way in cause.items() if r.serial in entries} for cause in causes)
+    live = (
+        {r: retention for r, retention in cause.items() if r.serial in entries} for cause in causes
+    )
     return worst_first(_finding(cause, entries, heap) for cause in live if cause)
 
 

@@ -8,6 +8,7 @@ import jinja2
 
 from ..findings import phrases, suppression
 from ..findings.finding import Finding, Group, Site
+from ..findings.sets import MAIN_PROCESS
 from ..findings.summary import OTHER, POOLS, QUEUED, Child, RunSummary, Series
 from ..leakcheck.census import groups_of
 from ..registry.formatting import noun, printable
@@ -80,7 +81,7 @@ class _Frames(dict[tuple[str, str, str], int]):
 def _chart_data(summary: RunSummary | None, alive: Sequence[Group], most: int) -> Data:
     """Return what the page's script draws: each process's bytes by site over time."""
     frames = _Frames()
-    main: Data = {"name": "the main process", "end": _groups(alive, frames, most)}
+    main: Data = {"name": MAIN_PROCESS, "end": _groups(alive, frames, most)}
     processes: list[Data] = [main | {"times": [], "series": []}]
     if summary is not None:
         processes[0] |= _chart(summary, frames, most)

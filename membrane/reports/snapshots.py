@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import time
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 
@@ -79,8 +78,11 @@ class Snapshot:
         """Read a saved snapshot. A file that is not one raises ValueError."""
         from . import snapshot_file
 
-        stored = snapshot_file.load(path)
-        return cls(stored.time, stored.stats, stored.objects, summary=stored.summary)
+        return cls._of(snapshot_file.load(path))
+
+    @classmethod
+    def _of(cls, report: Report) -> Snapshot:
+        return cls(report.time, report.stats, report.objects, summary=report.summary)
 
     def __repr__(self) -> str:
         return f"<Snapshot of {self.count} objects>"
@@ -156,7 +158,7 @@ def _mentions(site: Site, file: str) -> bool:
 
 def snapshot() -> Snapshot:
     """Return what is alive now, as a value that keeps none of it alive."""
-    return Snapshot(time.time(), stats(), entries_of(records.live_records()))
+    return Snapshot._of(formats.report_now())
 
 
 def report() -> str:
