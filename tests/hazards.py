@@ -8,6 +8,7 @@ import pyopencl as cl
 from support import OUT_OF_ORDER, RW
 
 import membrane
+from membrane.sanitizer import reporting
 
 SOURCE = """
 #define I get_global_id(0)
@@ -82,6 +83,7 @@ class Found(list):
     """The rule of each warning, with a question mark after that of a note."""
 
     text = ""
+    gaps = ()  # why commands could be checked only in part
 
 
 @contextmanager
@@ -90,6 +92,7 @@ def checking(**options):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         with membrane.check(**options):
+            found.gaps = reporting.periods[-1].gaps
             yield found
     marks = {membrane.HazardWarning: "", membrane.HazardNote: "?"}
     ours = [each for each in caught if each.category in marks]

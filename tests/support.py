@@ -125,7 +125,11 @@ def _has_threads(rig):
 
 
 ABILITIES = {
-    "SVM": lambda rig: rig.ctx.devices[0].svm_capabilities,
+    "SVM": lambda rig: getattr(rig.ctx.devices[0], "svm_capabilities", 0),
+    "SVM atomics": lambda rig: (
+        rig.has_svm and rig.ctx.devices[0].svm_capabilities & cl.device_svm_capabilities.ATOMICS
+    ),
+    "redzones": lambda rig: rig.queue.device.platform.name != "Oclgrind",
     "threads": _has_threads,
     "writes that overtake": _has_writes_that_overtake,
     "many buffers": lambda rig: rig.queue.device.platform.name != "Oclgrind",  # it stops at 65,534

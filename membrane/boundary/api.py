@@ -139,6 +139,7 @@ def unwrap(obj: Any) -> object:
 def _release(wrapper: Any) -> None:
     if not isinstance(wrapper, Program):
         wrapper._mb_check_releasable("membrane.release")
+    wrapper._mb_record.is_protected = True
     wrapper._mb_release()
 
 

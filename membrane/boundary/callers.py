@@ -10,6 +10,8 @@ from itertools import compress, repeat
 from types import CodeType, FrameType, FunctionType
 from typing import Any, TypeVar
 
+import numpy as np
+
 from ..registry.frames import (
     LAUNCHER,
     LIBRARY,
@@ -30,6 +32,13 @@ assign_role(_INVOKER, PYOPENCL)
 
 def is_ours(frame: FrameType) -> bool:
     return roles[frame.f_code.co_filename] == MEMBRANE
+
+
+def is_called_by_pyopencl() -> bool:
+    frame = sys._getframe(1)
+    while frame.f_back is not None and is_ours(frame):
+        frame = frame.f_back
+    return roles[frame.f_code.co_filename] == PYOPENCL
 
 
 def is_called_from(file: str) -> bool:
@@ -57,9 +66,20 @@ def arrays_in_call() -> list[Any]:
     return []
 
 
+def dtype_of_new_array() -> np.dtype[Any] | None:
+    """Return the dtype of the Array that is making its memory now, or None if none is."""
+    cls = getattr(sys.modules.get("pyopencl.array"), "Array", None)
+    frame: FrameType | None = sys._getframe(1) if cls else None
+    while frame is not None and roles[frame.f_code.co_filename] in (MEMBRANE, PYOPENCL):
+        if frame.f_code is getattr(cls.__init__, "__code__", None):  # type: ignore[misc]
+            return dtype if isinstance(dtype := frame.f_locals.get("dtype"), np.dtype) else None
+        frame = frame.f_back
+    return None
+
+
 def _operands_in(frame: FrameType) -> Collection[object]:
     code = frame.f_code
-    if _INVOKER in code.co_filename or code.co_name == "_get":
+    if _INVOKER in code.co_filename or code.co_name in ("_get", "_fill"):
         return [*frame.f_locals.values()]
     return frame.f_locals.get("vectors", ()) if code.co_filename.endswith("reduction.py") else ()
 

@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 import pyopencl
+import pyopencl.cache
 from numpy.typing import NDArray
 from pyopencl import _cl
 
@@ -121,6 +122,11 @@ def version_of(device: _cl.Device) -> tuple[int, ...]:
     return tuple(map(int, re.findall(r"\d+", text)[:2]))
 
 
+def is_oclgrind(device: _cl.Device) -> bool:
+    platform = typed(device_info(device, native.device_info.PLATFORM), _cl.Platform)
+    return platform_info(platform, native.platform_info.NAME) == "Oclgrind"
+
+
 queue_info = native.CommandQueue.get_info
 queue_address = address_getter(native.CommandQueue)
 queue_at = native.CommandQueue.from_int_ptr
@@ -186,11 +192,24 @@ def memory_count(memory: Any, /) -> int:
 svm_address: Callable[[_cl.SVMPointer], int] = _unstubbed(native.SVMPointer, "svm_ptr")
 svm_size: Callable[[_cl.SVMPointer], int] = _unstubbed(native.SVMPointer, "size")
 svm_array: Callable[[_cl.SVMPointer], NDArray[np.uint8]] = _unstubbed(native.SVMPointer, "buf")
-svm_queue: Callable[[_cl.SVMAllocation], object] = _unstubbed(native.SVMAllocation, "_queue")
 svm_enqueue_release = native.SVMAllocation.enqueue_release
 tagged_memory: Callable[[_cl.SVMPointer], object] = _unstubbed(native.SVM, "mem")
 
+
+class QueueBindingCalls:
+    """The methods by which SVM, pooled or not, is bound to the queue that is to free it."""
+
+    def __init__(self, cls: type) -> None:
+        self.queue: Callable[[object], _cl.CommandQueue | None] = _unstubbed(cls, "_queue")
+        self.bind: Callable[[object, object], None] = _unstubbed(cls, "bind_to_queue")
+        self.unbind: Callable[[object], None] = _unstubbed(cls, "unbind_from_queue")
+
+
+svm_binding = QueueBindingCalls(native.SVMAllocation)
+pooled_svm_binding = QueueBindingCalls(native.PooledSVM)
+
 # For reading and filling memory unseen, on native queues.
+marker, barrier = native._enqueue_marker_with_wait_list, native._enqueue_barrier_with_wait_list
 read_buffer, copy_buffer = native._enqueue_read_buffer, native._enqueue_copy_buffer
 read_image, write_image = native._enqueue_read_image, native._enqueue_write_image
 fill_buffer = native._enqueue_fill_buffer
@@ -211,6 +230,13 @@ link_program = native._Program.link
 built_in_program = native._Program.create_with_built_in_kernels
 all_kernels = native._Program.all_kernels
 ARRAY_SUFFIX = "__base"  # what pyopencl's generated kernels add to the name of an Array parameter
+
+
+dependencies = pyopencl.cache.get_dependencies
+
+
+def include_path(options: str) -> list[str]:
+    return pyopencl._find_include_path(re.findall(r'(?:"[^"]*"|\S)+', options))
 
 
 def build_kernels(context: _cl.Context, source: str | bytes, options: bytes) -> list[_cl.Kernel]:

@@ -61,7 +61,7 @@ class EnqueueCall(Call):
         command.blocks = bool(blocks)
         if has_redzone:
             args = redzones.hide(command, self.spec.names, args, self.kwargs)
-        return notify(command, partial(submit, self, function, args, command.blocks))
+        return notify(command, partial(submit, self, function, args, command.blocks), self)
 
     def also_wait_for(self, args: list[Any], events: list[object]) -> None:
         at = self.spec.waits_at

@@ -31,7 +31,7 @@ def size_for(size: int, context_total: ContextTotal) -> int:
     """Return the redzone for new memory: none unless it is wanted, and the driver can give it."""
     if size > 0 and any(listener.wants_redzones for listener in listeners.of_commands):
         redzone = min(max(size, SMALLEST), LARGEST)
-        if size + redzone <= context_total.largest_allocation:
+        if size + redzone <= context_total.largest_with_redzone:
             return redzone
     return 0
 
@@ -49,10 +49,10 @@ def size_of(memory: native.MemoryObjectHolder) -> int:
     return asked or typed(driver.memory_info(memory, cl.mem_info.SIZE), int)
 
 
-def too_small(buffer: native.MemoryObjectHolder) -> native.Buffer:
-    """Return a buffer of one byte, so that the driver refuses a range with its own error."""
-    context = typed(driver.memory_info(buffer, cl.mem_info.CONTEXT), native.Context)
-    return native.Buffer(context, cl.mem_flags.READ_WRITE, 1)
+def stand_in(memory: native.MemoryObjectHolder, size: int = 1) -> native.Buffer:
+    """Return a buffer with no redzone, so that the driver refuses a range with its own error."""
+    context = typed(driver.memory_info(memory, cl.mem_info.CONTEXT), native.Context)
+    return native.Buffer(context, cl.mem_flags.READ_WRITE, size)
 
 
 def _is_whole_buffer(memory: object) -> TypeGuard[native.MemoryObjectHolder]:
@@ -125,7 +125,7 @@ def hide(
             )
         elif isinstance(memory, native.Buffer | native.PooledBuffer):
             if ends.get(id(operand), 0) > whole.size:
-                changes[name] = too_small(memory)
+                changes[name] = stand_in(memory)
             count = given.get("byte_count", -1) if "byte_count" in names else 0
             if as_size(count) < 0 and command.accesses:  # pyopencl would ask the driver for sizes
                 changes["byte_count"] = len(command.accesses[0].spans[0])

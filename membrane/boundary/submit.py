@@ -134,10 +134,15 @@ def fence(
     return stamp
 
 
-def notify(command: Command, proceed: Callable[[], Any], hook: str = "submit") -> Any:
-    """Run `proceed` inside that hook of each listener. It has taken no lock yet."""
+def notify(command: Command, proceed: Callable[[], Any], call: Submission | None = None) -> Any:
+    """Run `proceed` inside a hook of each listener. It has taken no lock yet.
+
+    It submits `call`, or without one it only sets a kernel's arguments.
+    """
     command.site = capture() if tracing else ()
-    proceed = partial(_note_event, command, proceed)
+    hook = "setting" if call is None else "submit"
+    if call is not None:
+        proceed = partial(_note_outcome, command, call, proceed)
     for listener in listeners.of_commands[:]:
         proceed = partial(getattr(listener, hook), command, proceed)
     try:
@@ -149,6 +154,12 @@ def notify(command: Command, proceed: Callable[[], Any], hook: str = "submit") -
     return event
 
 
-def _note_event(command: Command, proceed: Callable[[], Wrapper | None]) -> Wrapper | None:
-    command.event = proceed()
+def _note_outcome(
+    command: Command, call: Submission, proceed: Callable[[], Wrapper | None]
+) -> Wrapper | None:
+    try:
+        command.event = proceed()
+    except BaseException:
+        command.is_refused = not call.results
+        raise
     return command.event

@@ -40,6 +40,7 @@ class DeferredRelease(Block):
 class _Deferrer(Listener):
     def released(self, record: Record, remains: object) -> None:
         for block in _blocks.mine()[:1]:
+            record.is_protected = True
             block._held.append(ParentReference(record, remains, None))
 
 

@@ -10,8 +10,9 @@ from numbers import Number
 from typing import Any, TypeVar
 
 from ..boundary.api import Selection
+from ..boundary.arrays import mark_events_of_arrays
 from ..boundary.callers import calling_library, filling_cache
-from ..boundary.objects.events import mark_events_of_arrays, never_waiting
+from ..boundary.objects.events import never_waiting
 from ..boundary.reachable import records_in
 from ..registry import gates, lifecycle, records, sites
 from ..registry.listeners import Listener
@@ -49,6 +50,7 @@ class Scope(Block):
                 record, library = self._records.popitem()
                 wrapper = record()
                 if wrapper is not None and not record.of_array:
+                    wrapper._mb_record.is_protected = True
                     lifecycle.release(wrapper, self._cause(library))
 
     def _cause(self, library: str) -> str:

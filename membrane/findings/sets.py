@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 
 from attrs import evolve
@@ -13,17 +14,19 @@ from .suppression import unsuppressed
 MAIN_PROCESS = "the main process"
 
 _MOST_NOTES = 1000  # generated code could have places without end
+_KERNEL_AND_PARAMETER = re.compile(r"kernel '[^']*'[^']*?('[^']*'|argument \d+)")
 
 
 def _key(finding: Finding) -> object:
     """Return what is equal for two findings that have one cause."""
     if finding.data is None:
-        detail: object = tuple(location.role for location in finding.locations[:1])
-    else:  # subscripts and figures differ from process to process
-        holder = finding.data.holders[0].partition("[")[0]
-        words = map(without_numbers, (finding.message, holder))
-        detail = finding.data.groups[0].kind, *words
-    return finding.rule, finding.severity, finding.site[:1], detail
+        # Whole stacks, so that the callers of one helper, and their buffers, stay apart.
+        places = tuple((location.role, location.site) for location in finding.locations)
+        named = _KERNEL_AND_PARAMETER.match(finding.message)
+        return finding.rule, finding.severity, places, named and named[1]
+    holder = finding.data.holders[0].partition("[")[0]
+    words = map(without_numbers, (finding.message, holder))  # those differ from process to process
+    return finding.rule, finding.severity, finding.site[:1], finding.data.groups[0].kind, *words
 
 
 def _merged(old: Finding, new: Finding) -> Finding:
@@ -39,32 +42,29 @@ def _merged(old: Finding, new: Finding) -> Finding:
 
 
 class FindingSet:
-    """One finding for each cause. Whether it is suppressed is decided when it first comes."""
+    """One finding for each cause. Each occurrence is held against the patterns that apply to it."""
 
     def __init__(self) -> None:
-        self._findings: dict[object, Finding] = {}
-        self._suppressed: set[object] = set()
+        self._standing: dict[object, Finding] = {}
+        self._suppressed: dict[object, Finding] = {}
 
     def add(self, finding: Finding, patterns: Sequence[str] = ()) -> bool:
         """Return whether it is new, and stands."""
-        key = _key(finding)
-        if (old := self._findings.get(key)) is not None:
-            self._findings[key] = _merged(old, finding)
-            return False
-        if len(self._findings) >= _MOST_NOTES and not finding.is_error:
-            return False
         standing = unsuppressed(finding, patterns)
-        if standing is None:
-            self._suppressed.add(key)
-        return self._findings.setdefault(key, standing or finding) is standing
+        found = self._suppressed if standing is None else self._standing
+        key = _key(finding := standing or finding)
+        if (old := found.get(key)) is not None:
+            found[key] = _merged(old, finding)
+            return False
+        if len(found) >= _MOST_NOTES and not finding.is_error:
+            return False
+        return found.setdefault(key, finding) is standing
 
     def standing(self) -> tuple[Finding, ...]:
-        found = self._findings.copy().items()
-        return worst_first(finding for key, finding in found if key not in self._suppressed)
+        return worst_first(self._standing.copy().values())
 
     def suppressed(self) -> tuple[Finding, ...]:
-        found = self._findings.copy().items()
-        return tuple(finding for key, finding in found if key in self._suppressed)
+        return tuple(self._suppressed.copy().values())
 
 
 def distinct(findings: Iterable[Finding]) -> list[Finding]:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Iterable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
-from attrs import evolve, frozen
+from attrs import evolve, field, frozen
 
 from . import suppression
 from .finding import CYCLE, LEAK, Finding, Group, Site
@@ -76,8 +77,13 @@ class WorkSeen(enum.Enum):
 class Coverage:
     """How many commands the sanitizer has seen."""
 
-    commands: int
-    unprobed: int  # of those, the ones that could be checked only in part
+    commands: int = 0
+    unprobed: int = 0  # of those, the ones that could be checked only in part
+    reasons: Mapping[str, int] = field(factory=dict, hash=False)  # for that, with their counts
+
+    def __add__(self, other: Coverage) -> Coverage:
+        reasons = dict(Counter(self.reasons) + Counter(other.reasons))
+        return Coverage(self.commands + other.commands, self.unprobed + other.unprobed, reasons)
 
 
 @frozen
@@ -142,7 +148,6 @@ class RunSummary:
         everyone = {MAIN_PROCESS: self} | {each.children[0].name: each for each in children}
         runs = everyone.values()
         covered = [run.coverage for run in runs if run.coverage is not None]
-        coverage = Coverage(sum(c.commands for c in covered), sum(c.unprobed for c in covered))
         return evolve(
             self,
             findings=merge({name: run.findings for name, run in everyone.items()}),
@@ -151,7 +156,7 @@ class RunSummary:
             seen=max((run.seen for run in runs), key=list(WorkSeen).index),
             rebuilds=rebuilds_by_site((each for run in runs for each in run.rebuilds), max),
             children=_with_few_charts([run.children[0] for run in children]),
-            coverage=coverage if covered else None,
+            coverage=sum(covered, Coverage()) if covered else None,
         )
 
 

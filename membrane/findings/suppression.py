@@ -9,7 +9,7 @@ from fnmatch import fnmatchcase
 
 from attrs import evolve
 
-from .finding import CYCLE, Finding, Frame, Site
+from .finding import CYCLE, Finding, Frame, Retained, Site
 
 # Those of the project's settings and of the command line. They apply everywhere.
 of_project: list[str] = []
@@ -39,12 +39,11 @@ def parse(allow: str | Iterable[str]) -> list[str]:
 
 
 def _matches(texts: Iterable[str], patterns: Sequence[str]) -> bool:
+    # One project's settings serve on every system, so both separators of a path are alike.
+    globs = [pattern.replace("\\", "/") for pattern in patterns]
     # A subscript that was copied from a report means itself, not a set of characters.
-    return any(
-        fnmatchcase(text, pattern) or fnmatchcase(text, pattern.replace("[", "[[]"))
-        for text in texts
-        for pattern in patterns
-    )
+    globs += [glob.replace("[", "[[]") for glob in globs if "[" in glob]
+    return any(fnmatchcase(text.replace("\\", "/"), glob) for text in texts for glob in globs)
 
 
 def _spellings(site: Site) -> Iterator[str]:
@@ -61,22 +60,32 @@ def unsuppressed(finding: Finding, patterns: Sequence[str]) -> Finding | None:
     """Return what stands of a finding. A pattern for one holder of a leak leaves the others."""
     if not (patterns and can_be_suppressed(finding)):
         return finding
-    if _matches(_names_of(finding), patterns):
-        return None
     if finding.data is None:
-        return finding
+        return None if _matches(_names_of_hazard(finding), patterns) else finding
+    # A leak's rule is not among its names: *leak* may mean a file.
     holders = tuple(each for each in finding.data.holders if not _matches([each], patterns))
-    return evolve(finding, data=evolve(finding.data, holders=holders)) if holders else None
+    groups = finding.data.groups
+    if _matches(_spellings(finding.site), patterns):  # that leaves the line's other callers
+        alike = (group for group in groups[1:] if group.site[:1] == finding.site[:1])
+        groups = tuple(group for group in alike if not _matches(_spellings(group.site), patterns))
+    if not (holders and groups):
+        return None
+    made = evolve(finding.locations[0], site=groups[0].site)
+    return evolve(finding, locations=(made, *finding.locations[1:]), data=Retained(groups, holders))
 
 
-def _names_of(finding: Finding) -> Iterator[str]:
-    """Yield what a pattern may match. Not a leak's rule: ``*leak*`` may mean a file's name."""
-    yield from _spellings(finding.site)
-    if finding.is_hazard:
-        yield from (finding.rule, f"{finding.rule}: {finding.message}")
-        yield from (f"{finding.rule} at {text}" for text in _spellings(finding.site))
-        for location in finding.locations[1:]:
-            yield from _spellings(location.site)
+def _rule_name(finding: Finding) -> str:
+    """A note has a name of its own, so that allowing it leaves the errors of its place."""
+    return finding.rule if finding.is_error else f"{finding.rule} note"
+
+
+def _names_of_hazard(finding: Finding) -> Iterator[str]:
+    yield f"{finding.rule}: {finding.message}"
+    for name in {finding.rule, _rule_name(finding)}:
+        yield name
+        yield from (f"{name} at {text}" for text in _spellings(finding.site))
+    for location in finding.locations:
+        yield from _spellings(location.site)
 
 
 def split(
@@ -104,7 +113,7 @@ def pattern_for(finding: Finding) -> str:
     """Return a narrow pattern that suppresses a finding."""
     by_site = [_pattern_of_frame(frame) for frame in finding.site[:1]]
     if finding.data is None:
-        return " at ".join([finding.rule, *by_site])
+        return " at ".join([_rule_name(finding), *by_site])
     holders = finding.data.holders
     has_one_name = len(set(map(_pattern_of_holder, holders))) == 1
     if by_site and (not has_one_name or holders[0].startswith(_PROSE)):

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Generator, Iterable, Iterator, Sized
+from itertools import starmap
 from typing import Any, NamedTuple
 
 import pytest
+from attrs import astuple
 
 from ..boundary.errors import recent
 from ..findings import phrases
@@ -62,7 +64,7 @@ class Summary:
         self._outgoing["allocated"] += sizes
 
     def add_coverage(self, coverage: Coverage) -> None:
-        self._outgoing["coverage"].append((coverage.commands, coverage.unprobed))
+        self._outgoing["coverage"].append(astuple(coverage))
 
     def add_stray_errors(self, texts: Iterable[str]) -> None:
         """Add the errors that came outside any test."""
@@ -129,9 +131,10 @@ class Summary:
     def _hazards(self) -> Iterator[str]:
         if not self._gathered["coverage"]:
             return
-        coverage = Coverage(*map(sum, zip(*self._gathered["coverage"], strict=True)))
+        coverage = sum(starmap(Coverage, self._gathered["coverage"]), Coverage())
         errors, notes = self._by_pattern(True, False), self._by_pattern(True, True)
         yield f"membrane: {wording.hazard_verdict_of(coverage, len(errors), len(notes))}"
+        yield from wording.gaps(coverage)
         yield from _listed([*errors.values(), *notes.values()])
         for message in dict.fromkeys(self._gathered["stray"]):
             yield "This came outside any test, and fails the run:"

@@ -165,11 +165,12 @@ class Tracker(Listener):
         self._history_of.pop(record, None)
 
     @contextmanager
-    def building(self, record: Record, build_inputs: int) -> Iterator[None]:
+    def building(self, record: Record, build_inputs: int | None) -> Iterator[None]:
         start = time.perf_counter()
         with self.resident.ignored():
             yield
-        self.builds.add(build_inputs, record.site, time.perf_counter() - start)
+        if build_inputs is not None:
+            self.builds.add(build_inputs, record.site, time.perf_counter() - start)
 
 
 _MOST_INPUTS = 10_000

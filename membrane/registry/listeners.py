@@ -54,6 +54,7 @@ class Command(Stateful):
     waits: Sequence[Record] = ()  # the events in its wait list
     blocks = False
     event: Wrapped | None = None  # once the driver has accepted it
+    is_refused = False  # its call has raised, and the driver has not got it
     # The work sizes of a launch, as the driver is to get them. None leaves one to the driver.
     global_size: tuple[int, ...] | None = None
     local_size: tuple[int, ...] | None = None
@@ -124,8 +125,11 @@ class Listener:
     def unpinned(self, record: Record, allocation: Allocation) -> None:
         """An event that lives on let go of its host array, which lies in `allocation`."""
 
-    def building(self, record: Record, inputs: int) -> AbstractContextManager[object]:
-        """A program is built inside this block. `inputs` is a hash of its source and options."""
+    def building(self, record: Record, inputs: int | None) -> AbstractContextManager[object]:
+        """A program is built inside this block.
+
+        `inputs` is a hash of its source and options, or None if the build is a listener's own.
+        """
         return nullcontext()
 
     def died(self, record: Record) -> None:
@@ -186,7 +190,7 @@ def allocated(memory: Wrapped, context_total: ContextTotal, host: object = None)
         listener.allocated(memory, context_total, host)
 
 
-def building(record: Record, inputs: int) -> ExitStack:
+def building(record: Record, inputs: int | None) -> ExitStack:
     with ExitStack() as stack:
         for listener in of_objects[:]:
             stack.enter_context(listener.building(record, inputs))

@@ -25,6 +25,11 @@ class Lease(Allocation):
 
     __slots__ = ("earlier", "is_ordered", "is_touched", "requested")
 
+    previous: Lease | None = None  # the block's last lease, if a listener has state on that
+    moved_from: Lease | None = None  # the lease that pyopencl would have left its owner with
+    is_size_known = False  # the program has read the size of its block, while somebody listened
+    is_freed = False  # the pool has given its block back to the driver
+
     def __init__(
         self, size: int, counters: Counters, earlier: tuple[Stamp, ...], requested: int
     ) -> None:
@@ -102,6 +107,7 @@ class Pool(ABC):
         self.kind, self.context_total = kind, context_total
         self.leased = Gauge()
         self.is_holding = True
+        self.known_sizes: set[int] = set()  # those of the leases whose size is known
         self._bins: dict[int, _Bin] = {}
         self.view = lifecycle.add_view(self, None)
 
@@ -138,6 +144,8 @@ class Pool(ABC):
         lease = Lease(
             size, found.counters, () if last is None else last.unfinished_work(), requested
         )
+        if last is not None and last.states:
+            lease.previous, last.previous, last.moved_from = last, None, None
         if self.is_holding:
             found.latest[address] = lease
         return lease
@@ -157,6 +165,7 @@ class Pool(ABC):
             for address, lease in each.latest.copy().items():
                 if not lease.counted:
                     each.latest.pop(address, None)
+                    lease.is_freed = True
         self.recount()
 
 

@@ -67,6 +67,7 @@ class Record(Ref, Stateful):
     aliased = False  # was reached through from_int_ptr
     found = False  # wraps an object that existed before it
     of_array = False  # an event that an Array waits for
+    is_protected = False  # released by a call of membrane's, which promises that this is safe
     cached = False  # was made for one of pyopencl's caches
 
     @property
@@ -98,6 +99,7 @@ class View(Record):
     __slots__ = ("allocation", "counted", "key", "size")
 
     counted: Allocation | None  # the allocation whose `views` include this one
+    viewed_as: tuple[Any, ...] = ()  # the dtypes that Array.view has given its bytes
 
     # These two are called only by `lifecycle.catch_up`.
 
@@ -169,7 +171,8 @@ class ContextTotal(Gauge):
     """One context's device, pooled and pending bytes together. It is 0 until it is `enabled`."""
 
     origin: Record | None = None  # of the context's latest wrapper
-    largest_allocation = 0  # that all its devices allow; 0 until it has had a wrapper
+    # The most that a piece of memory and its redzone may come to. 0 rules redzones out.
+    largest_with_redzone = 0
 
     def __init__(self) -> None:
         super().__init__()

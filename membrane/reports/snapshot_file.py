@@ -11,7 +11,7 @@ import os
 from typing import Any
 
 import cattrs
-from attrs import asdict, evolve, fields_dict, frozen
+from attrs import asdict, evolve, field, fields_dict, frozen
 
 from ..findings.finding import (
     CYCLE,
@@ -90,6 +90,7 @@ class _StoredChecks:
     unwatched: int
     hazards: tuple[_StoredHazard, ...]
     excused: tuple[_StoredHazard, ...]
+    reasons: dict[str, int] = field(factory=dict)
 
 
 @frozen
@@ -115,12 +116,13 @@ class _StoredRun:
 
     @classmethod
     def of(cls, summary: RunSummary) -> _StoredRun:
-        coverage = summary.coverage or Coverage(0, 0)
+        coverage = summary.coverage or Coverage()
         checked = _StoredChecks(
             coverage.commands,
             coverage.unprobed,
             tuple(map(_StoredHazard.of, summary.hazard_errors + summary.hazard_notes)),
             tuple(map(_StoredHazard.of, summary.suppressed_hazards)),
+            dict(coverage.reasons),
         )
         return cls(
             leaks=tuple(map(_StoredLeak.of, summary.leaks)),
@@ -139,10 +141,11 @@ class _StoredRun:
         findings += [hazard.finding() for hazard in checked.hazards]
         suppressed = [leak.finding() for leak in self.excused]
         suppressed += [hazard.finding() for hazard in checked.excused]
+        coverage = Coverage(checked.commands, checked.unwatched, checked.reasons)
         return RunSummary(
             findings=tuple(findings),
             suppressed=tuple(suppressed),
-            coverage=Coverage(checked.commands, checked.unwatched) if self.checked else None,
+            coverage=coverage if self.checked else None,
             **{name: getattr(self, name) for name in _SHARED_FIELDS},
         )
 

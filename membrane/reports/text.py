@@ -16,7 +16,7 @@ from rich.text import Text
 from ..boundary.errors import HOW_TO_DEBUG
 from ..findings import phrases
 from ..findings.finding import Finding, Group
-from ..findings.summary import RunSummary
+from ..findings.summary import Coverage, RunSummary
 from ..leakcheck.census import Entry, Stats, groups_of
 from ..registry.formatting import counted, format_size, printable
 from . import wording
@@ -154,6 +154,7 @@ def _hazards(summary: RunSummary) -> Iterator[Part]:
     yield line(
         f"membrane: {wording.hazard_verdict(summary)}", _STYLES[wording.hazard_tone(summary)]
     )
+    yield from map(line, wording.gaps(summary.coverage or Coverage()))
     for title, some in ("", summary.hazard_errors), (wording.HAZARD_NOTES, summary.hazard_notes):
         if title and some:
             yield from (line(), line(f"{title}:", "bold"))

@@ -100,6 +100,13 @@ def hazard_verdict_of(coverage: Coverage, errors: int, notes: int, suppressed: i
     return text + "."
 
 
+def gaps(coverage: Coverage) -> list[str]:
+    """Return why some commands could be checked only in part, in one sentence or none."""
+    reasons = sorted(coverage.reasons.items(), key=lambda each: -each[1])
+    listed = "; ".join(f"{count:,} because {reason}" for reason, count in reasons)
+    return [f"Checked only in part: {listed}."] if listed else []
+
+
 def hazard_tone(summary: RunSummary) -> Tone:
     assert summary.coverage is not None
     is_unsure = summary.hazard_notes or summary.coverage.unprobed or not summary.coverage.commands

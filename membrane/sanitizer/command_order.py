@@ -42,6 +42,17 @@ class CommandOrder:
         joins, bars = command.kind in ("marker", "barrier") and not waits, command.kind == "barrier"
         self.nodes.set(command, order.submit(self._queue(command.timeline), after, joins, bars))
 
+    def withdraw(self, command: Command) -> None:
+        if (node := self.nodes.get(command)) is not None:
+            order.withdraw(self._queue(command.timeline), node)
+
+    def may_precede_next(self, command: Command, timeline: Timeline) -> bool:
+        """Tell whether a command comes before a marker that is enqueued now, or that is unknown."""
+        node, tips = self.nodes.get(command), self._queue(timeline).tips.values()
+        if node is None or command.timeline is timeline:
+            return True
+        return any(tip.lane is None or node.is_before(tip) for tip in tips)
+
     def is_before(self, first: Command, second: Command) -> bool:
         one, other = self.nodes.get(first), self.nodes.get(second)
         return one is not None and other is not None and one.is_before(other)

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..registry.listeners import Command
 from ..registry.sites import format_site
-from . import probes
+from . import contents, probes
 from .extents import Extent
 from .probes import Bytes, Reader
 from .shadow import Accesses, Change, ObservedAccess, Probe, Shadow
@@ -60,7 +60,7 @@ class MemoryCopy:
         mask = b"".join(masks).rstrip(b"\0")
         trimmed, total = mask.lstrip(b"\0"), len(span) // element
         hull = span[8 * (len(mask) - len(trimmed)) : 8 * len(mask)]
-        return Change(Extent([hull], trimmed), changed >= total - (total > 16))
+        return Change(Extent([hull], trimmed), changed == total)
 
     def _rough_change(self) -> Change | None:
         pairs = zip(self._sums, self._checksums(), strict=True)
@@ -143,6 +143,8 @@ class Comparison:
 
 
 def _element_size(access: ObservedAccess) -> int:
-    array, parameter = access.array, access.parameter
-    number = array.dtype if array is not None else parameter and parameter.number
-    return 4 if number is None else min(number.itemsize & -number.itemsize, 8)
+    """Return the bytes of one number. A kernel may write only some fields of any other type."""
+    number = access.parameter and access.parameter.number
+    if number is None and (content := contents.content_of(access)) is not None:
+        number = contents.number_of(content.dtype)
+    return 1 if number is None else min(number.itemsize, 8)

@@ -6,7 +6,6 @@ When in doubt, a type or a layout is forgotten.
 from __future__ import annotations
 
 import threading
-from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -14,14 +13,17 @@ import numpy as np
 import pyopencl as cl
 
 from ..boundary.crossing import as_size
+from ..boundary.objects import hosts
 from ..boundary.objects.svm import SVMPointer
 from ..registry.listeners import Command
 from ..registry.records import Record
 from ..registry.sites import RawSite
 from ..registry.state import StateKey
-from .shadow import Accesses, Content, MappedRange, ObservedAccess, Shadow, Shape
+from .extents import without
+from .shadow import EMPTY, Accesses, Content, MappedRange, ObservedAccess, Shadow, Shape
 
 _MOST = 16  # spans of one allocation
+_HEAD = 256  # bytes that nearly always show data not to be zeros
 
 
 @lru_cache(maxsize=256)
@@ -51,76 +53,167 @@ def layout_of(array: Any) -> tuple[Shape, bool] | None:
     return tuple(array.shape), bool(flags.f_contiguous)
 
 
-def _key(access: ObservedAccess) -> range:
-    """Return the known span around an access, such as a sub-buffer's parent, or else its own."""
-    span, known = access.span, access.shadow.contents
-    if span in known or not known:
-        return span
-    return next((k for k in known.copy() if k.start <= span.start and span.stop <= k.stop), span)
+Piece = tuple[range, Content | None]  # None if it is unknown
+
+
+def pieces(shadow: Shadow, span: range) -> list[Piece]:
+    """Return what each part of a span holds, in order."""
+    if (whole := shadow.contents.get(span)) is not None:
+        return [(span, whole)]
+    found: list[Piece] = []
+    at = span.start
+    for part, content in sorted(shadow.contents.copy().items(), key=lambda each: each[0].start):
+        if part := range(max(part.start, at), min(part.stop, span.stop)):
+            found += (range(at, part.start), None), (part, content._replace(layout=None))
+            at = part.stop
+    return [piece for piece in (*found, (range(at, span.stop), None)) if piece[0]]
+
+
+def data_in(access: ObservedAccess) -> list[Piece]:
+    """Return the parts of an access that may hold data."""
+    if access.declared is not None:
+        return [(access.span, Content(access.declared, (), True))]
+    if (access.record is not None and access.record.exposed) or access.is_fine_grained:
+        return [(access.span, None)]  # C code, or the host, may have written anything
+    return [piece for piece in pieces(access.shadow, access.span) if not _is_empty(piece[1])]
 
 
 def content_of(access: ObservedAccess) -> Content | None:
-    if access.declared is not None:
-        return Content(access.declared, (), True)
-    if (access.record is not None and access.record.exposed) or access.is_fine_grained:
-        return None  # C code, or the host, may have written anything
-    return access.shadow.contents.get(_key(access))
+    """Return the type of the first data in an access."""
+    return next((content for _, content in data_in(access)), None)
+
+
+def _is_empty(content: Content | None) -> bool:
+    return content is not None and content.dtype is EMPTY.dtype
 
 
 def put(shadow: Shadow, span: range, content: Content | None) -> None:
-    contents = shadow.contents
-    for old in [
-        each for each in contents.copy() if each.start < span.stop and span.start < each.stop
-    ]:
-        contents.pop(old, None)
-    if content is not None and len(contents) < _MOST:
-        contents[span] = content
+    known = shadow.contents
+    if span in known and content is not None and len(known) == 1:
+        known[span] = content
+        return
+    found = [] if content is None else [(span, content)]
+    for part, old in known.copy().items():
+        if part.start < span.stop and span.start < part.stop:
+            old = old._replace(layout=None, is_stale=old.is_used)
+            found += ((rest, old) for rest in without([part], [span]))
+        else:
+            found.append((part, old))
+    found.sort(key=lambda each: each[0].start)
+    joined = found[:1]
+    for part, new in found[1:]:
+        last, old = joined[-1]
+        if last.stop == part.start and _are_alike(old, new):
+            joined[-1] = range(last.start, part.stop), old._replace(layout=None)
+        else:
+            joined.append((part, new))
+    shadow.contents = dict(joined[:_MOST])
+
+
+def _are_alike(a: Content, b: Content) -> bool:
+    return a._replace(origin=b.origin, layout=b.layout) == b
 
 
 def of_host(host: object, site: RawSite) -> Content | None:
-    return (
-        Content(host.dtype, site, True, layout_of(host)) if isinstance(host, np.ndarray) else None
-    )
+    if not isinstance(host, np.ndarray):
+        return None
+    data, layout = hosts.bytes_of(host), layout_of(host)
+    if layout is None and data is not None and not (data[:_HEAD].any() or data.any()):
+        return EMPTY
+    return Content(host.dtype, site, True, layout)
+
+
+def _of_pattern(command: Command) -> Content | None:
+    pattern: Any = command.arguments.get("pattern")
+    if not isinstance(pattern, np.generic | np.ndarray):
+        return None
+    if not any(pattern.tobytes()):
+        return EMPTY
+    return Content(pattern.dtype, command.site, True) if pattern.dtype.kind in "fc" else None
 
 
 def note_command(command: Command, accesses: Accesses, is_probed: bool) -> None:
-    source = None
+    copied: list[Piece] = []  # counted from the start of the source
     for access in accesses:
-        known = access.shadow.contents
-        old = known.get(_key(access))
+        shadow, span = access.shadow, access.span
         if access.index is not None and is_probed:
-            _note_argument(access, old, command.site)
+            _note_argument(access, command.site)
         elif not access.writes:
-            source = known.get(access.span) if access.extent.is_solid else None
-            if old is not None:
-                known[_key(access)] = old._replace(is_used=True)
-        else:
-            if command.kind == "upload":
-                source = of_host(command.accesses[0].host, command.site)
-            is_known = is_probed and access.extent.is_solid and command.kind in ("upload", "copy")
-            put(access.shadow, access.span, source if is_known else None)
-
-
-def _note_argument(access: ObservedAccess, old: Content | None, site: RawSite) -> None:
-    number = access.parameter and access.parameter.number
-    is_typed = number is not None and number.itemsize > 1
-    is_unchanged = not access.writes or (access.is_compared and access.change is None)
-    if old is not None and is_typed and agree(number_of(old.dtype), number):
-        # Through an integer pointer a kernel may have stored the bits of anything.
-        is_sure = is_unchanged or access.declared is not None or old.dtype.kind not in "iu"
-        if not old.is_used or (old.is_declared and not is_sure):
-            is_declared = old.is_declared and is_sure
-            access.shadow.contents[_key(access)] = old._replace(
-                is_used=True, is_declared=is_declared
+            if access.extent.is_solid:
+                copied = [
+                    (_shifted(part, -span.start), each) for part, each in pieces(shadow, span)
+                ]
+            _note_use(access, None)
+        elif not is_probed or command.kind not in ("upload", "copy", "fill", "map"):
+            put(shadow, span, None)
+        elif command.kind == "copy":
+            put(shadow, span, None)
+            for part, content in copied if access.extent.is_solid else ():
+                put(shadow, _shifted(part, span.start), content)
+        elif command.kind != "map":
+            is_fill = command.kind == "fill"
+            new = (
+                _of_pattern(command) if is_fill else of_host(command.accesses[0].host, command.site)
             )
+            put(shadow, span, new if access.extent.is_solid or _fits_in(access, new) else None)
+
+
+def _shifted(span: range, by: int) -> range:
+    return range(span.start + by, span.stop + by)
+
+
+def _fits_in(access: ObservedAccess, new: Content | None) -> bool:
+    """Tell whether all the data that an access spans has the type of `new` already."""
+    olds = (old for _, old in data_in(access))
+    return new is not None and all(old is not None and old.dtype == new.dtype for old in olds)
+
+
+def _note_use(access: ObservedAccess, number: np.dtype[Any] | None, is_sure: bool = True) -> None:
+    """Mark the data of a number type as read. Unless it `is_sure`, its type is now in doubt."""
+    known, span = access.shadow.contents, access.span
+    for part, old in known.copy().items():
+        if part.start < span.stop and span.start < part.stop and not _is_empty(old):
+            if (not old.is_used or not is_sure) and agree(number_of(old.dtype), number):
+                known[part] = old._replace(is_used=True, is_declared=old.is_declared and is_sure)
+
+
+def _note_argument(access: ObservedAccess, site: RawSite) -> None:
+    number = access.parameter and access.parameter.number
+    number = number if number is not None and number.itemsize > 1 else None
+    is_unchanged = not access.writes or (access.is_compared and access.change is None)
+    known = pieces(access.shadow, access.span)
+    old = next((content for _, content in known if not _is_empty(content)), None)
+    if old is not None and number is not None and agree(number_of(old.dtype), number):
+        # Through an integer pointer a kernel may have stored the bits of anything.
+        _note_use(access, number, is_unchanged or access.declared is not None or number.kind == "f")
+        for part, content in () if is_unchanged else known:
+            if _is_empty(content):
+                put(access.shadow, part, Content(number, site, False))
     elif not is_unchanged:
-        new = None
-        if access.change is not None or access.is_first_write:
-            if access.declared is not None:
-                new = Content(access.declared, site, True)
-            elif is_typed and number is not None:
-                new = Content(number, site, False)
-        put(access.shadow, access.span, new)
+        put(access.shadow, access.span, _written_by(access, number, site))
+
+
+def _written_by(
+    access: ObservedAccess, number: np.dtype[Any] | None, site: RawSite
+) -> Content | None:
+    """Return what a kernel has left in an argument that held nothing of its parameter's type."""
+    of_array = access.shadow.declared
+    if number is not None and number.kind == "f" and of_array is not None:
+        if number_of(of_array) == number:
+            return Content(of_array, site, True)
+    if access.change is None and not access.is_first_write:
+        return None
+    if access.declared is not None:
+        return Content(access.declared, site, True)
+    dtype = number if number is not None else of_array
+    return None if dtype is None else Content(dtype, site, False)
+
+
+def mapped_dtype(command: Command) -> np.dtype[Any] | None:
+    """A map of SVM has none."""
+    given: Any = command.arguments.get("dtype")
+    dtype: np.dtype[Any] | None = None if given is None else np.dtype(given)
+    return dtype
 
 
 class Maps:
@@ -130,10 +223,17 @@ class Maps:
         self._newest: dict[int, tuple[Shadow, MappedRange]] = {}
 
     def note_map(self, command: Command, access: ObservedAccess) -> None:
-        arguments: Mapping[str, Any] = command.arguments
-        is_read = as_size(arguments["flags"]) & cl.map_flags.READ
-        dtype = np.dtype(arguments["dtype"]) if "dtype" in arguments and not is_read else None
-        mapped = MappedRange(command, access.extent, access.writes, dtype)
+        content = None
+        if access.writes and (dtype := mapped_dtype(command)) is not None:
+            content = Content(dtype, command.site, True)
+            # The host may map data as another type only to look at its bits.
+            if as_size(command.arguments["flags"]) & cl.map_flags.READ and not _fits_in(
+                access, content
+            ):
+                content = content._replace(is_declared=False)
+        if access.writes:
+            put(access.shadow, access.span, None)
+        mapped = MappedRange(command, access.extent, access.writes, content)
         if not isinstance(access.operand, SVMPointer):
             self._newest[threading.get_ident()] = access.shadow, mapped
         elif not access.is_fine_grained:
@@ -159,5 +259,5 @@ def match_unmap(access: ObservedAccess) -> None:
 
 def note_unmap(access: ObservedAccess) -> None:
     mapped = access.shadow.maps.pop(access.map_key, None)
-    if mapped is not None and mapped.dtype is not None and access.extent.is_solid:
-        put(access.shadow, access.span, Content(mapped.dtype, mapped.command.site, True))
+    if mapped is not None and mapped.content is not None and access.extent.is_solid:
+        put(access.shadow, access.span, mapped.content)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 
 class Extent:
@@ -36,28 +35,23 @@ class Extent:
         return bits >> first % 8 & (1 << len(span)) - 1
 
 
-class Overlap(NamedTuple):
-    span: range  # from the first byte that they share to the last
-    is_proved: bool
-
-
-def overlap(a: Extent, b: Extent) -> Overlap | None:
+def overlap(a: Extent, b: Extent) -> range | None:
+    """Return from the first byte that they share to the last, if they surely share one."""
+    if (a.is_rough and not b.covers(a)) or (b.is_rough and not a.covers(b)):
+        return None
     if a.stop <= b.start or b.stop <= a.start:
         return None
     found: list[range] = []
-    for span in _common(a.spans, b.spans):
+    for span in common(a.spans, b.spans):
         bits = a.bits(span) & b.bits(span)
         if bits > 0:
             found.append(span[(bits & -bits).bit_length() - 1 : bits.bit_length()])
         elif bits:
             found.append(span)
-    if not found:
-        return None
-    is_proved = (not a.is_rough or b.covers(a)) and (not b.is_rough or a.covers(b))
-    return Overlap(range(found[0].start, found[-1].stop), is_proved)
+    return range(found[0].start, found[-1].stop) if found else None
 
 
-def _common(a: Sequence[range], b: Sequence[range]) -> Iterator[range]:
+def common(a: Sequence[range], b: Sequence[range]) -> Iterator[range]:
     i = j = 0
     while i < len(a) and j < len(b):
         if span := range(max(a[i].start, b[j].start), min(a[i].stop, b[j].stop)):
@@ -66,3 +60,12 @@ def _common(a: Sequence[range], b: Sequence[range]) -> Iterator[range]:
             i += 1
         else:
             j += 1
+
+
+def without(spans: Sequence[range], removed: Sequence[range]) -> list[range]:
+    """Return the parts of some spans that are in none of `removed`. Both are in order."""
+    if not spans:
+        return []
+    starts = (spans[0].start, *(span.stop for span in removed))
+    stops = (*(span.start for span in removed), spans[-1].stop)
+    return list(common(spans, [gap for gap in map(range, starts, stops) if gap]))

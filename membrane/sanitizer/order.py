@@ -14,16 +14,20 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable, Iterable
 
-# The most lanes in one clock or one queue. Beyond that, the oldest count as passed.
+# The most lanes in one clock or one queue. Beyond that, the oldest count as waited for, which can
+# only add order.
 MOST_LANES = 256
 
 
 class Lane:
-    __slots__ = ("last", "passed", "tip")
+    __slots__ = ("before", "last", "passed", "tip")
 
     def __init__(self) -> None:
         self.last = self.passed = 0
         self.tip = 0  # the id of its last node
+        self.before: dict[
+            Lane, int
+        ] = {}  # that node's clock, but for this lane, until it is passed
 
 
 class Node:
@@ -56,6 +60,7 @@ class QueueOrder:
         self.in_order = in_order
         self.barrier: Node | None = None
         self.tips: dict[int, Node] = {}  # by id; each of its commands is one, or comes before one
+        self.earlier_tips: dict[int, Node] = {}  # those that its latest joining command replaced
         self.lanes: deque[Lane] = deque()  # the one that was used last comes last
 
     def lane_for(self, clock: dict[Lane, int]) -> Lane:
@@ -75,7 +80,8 @@ forgotten = [0]  # how often a lane was given up
 
 
 def _give_up(lane: Lane) -> Lane:
-    lane.passed = lane.last
+    """Pass a lane's last node, and as after any wait all that comes before that."""
+    _pass({**lane.before, lane: lane.last})
     forgotten[0] += 1
     return lane
 
@@ -87,7 +93,7 @@ def submit(
     after = list(waits)
     if joins or queue.in_order:
         after += queue.tips.values()
-        queue.tips.clear()
+        queue.earlier_tips, queue.tips = queue.tips, {}
     elif queue.barrier is not None:
         after.append(queue.barrier)
     node = Node(queue, after)
@@ -101,6 +107,19 @@ def submit(
     if not node.blockers:
         _place(node)
     return node
+
+
+def withdraw(queue: QueueOrder, node: Node) -> None:
+    """Take back a command that the driver has refused, unless something follows it by now."""
+    if node.followers or node is queue.barrier or id(node) not in queue.tips:
+        return
+    if queue.in_order:
+        queue.tips = queue.earlier_tips
+    elif node.lane is None and queue.tips.keys() - {id(node)}:  # or it may have joined the others
+        del queue.tips[id(node)]
+    else:
+        return
+    node.blockers += 1  # so that no gate places it
 
 
 def gate() -> Node:
@@ -135,6 +154,7 @@ def _place(node: Node) -> None:
         lane = queue.lane_for(clock)
         if (tip := queue.tips.get(lane.tip)) is not None and tip.lane is lane:
             del queue.tips[lane.tip]
+    lane.before = {each: number for each, number in clock.items() if each is not lane}
     node.number = clock[lane] = lane.last = lane.last + 1
     lane.tip = id(node)
     on_placed = node.on_placed
@@ -145,14 +165,19 @@ def _place(node: Node) -> None:
 
 def wait(node: Node) -> None:
     """Note that the host has passed a node, and so all that comes before it."""
-    for lane, number in node.clock.items():
+    _pass(node.clock)
+
+
+def _pass(clock: dict[Lane, int]) -> None:
+    for lane, number in clock.items():
         if number > lane.passed:
             lane.passed = number
+            if number == lane.last:
+                lane.before = {}
 
 
 def finish(queue: QueueOrder) -> None:
     """Note that the host has passed a whole queue. A node behind a gate came after that call."""
-    for lane in queue.lanes:
-        lane.passed = lane.last
+    _pass({lane: lane.last for lane in queue.lanes})
     for node in queue.tips.values():
         wait(node)

@@ -2,7 +2,8 @@
 
 Every other command has run to its end. A probe must neither wait behind pending work, nor take its
 writes for those of another command. So whatever that work touches goes unprobed, until a marker
-shows that its queue has caught up.
+shows that its queue has caught up. A kernel that may be waiting for the host may also fill its
+device, so while one may be running nothing is probed or waited for.
 """
 
 from __future__ import annotations
@@ -10,14 +11,17 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from ..boundary import driver
 from ..registry import gates, records
+from ..registry.allocations import Allocation
 from ..registry.listeners import Command
+from ..registry.pools import Lease
 from ..registry.timelines import NativeEvent, Timeline
 from . import probes
 from .command_order import CommandOrder
 from .shadow import Accesses, Shadow
 
-_MOST_LAUNCHES = 4  # that are remembered for one allocation
+MOST_LAUNCHES = 16  # for one allocation. One more shows that the list is not complete
 
 Launches = tuple[records.Record, list[Command]]  # some memory, and the launches that may write it
 
@@ -29,7 +33,11 @@ class PendingQueue:
         self.shadows: set[Shadow] = set()
         self.launches: dict[Shadow, Launches] = {}
         self.marker: NativeEvent | None = None
-        self.is_slow = False  # it has been waited for in vain
+        self.is_slow = False  # it may be waiting for the host
+        self.slow_command: Command | None = None  # the latest to blame for that, if one is known
+
+    def note_slow(self, command: Command | None) -> None:
+        self.is_slow, self.slow_command = True, command
 
 
 class PendingWork:
@@ -51,7 +59,7 @@ class PendingWork:
             pending.shadows.add(access.shadow)
             if access.index is not None and access.writes and access.record is not None:
                 _, launches = pending.launches.setdefault(access.shadow, (access.record, []))
-                if len(launches) < _MOST_LAUNCHES and all(e.site != command.site for e in launches):
+                if len(launches) <= MOST_LAUNCHES and all(e.site != command.site for e in launches):
                     launches.append(command)
         return pending
 
@@ -75,13 +83,26 @@ class PendingWork:
     def has_shared_queue(self) -> bool:
         return bool(self._queues) and any(each.handle.is_shared for each in self._queues.copy())
 
+    def may_fill_device(self) -> bool:
+        return probes.is_overdue() or any(each.is_slow for each in self._queues.copy().values())
+
+    def may_write(self, new: Allocation) -> bool:
+        """Tell whether the last owner of a pooled block may have left work running on it."""
+        if not isinstance(new, Lease):
+            return False
+        for _, _, fence in new.earlier:
+            event = None if fence is None else fence.event
+            if fence is None or (event is not None and driver.status(event) != 0):
+                return True
+        return self.has_shared_queue()
+
     def may_use(self, shadow: Shadow) -> bool:
         return shadow.is_lost or any(shadow in q.shadows for q in self._queues.copy().values())
 
     def is_in_the_way(self, command: Command, accesses: Accesses) -> bool:
         """Tell whether waiting for a command, or probing its memory, could hang or mislead."""
         timeline, queues = command.timeline, self._queues
-        if timeline.is_gated():
+        if timeline.is_gated() or self.may_fill_device():
             return True
         if not queues:
             return True in [access.shadow.is_lost for access in accesses]
@@ -97,16 +118,20 @@ class PendingWork:
 
     def wait(self) -> Iterator[tuple[Timeline, Shadow, Launches]]:
         """Wait where that is safe. Yield the memory that unprobed launches have finished with."""
+        for pending in self._queues.copy().values():
+            if pending.slow_command and self._order.is_waited_for(pending.slow_command):
+                pending.is_slow, pending.slow_command = False, None
         for timeline, pending in self._queues.copy().items():
             if timeline.is_gated() or any(c.timeline is timeline for c in self._entering.copy()):
                 continue
             marker = pending.marker = pending.marker or timeline.handle.marker()
-            seconds = 0 if pending.is_slow else probes.LONGEST_WAIT
+            seconds = 0 if self.may_fill_device() else probes.LONGEST_WAIT
             if marker is None:  # the queue is gone
                 for shadow in pending.shadows:
                     shadow.is_lost = True
             elif probes.wait(timeline.handle, marker, seconds) > 0:
-                pending.is_slow = True
+                if seconds:
+                    pending.note_slow(None)
                 continue
             if pending.marker is marker:  # or more has come meanwhile
                 del self._queues[timeline]

@@ -1,14 +1,15 @@
 """Read and fill the program's memory, and wait for its commands.
 
 Probes use native objects and a queue of their own, so nothing counts them and they order nothing.
-They block, and so may touch only memory on which no command is unfinished: see `pending.py`.
+They may touch only memory on which no command is unfinished: see `pending.py`. No wait is without
+a bound, since a kernel that fills the device may be waiting for the host.
 """
 
 from __future__ import annotations
 
 import time
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyopencl as cl
@@ -18,7 +19,11 @@ from ..boundary import driver
 from ..boundary.driver import native, typed
 from ..boundary.objects.images import Image, PixelLayout
 from ..boundary.objects.memory import Memory
+from ..boundary.objects.queues import CommandQueue
+from ..boundary.patching.process import keep_forever
 from ..boundary.redzones import bytes_at
+from ..registry import records
+from ..registry.frames import ignoring
 from ..registry.records import POOLED_SVM, SVM, ContextTotal, View
 from ..registry.timelines import QueueHandle
 
@@ -29,12 +34,17 @@ _SPIN = 0.0003  # seconds; most commands end sooner than the shortest sleep woul
 _CHUNK = 4 << 20
 _NOTHING = np.empty(0, np.uint8)
 _UNREADABLE = int(cl.mem_flags.HOST_NO_ACCESS | cl.mem_flags.HOST_WRITE_ONLY)
+_CONTEXT = cl.command_queue_info.CONTEXT
 _BUFFERS = native.Buffer, native.PooledBuffer
 
 
 def wait(queue: QueueHandle, event: native.Event, seconds: float) -> int:
     """Return an event's status once it is over, or the time is up."""
     queue.flush_for(event, True)
+    return _poll(event, seconds)
+
+
+def _poll(event: native.Event, seconds: float) -> int:
     start = time.monotonic()
     while (status := driver.status(event)) > 0 and (spent := time.monotonic() - start) < seconds:
         if spent > _SPIN:
@@ -42,22 +52,84 @@ def wait(queue: QueueHandle, event: native.Event, seconds: float) -> int:
     return status
 
 
-def queue_for(context_total: ContextTotal, member: object) -> native.CommandQueue | None:
-    """Return the probes' queue in a context. `member` is a native object that belongs to it."""
+class ProbeTimeoutError(cl.Error):
+    """Something that membrane does not know of fills the device."""
+
+
+class _Overdue(NamedTuple):
+    """Probes that were waited for in vain."""
+
+    marker: native.Event
+    context: int | None  # its address, if they write
+    held: list[object]  # their memory, and their events, whose destructors would wait
+
+
+_overdue: list[_Overdue] = []
+keep_forever(_overdue)
+
+
+def is_overdue() -> bool:
+    """Tell whether a probe is still waiting for its device."""
+    for each in _overdue[:]:
+        if driver.status(each.marker) <= 0:
+            with ignoring(ValueError):  # another thread was first
+                _overdue.remove(each)
+    return bool(_overdue)
+
+
+def put_behind_overdue(queue: CommandQueue) -> None:
+    """A fill cannot be taken back, so the program's later commands must not overtake it."""
+    for each in _overdue[:]:
+        with ignoring(cl.Error):
+            if queue._mb_native is not None:
+                own = driver.queue_at(queue._mb_record.address)
+                if each.context == _context_address(own):
+                    driver.barrier(own, [each.marker])
+
+
+def _context_address(queue: native.CommandQueue) -> int:
+    return driver.context_address(typed(driver.queue_info(queue, _CONTEXT), native.Context))
+
+
+def _context_of(context_total: ContextTotal, member: object) -> native.Context | None:
+    """`member` is a native object that belongs to the context."""
     wrapper = None if context_total.origin is None else context_total.origin()
     context = None if wrapper is None else wrapper._mb_native
     if context is None and isinstance(member, native.CommandQueue):
-        context = driver.queue_info(member, cl.command_queue_info.CONTEXT)
+        context = driver.queue_info(member, _CONTEXT)
     elif context is None and isinstance(member, native.MemoryObjectHolder):
         context = driver.memory_info(member, cl.mem_info.CONTEXT)
+    return context
+
+
+def _queue_on(context: native.Context, device: native.Device) -> native.CommandQueue | None:
+    kept = vars(context).setdefault("_mb_probes", {})  # so that no queue outlives the program's use
+    if (address := driver.device_address(device)) not in kept:
+        can_fill = driver.version_of(device) >= (1, 2)
+        kept[address] = native.CommandQueue(context, device) if can_fill else None
+    return typed(kept[address], native.CommandQueue)
+
+
+def queue_beside(queue: CommandQueue) -> native.CommandQueue | None:
+    """Return the probes' queue on the device of one of the program's.
+
+    On another device, a probe would make some drivers move the memory there.
+    """
+    if queue._mb_native is None:
+        return None
+    own = driver.queue_at(queue._mb_record.address)  # the program's may warn when it is used
+    context = _context_of(queue._mb_context_total, own)
+    device = typed(driver.queue_info(own, cl.command_queue_info.DEVICE), native.Device)
+    return None if context is None else _queue_on(context, device)
+
+
+def only_queue(context_total: ContextTotal, memory: Memory) -> native.CommandQueue | None:
+    """Return the probes' queue for new memory, unless its context has several devices."""
+    context = _context_of(context_total, memory._mb_native)
     if context is None:
         return None
-    kept = vars(context)  # so that the queue does not outlive the program's reference
-    if "_mb_probes" not in kept:
-        device = typed(driver.context_info(context, cl.context_info.DEVICES), list)[0]
-        can_fill = driver.version_of(device) >= (1, 2)
-        kept["_mb_probes"] = native.CommandQueue(context, device) if can_fill else None
-    return typed(kept["_mb_probes"], native.CommandQueue)
+    devices = typed(driver.context_info(context, cl.context_info.DEVICES), list)
+    return _queue_on(context, devices[0]) if len(devices) == 1 else None
 
 
 class Reader:
@@ -68,12 +140,13 @@ class Reader:
     def __init__(self, queue: native.CommandQueue, memory: Any, span: range, flags: int) -> None:
         self.queue, self.memory = queue, memory  # for a sub-buffer, those of its parent
         self.span, self.flags = span, flags
+        self._fills: list[object] = []  # those that have begun
 
     def begin_read(self, start: int, out: Bytes) -> object:
         """Begin a read into `out`. Hold the result until the queue has finished."""
         raise NotImplementedError
 
-    def begin_fill(self, span: range, pattern: bytes) -> None:
+    def _begin_fill(self, span: range, pattern: bytes) -> object:
         """Begin to fill a span, whose start and length are multiples of the pattern's."""
         raise NotImplementedError
 
@@ -81,14 +154,29 @@ class Reader:
         """Begin to fill a span with a four-byte word, aligned to the start of the allocation."""
         whole = range(span.start + -span.start % 4, span.stop - span.stop % 4)
         if whole:
-            self.begin_fill(whole, word)
+            self._fills.append(self._begin_fill(whole, word))
         ends = (range(span.start, whole.start), range(whole.stop, span.stop)) if whole else (span,)
         for part in ends:
             for at in part:
-                self.begin_fill(range(at, at + 1), word[at % 4 : at % 4 + 1])
+                self._fills.append(self._begin_fill(range(at, at + 1), word[at % 4 :][:1]))
 
-    def finish(self) -> None:
-        driver.finish(self.queue)
+    def finish(self, reads: Sequence[object] = ()) -> None:
+        """Wait for its fills, and for some reads on its queue. Or raise ProbeTimeoutError."""
+        if not (self._fills or reads):
+            return
+        fills, self._fills = self._fills, []
+        marker, is_over = driver.marker(self.queue), False
+        try:
+            driver.flush(self.queue)
+            is_over = _poll(marker, LONGEST_WAIT) <= 0
+        finally:  # a signal handler may raise
+            if not is_over:
+                context = _context_address(self.queue) if fills else None
+                _overdue.append(_Overdue(marker, context, [self.memory, *fills, *reads]))
+                for queue in records.wrappers([records.QUEUE]):
+                    put_behind_overdue(queue)
+        if not is_over:
+            raise ProbeTimeoutError
 
     def read(self, span: range) -> Bytes:
         return read_all([(self, span)])[0]
@@ -106,16 +194,21 @@ class Reader:
                 yield piece
 
 
+def repeated(word: bytes, span: range) -> bytes:
+    """Return what `Reader.fill_words` leaves in a span."""
+    return (word * (len(span) // 4 + 2))[span.start % 4 :][: len(span)]
+
+
 def read_all(parts: Sequence[tuple[Reader, range]]) -> list[Bytes]:
     """Read several spans for the price of one wait."""
     found = [np.empty(len(span), np.uint8) for _, span in parts]
     pairs = zip(parts, found, strict=True)
     running: list[object] = []
     try:
-        running.extend(reader.begin_read(span.start, out) for (reader, span), out in pairs)
+        running.extend((r.begin_read(span.start, out), r.memory, out) for (r, span), out in pairs)
     finally:
         if parts:
-            parts[0][0].finish()
+            parts[0][0].finish(running)
     return found
 
 
@@ -129,8 +222,8 @@ class _BufferReader(Reader):
             offset = 0
         return driver.read_buffer(self.queue, memory, out, offset, None, False)
 
-    def begin_fill(self, span: range, pattern: bytes) -> None:
-        driver.fill_buffer(self.queue, self.memory, pattern, span.start, len(span))
+    def _begin_fill(self, span: range, pattern: bytes) -> object:
+        return driver.fill_buffer(self.queue, self.memory, pattern, span.start, len(span))
 
 
 class _SVMReader(Reader):
@@ -141,8 +234,8 @@ class _SVMReader(Reader):
         source = self._tag(start, len(out))
         return driver.copy_svm(self.queue, False, native.SVM(out), source)
 
-    def begin_fill(self, span: range, pattern: bytes) -> None:
-        driver.fill_svm(self.queue, self._tag(span.start, len(span)), pattern)
+    def _begin_fill(self, span: range, pattern: bytes) -> object:
+        return driver.fill_svm(self.queue, self._tag(span.start, len(span)), pattern)
 
 
 class _ImageReader(Reader):
@@ -152,13 +245,15 @@ class _ImageReader(Reader):
 
     def begin_read(self, start: int, out: Bytes) -> object:
         pixels = np.empty(len(self.span), np.uint8)
-        driver.read_image(self.queue, self.memory, (0, 0, 0), self.layout.region, pixels)
+        where = self.queue, self.memory, (0, 0, 0), self.layout.region
+        self.finish([driver.read_image(*where, pixels, is_blocking=False)])
         out[:] = pixels[start : start + len(out)]
         return None
 
     def fill_words(self, span: range, word: bytes) -> None:
-        pixels = word * (len(self.span) // 4 + 1)
-        driver.write_image(self.queue, self.memory, (0, 0, 0), self.layout.region, pixels)
+        pixels = repeated(word, self.span)
+        where = self.queue, self.memory, (0, 0, 0), self.layout.region
+        self._fills.append(driver.write_image(*where, pixels, is_blocking=False))
 
 
 def reader_for(wrapper: Memory, flags: int, queue: native.CommandQueue) -> Reader | None:

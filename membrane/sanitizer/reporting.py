@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import enum
 import sys
 import warnings
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from typing import NoReturn
 
 import pyopencl as cl
@@ -40,36 +42,54 @@ class HazardNote(RuntimeWarning):
     rule: str
 
 
+class Gap(enum.Enum):
+    """Why a command could be checked only in part. Each completes "3 because"."""
+
+    PENDING = "work was behind a user event, slow, or free to wait for the host"
+    NO_REDZONE = "memory had no redzone to show a stray write"
+    NO_TYPES = "the types of a kernel's parameters were unknown"
+    NO_POISON = "new memory could not be filled with poison"
+    BOUND = "more was going on than is remembered"
+    INTERRUPTED = "an exception interrupted the checks, which forgot what had gone before"
+
+
 class Period:
     """What the sanitizer finds in a process, a block or a test."""
 
     def __init__(self, patterns: Sequence[str] = ()) -> None:
         self.patterns = patterns
         self.findings = FindingSet()
-        self.commands = self.unprobed = 0
+        self.commands = 0
+        self.gaps: Counter[Gap] = Counter()
 
     def coverage(self) -> Coverage:
-        return Coverage(self.commands, self.unprobed)
+        reasons = {gap.value: count for gap, count in self.gaps.copy().items()}
+        # A bound or an interruption is counted apart from its command, which may have a gap too.
+        return Coverage(self.commands, min(sum(reasons.values()), max(self.commands, 1)), reasons)
 
 
 of_process = Period()
 periods = [of_process]  # the open ones, innermost last
+on_finding: list[Callable[[], object]] = []  # called when the process has a new one that stands
 
 
-def count(commands: int = 0, unprobed: int = 0) -> None:
+def count(commands: int, gap: Gap | None) -> None:
     for period in periods:
         period.commands += commands
-        period.unprobed += unprobed
+        if gap is not None:
+            period.gaps[gap] += 1
 
 
 def record(findings: Iterable[Finding]) -> tuple[Finding, ...]:
     """Add the findings of one call to each open period. Return those new to the innermost."""
     patterns = [*suppression.of_project, *(p for period in periods for p in period.patterns)]
-    return worst_first(
-        finding
+    added = [
+        (finding, [period.findings.add(finding, patterns) for period in periods[:]])
         for finding in distinct(findings)
-        if [period.findings.add(finding, patterns) for period in periods[:]][-1]
-    )
+    ]
+    for call in on_finding if any(is_new[0] for _, is_new in added) else ():
+        call()
+    return worst_first(finding for finding, is_new in added if is_new[-1])
 
 
 def issue(findings: Sequence[Finding]) -> None:

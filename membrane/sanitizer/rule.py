@@ -6,7 +6,9 @@ from collections.abc import Iterable, Sequence
 from typing import ClassVar
 
 import pyopencl as cl
+from attrs import evolve
 
+from ..boundary.driver import typed
 from ..findings.finding import Finding, Location, SiteReader, error_if
 from ..registry.listeners import Command
 from ..registry.records import Record
@@ -80,7 +82,10 @@ class Rule:
         return ()
 
     def waited(self, is_late: bool) -> Findings:
-        """The program has waited for a command. If this `is_late`, it has run on since then."""
+        """The program has waited for a command. If this `is_late`, it has run on since then.
+
+        A late call also comes before each command and each wait, whether or not there was one.
+        """
         return ()
 
     def concluded(self) -> Findings:
@@ -106,6 +111,13 @@ def located(role: str, site: RawSite | None) -> Location:
 
 def at(command: Command) -> Location:
     return located(str(command) if command.is_of_kernel else f"the {command.kind}", command.site)
+
+
+def on_queue(command: Command) -> Location:
+    timeline = command.timeline
+    record = typed(timeline.handle.record, Record)
+    name = f"#{record.serial}" if record.label is None else repr(record.label)
+    return evolve(at(command), queue=f"{'' if timeline.in_order else 'out-of-order '}queue {name}")
 
 
 def made(record: Record | None, what: str = "the memory") -> Location:

@@ -10,24 +10,29 @@ from typing import TypeVar
 import pyopencl as cl
 
 from ..boundary import driver
+from ..boundary.callers import dtype_of_new_array
 from ..boundary.driver import typed
 from ..boundary.objects.arguments import KernelBase
 from ..boundary.objects.memory import Memory
 from ..boundary.objects.queues import CommandQueue
+from ..boundary.objects.svm import SVMPointer
 from ..boundary.wrapper import Wrapper
 from ..findings.finding import Finding
+from ..registry import records
+from ..registry.allocations import Allocation
 from ..registry.frames import ignoring
 from ..registry.listeners import Access, Command
-from ..registry.records import BUFFER, ContextTotal, Record
+from ..registry.records import IMAGE, ContextTotal, Record
 from ..registry.state import StateKey
 from ..registry.timelines import Timeline
 from . import contents, probes, reporting, rules
 from .command_order import CommandOrder
 from .comparison import Comparison, LaunchHistory
 from .parameters import Parameters, parameters_of
-from .pending import PendingWork
+from .pending import MOST_LAUNCHES, PendingWork
+from .reporting import Gap
 from .rule import Rule
-from .shadow import Accesses, ObservedAccess, Shadow, ShadowMemory, read_probes
+from .shadow import EMPTY, Accesses, ObservedAccess, Shadow, ShadowMemory, Unprepared, read_probes
 
 _MOST_HISTORIES = 4096
 
@@ -47,6 +52,7 @@ class Sanitizer:
         self.pending = PendingWork(self.order)
         self.shadows, self.maps = ShadowMemory(), contents.Maps()
         self._parameters = StateKey[Parameters]()  # on each kernel
+        self.settled: Command | None = None  # the latest whose call raised, and left all in order
         self._histories: dict[object, LaunchHistory] = {}
         made = [cls(self.order) for cls in rules.RULES]
         # By hook, the rules that override it.
@@ -62,21 +68,52 @@ class Sanitizer:
         if record.allocation is None or not record.size:
             return
         access = self.shadows.observe_whole(memory, record.allocation)
-        access.host = host
+        access.host, shadow = host, access.shadow
+        if not access.flags & cl.mem_flags.USE_HOST_PTR:
+            shadow.declared = dtype_of_new_array()
+            if self.pending.may_write(record.allocation) or self.pending.may_fill_device():
+                shadow.gap = Gap.NO_POISON if host is None else None
+            else:
+                with ignoring(cl.Error):
+                    _open_first_reader(access, context_total)
+        if shadow.unprepared is None:
+            self._tell_allocated(access)
+        if record.kind is not IMAGE and not (access.is_on_host and host is None):
+            content = EMPTY if host is None else contents.of_host(host, record.site or ())
+            contents.put(self.shadows.of(record.allocation), access.span, content)
+
+    def _tell_allocated(self, access: ObservedAccess) -> None:
         with ignoring(cl.Error):  # if there is no room for it, the program's own use will say so
-            if not access.flags & cl.mem_flags.USE_HOST_PTR:
-                queue = probes.queue_for(context_total, memory._mb_native)
-                access.reader = probes.reader_for(memory, access.flags, queue) if queue else None
             try:
                 for rule in self._rules["allocated"]:
                     rule.allocated(access)
             finally:
                 if access.reader is not None:
                     access.reader.finish()
-            if host is not None and record.kind is BUFFER:
-                contents.put(access.shadow, access.span, contents.of_host(host, record.site or ()))
             return
-        self.shadows.set(record.allocation, Shadow())  # the fills cannot be trusted
+        self.shadows.renew(access.allocation).gap = Gap.NO_POISON  # the fills cannot be trusted
+
+    def _prepare_late(self, command: Command, accesses: Accesses) -> None:
+        """Fill new memory on the device of its first command."""
+        for access in accesses:
+            unprepared, access.shadow.unprepared = access.shadow.unprepared, None
+            if unprepared is None or access.operand is None:
+                continue
+            is_exposed = any(record.exposed for record in unprepared.routes)
+            if is_exposed or self.pending.has_shared_queue() or self.pending.may_fill_device():
+                access.shadow.gap = Gap.NO_POISON
+                continue
+            whole = self.shadows.observe_whole(access.operand, access.allocation)
+            whole.flags = unprepared.flags
+            with ignoring(cl.Error):
+                _open_readers([whole], command.timeline)
+            self._tell_allocated(whole)
+
+    def note_route(self, allocation: Allocation | None, record: Record) -> None:
+        """Note an object that leads to some memory. It needs no lock."""
+        shadow = allocation and self.shadows.get(allocation)
+        if shadow and (unprepared := shadow.unprepared) and record not in unprepared.routes:
+            unprepared.routes.append(record)
 
     def parameters_of(self, command: Command) -> Parameters:
         """Return those of a command's kernel. It needs no lock."""
@@ -106,9 +143,9 @@ class Sanitizer:
     def catch_up(self) -> None:
         """Take in what has happened while nobody had the lock."""
         self.order.notice_gates()
-        self._tell_waited(is_late=True)
         for timeline, shadow, (record, launches) in self.pending.wait() if self.pending else ():
             self._after_pending(timeline, shadow, record, launches)
+        self._tell_waited(is_late=True)
 
     def note_wait(self, wait: Callable[[Sanitizer], object]) -> None:
         """Apply a wait from which the program has yet to return."""
@@ -135,8 +172,9 @@ class Sanitizer:
         self.order.add(command, command.waits)
         for rule in self._rules["submitting"]:
             self.found += rule.submitting(command, accesses)
+        self._prepare_late(command, accesses)
         history = self._history_of(command)
-        if self.pending.is_in_the_way(command, accesses) or (history and history.is_slow):
+        if self.pending.is_in_the_way(command, accesses) or _may_wait_for_host(history, accesses):
             return []
         event = self._run_probed(command, accesses, history, proceed)
         if command.blocks:
@@ -150,8 +188,11 @@ class Sanitizer:
         """Return its event, and what remains to be done under the lock. It needs no lock."""
         failures, history = self.order.failures, self._history_of(command)
         with self.pending.entering(command, accesses) as pending:
-            pending.is_slow |= history is not None and history.is_slow
+            for access in accesses:
+                access.shadow.unprepared = None
             event = proceed()
+            if _may_wait_for_host(history, accesses):
+                pending.note_slow(command)
             accesses = self._note_effects(command, accesses, history, is_probed=False)
         return event, lambda now: now is self and self._tell_ordered(command, accesses, failures)
 
@@ -173,9 +214,18 @@ class Sanitizer:
             comparison = self._before(command, accesses, history)
             is_ready = True
         run = partial(_run_to_end, command, proceed)
-        event, status = run() if history is None else history.run(run)
+        try:
+            event, status = run() if history is None else history.run(run)
+        except BaseException:
+            # A signal handler has ended the wait for it.
+            if command.event is not None and self.order.commands.get(command.event._mb_record):
+                self.pending.add(command, accesses).note_slow(command)
+                accesses = self._note_effects(command, accesses, history, is_probed=False)
+                self._tell_ordered(command, accesses, self.order.failures)
+                self.settled = command
+            raise
         if status > 0:
-            self.pending.add(command, accesses).is_slow = True
+            self.pending.add(command, accesses).note_slow(command)
             if history is not None:
                 history.is_slow = True
         elif status == 0 and is_ready:
@@ -215,9 +265,12 @@ class Sanitizer:
         self, command: Command, accesses: Accesses, history: LaunchHistory | None, is_probed: bool
     ) -> Accesses:
         """Update the shadows. Return all the accesses, which no longer hold any object."""
-        reporting.count(1, not is_probed and bool(accesses))
-        for access in () if is_probed else accesses:
-            access.change, access.is_compared = None, False
+        gap = None
+        for access in accesses:
+            gap, access.shadow.gap = gap or access.gap or access.shadow.gap, None
+            if not is_probed:
+                gap, access.change, access.is_compared = Gap.PENDING, None, False
+        reporting.count(1, gap)
         contents.note_command(command, accesses, is_probed)
         for rule in self._rules["enqueued"]:
             self.found += rule.enqueued(command, accesses)
@@ -259,7 +312,9 @@ class Sanitizer:
     ) -> None:
         """Tell the rules of launches that have ended: with their memory, if that can be read."""
         memory = record()
-        if isinstance(memory, Memory) and record.allocation and not self.pending.may_use(shadow):
+        is_clear = not (self.pending.may_use(shadow) or self.pending.may_fill_device())
+        is_complete = len(launches) <= MOST_LAUNCHES  # or the wrong ones might be blamed
+        if isinstance(memory, Memory) and record.allocation and is_clear and is_complete:
             with ignoring(cl.Error):
                 access = self.shadows.observe_whole(memory, record.allocation)
                 _open_readers([access], timeline)
@@ -279,10 +334,28 @@ def _run_to_end(command: Command, proceed: Proceed) -> tuple[Wrapper | None, int
     return event, probes.wait(command.timeline.handle, handle, probes.LONGEST_WAIT)
 
 
+def _may_wait_for_host(history: LaunchHistory | None, accesses: Accesses) -> bool:
+    return history is not None and (history.is_slow or any(a.may_be_polled for a in accesses))
+
+
+def _open_first_reader(access: ObservedAccess, context_total: ContextTotal) -> None:
+    """Give new memory a reader, or else leave it to be prepared for its first command."""
+    memory, record = typed(access.operand, Memory), typed(access.record, Record)
+    queue = probes.only_queue(context_total, memory)
+    if queue is None and isinstance(memory, SVMPointer):  # the host may write it before any command
+        queues = records.wrappers([records.QUEUE])
+        own = [each for each in queues if each._mb_context_total is context_total]
+        queue = probes.queue_beside(own[-1]) if own else None
+        access.shadow.gap = None if queue else Gap.NO_POISON
+    elif queue is None:
+        access.shadow.unprepared = Unprepared(access.flags, [record])
+    access.reader = probes.reader_for(memory, access.flags, queue) if queue else None
+
+
 def _open_readers(accesses: Accesses, timeline: Timeline) -> None:
     queue = timeline.handle.record()
     if accesses and isinstance(queue, CommandQueue):
-        own = probes.queue_for(queue._mb_context_total, queue._mb_native)
+        own = probes.queue_beside(queue)
         for access in accesses:
             if own is not None and access.operand is not None:
                 access.reader = probes.reader_for(access.operand, access.flags, own)

@@ -13,7 +13,7 @@ from ..boundary.callers import arrays_in_call
 from ..boundary.driver import native, typed
 from ..boundary.objects import hosts
 from ..boundary.objects.memory import Memory
-from ..boundary.objects.svm import FINE_GRAINED, SVM, SVMPointer
+from ..boundary.objects.svm import ATOMICS, FINE_GRAINED, SVM, SVMPointer
 from ..registry import records
 from ..registry.allocations import Allocation, HostAllocation
 from ..registry.listeners import Access, Command
@@ -24,6 +24,7 @@ from ..registry.state import Stateful, StateKey
 from .extents import Extent
 from .parameters import Parameter, Parameters
 from .probes import Bytes, Reader, read_all
+from .reporting import Gap
 
 Shape = tuple[int, ...]
 
@@ -39,10 +40,17 @@ class Content(NamedTuple):
     is_declared: bool  # by a NumPy array or an Array; a pointer may be a way to move bits
     layout: tuple[Shape, bool] | None = None  # its shape, and whether it is in Fortran order
     is_used: bool = False  # it has been read as its own type, so its memory may be free again
+    is_stale: bool = False  # it is what is left of used data that has been overwritten in part
+
+
+EMPTY = Content(np.dtype([("empty", np.uint8)]), (), False)  # zeros or poison, which have no type
 
 
 def asked_size(allocation: Allocation) -> int:
-    return int(allocation.requested) if isinstance(allocation, Lease) else allocation.size
+    """A program that has read the size of its pooled block may use all of it."""
+    if isinstance(allocation, Lease) and not allocation.is_size_known:
+        return int(allocation.requested)
+    return allocation.size
 
 
 def flags_of(memory: Memory) -> int:
@@ -69,14 +77,25 @@ class MappedRange(NamedTuple):
     command: Command
     extent: Extent
     writes: bool
-    dtype: np.dtype[Any] | None
+    content: Content | None  # what the host is taken to write
 
 
 class Change(NamedTuple):
     """The bytes that a launch has changed."""
 
     extent: Extent
-    is_whole: bool  # one element may have kept its value by chance, as the first of a ramp does
+    is_whole: bool  # no element has kept its value
+
+
+class Block(Stateful):
+    """The bytes behind an allocation. The successive leases of a pooled block share them."""
+
+
+class Unprepared(NamedTuple):
+    """New memory in a context of several devices. Its first command says on which to fill it."""
+
+    flags: int
+    routes: list[Record]  # the objects through which C code may have written it by then
 
 
 class Shadow(Stateful):
@@ -85,8 +104,14 @@ class Shadow(Stateful):
     is_blank = False  # it is new, and no command has written it
     is_lost = False  # work on it may never be seen to end, so it cannot be probed
 
-    def __init__(self) -> None:
-        self.contents: dict[range, Content] = {}
+    unprepared: Unprepared | None = None
+    gap: Gap | None = None  # to be counted for the next command that uses it
+    declared: np.dtype[Any] | None = None  # by the Array that it was made for
+
+    def __init__(self, previous: Shadow | None = None) -> None:
+        self.block: Block = Block() if previous is None else previous.block
+        self.owner: int = 0 if previous is None else previous.owner + 1  # of that block, in turn
+        self.contents: dict[range, Content] = {}  # they do not overlap; the rest is unknown
         self.maps: dict[object, MappedRange] = {}  # by the map's record; for SVM, by its command
 
 
@@ -109,6 +134,8 @@ class ObservedAccess(Access, Stateful):
     parameter: Parameter | None = None
     array: Any = None  # the Array that it was given as
     declared: np.dtype[Any] | None = None  # by the Array or the SVM array that it was given as
+    first_block: Block | None = None  # of a lease that has moved: the one that pyopencl would use
+    gap: Gap | None = None  # a rule sets this if it has to leave something unchecked
     map_key: object = None  # of an unmap: that of its map in the shadow
 
     reader: Reader | None = None  # None if its memory cannot be probed now
@@ -146,9 +173,26 @@ class ObservedAccess(Access, Stateful):
         return self.extent if self.writes and self.is_exact else None
 
     @property
+    def is_const(self) -> bool:
+        return self.parameter is not None and self.parameter.is_const
+
+    @property
     def is_fine_grained(self) -> bool:
         """The host may use such SVM at any time, so mapping it forbids nothing."""
         return bool(self.flags & FINE_GRAINED)
+
+    @property
+    def has_atomics(self) -> bool:
+        """Such SVM is made for the host and several kernels to use at once."""
+        return bool(self.flags & ATOMICS)
+
+    @property
+    def may_be_polled(self) -> bool:
+        """Tell whether a kernel may be waiting for the host to write this argument."""
+        is_shared = self.is_fine_grained or self.is_on_host or bool(self.shadow.maps)
+        parameter = self.parameter
+        is_volatile = parameter is not None and (parameter.is_volatile or parameter.is_atomic)
+        return self.has_atomics or (is_shared and is_volatile)
 
     @property
     def name(self) -> str:
@@ -178,7 +222,11 @@ class ShadowMemory(StateKey[Shadow]):
     """The shadows of all allocations. What happened before it was made is unknown."""
 
     def of(self, allocation: Allocation) -> Shadow:
-        return self.get(allocation) or self.set(allocation, Shadow())
+        return self.get(allocation) or self.renew(allocation)
+
+    def renew(self, allocation: Allocation) -> Shadow:
+        previous = allocation.previous if isinstance(allocation, Lease) else None
+        return self.set(allocation, Shadow(None if previous is None else self.get(previous)))
 
     def observe(self, command: Command, parameters: Parameters) -> list[ObservedAccess]:
         """Return the command's accesses to allocations, but for those of no bytes."""
@@ -187,6 +235,8 @@ class ShadowMemory(StateKey[Shadow]):
         for access in command.accesses:
             if (allocation := access.allocation) is not None and any(access.spans):
                 observed = ObservedAccess(access, allocation, self.of(allocation))
+                if isinstance(allocation, Lease) and allocation.moved_from is not None:
+                    observed.first_block = self.of(allocation.moved_from).block
                 if access.index is None or _as_argument(observed, access.index, parameters, arrays):
                     found.append(observed)
         return found
@@ -249,4 +299,6 @@ def _as_argument(
     if index < len(parameters):
         access.parameter = parameters[index]
         access.writes = not access.parameter.is_const
+    else:
+        access.gap = Gap.NO_TYPES
     return True

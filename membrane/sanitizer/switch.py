@@ -4,7 +4,8 @@ Only the thread that has the lock reads or changes the order. A call that cannot
 finalizer in the middle of a check, leaves its update in the inbox, and its command goes unprobed.
 The lock is not held while a command waits for a gate, which another thread may be about to open.
 
-A signal handler's exception can leave what is known half changed. It is then all forgotten, so that
+An exception that refuses a command, or that ends the wait for one, leaves all in order. Any other
+is a signal handler's, and can leave what is known half changed. That is then all forgotten, so that
 everything counts as made before the checks began.
 """
 
@@ -16,13 +17,13 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any, TypeVar
 
-import pyopencl as cl
 from attrs import evolve
 
-from ..boundary import driver
+from ..boundary.arrays import mark_views_of_arrays
 from ..boundary.driver import typed
 from ..boundary.objects.maps import MemoryMap
 from ..boundary.objects.memory import Memory
+from ..boundary.objects.queues import CommandQueue
 from ..boundary.wrapper import Wrapper
 from ..findings.finding import Finding
 from ..findings.streams import print_stack_on_crash, standard_error
@@ -31,11 +32,10 @@ from ..registry import lifecycle
 from ..registry.journal import journal
 from ..registry.listeners import Command, Listener
 from ..registry.locks import holding, new_lock
-from ..registry.pools import Lease
 from ..registry.records import ContextTotal, Record, View, Wrapped
 from ..registry.timelines import Timeline
-from . import contents, order, probes, reporting
-from .reporting import Period
+from . import contents, order, parameters, probes, reporting
+from .reporting import Gap, Period
 from .sanitizer import Proceed, Sanitizer
 from .shadow import Accesses
 
@@ -54,20 +54,25 @@ class SanitizerListener(Listener):
         self._inbox: deque[Update] = deque()
         self._sanitizer = Sanitizer(self._has_updates)
 
-    def _start_afresh(self, error: BaseException) -> None:
-        if not isinstance(error, cl.Error):  # the driver's refusal leaves nothing half changed
+    def _recover(self, command: Command | None) -> None:
+        """Go on after an exception, which has come in the call of `command` if that is given."""
+        if command is not None and command.is_refused:
+            self._inbox.append(lambda each: each.order.withdraw(command))
+        elif command is None or command is not self._sanitizer.settled:
             earlier, self._sanitizer = self._sanitizer, Sanitizer(self._has_updates)
             self._sanitizer.found += earlier.found
-            reporting.count(unprobed=1)
+            reporting.count(0, Gap.INTERRUPTED)
 
-    def _locked(self, step: Callable[[Sanitizer], T], warns: bool = True) -> tuple[T] | None:
+    def _locked(
+        self, step: Callable[[Sanitizer], T], warns: bool = True, command: Command | None = None
+    ) -> tuple[T] | None:
         """Run a step, unless this thread cannot get the lock. Then issue what has been found."""
         if self._lock._is_owned() or lifecycle.is_catching_up():
             return None
         try:
             result, found = self._run_locked(step)
-        except BaseException as error:
-            self._start_afresh(error)
+        except BaseException:
+            self._recover(command)
             if self._lock._is_owned():
                 self._lock.release()
             raise
@@ -87,7 +92,7 @@ class SanitizerListener(Listener):
         while sanitizer.found:
             found.append(sanitizer.found.popleft())
         if order.forgotten[0] > forgotten:
-            reporting.count(unprobed=1)
+            reporting.count(0, Gap.BOUND)
         self._lock.release()
         return (result,), found
 
@@ -105,41 +110,40 @@ class SanitizerListener(Listener):
         self._locked(Sanitizer.conclude, warns)
 
     def allocated(self, memory: Wrapped, context_total: ContextTotal, host: object) -> None:
-        allocation = memory._mb_record.allocation
-        if isinstance(allocation, Lease):  # to fill it would spoil what is running on its block
-            if self._sanitizer.pending.add_shared_queues():
-                self._locked(id)
-            if self._sanitizer.pending.has_shared_queue() or not _is_idle(allocation):
-                return
+        if self._sanitizer.pending.add_shared_queues() or self._sanitizer.pending:
+            self._locked(id)  # to find out whether a fill would have to wait
         self._sanitizer.prepare(typed(memory, Memory), context_total, host)
 
     def setting(self, command: Command, proceed: Callable[[], None]) -> None:
         sanitizer = self._sanitizer
+        for value in command.arguments.values():
+            if isinstance(value, Memory):
+                sanitizer.note_route(value._mb_record.allocation, command.operands[0]._mb_record)
         sanitizer.set_arguments(command, sanitizer.parameters_of(command), (), proceed)
 
     def submit(self, command: Command, proceed: Callable[[], Any]) -> Any:
         sanitizer = self._sanitizer
         if command.kind != "launch":
             return self._submit(command, sanitizer.shadows.observe(command, ()), proceed)
-        parameters = sanitizer.parameters_of(command)
-        accesses = sanitizer.shadows.observe(command, parameters)
+        known = sanitizer.parameters_of(command)
+        accesses = sanitizer.shadows.observe(command, known)
         launch = partial(self._submit, command, accesses, proceed)
-        return sanitizer.set_arguments(command, parameters, accesses, launch)
+        return sanitizer.set_arguments(command, known, accesses, launch)
 
     def _submit(self, command: Command, accesses: Accesses, proceed: Proceed) -> Wrapper | None:
         if command.kind == "unmap" and accesses:
             contents.match_unmap(accesses[0])
         proceed = partial(self._link_event, command, proceed)
         self._sanitizer.pending.add_shared_queues()
-        outcome = self._locked(lambda each: each.run_if_clear(command, accesses, proceed))
+        outcome = self._locked(lambda s: s.run_if_clear(command, accesses, proceed), True, command)
         if outcome is None:
             self._inbox.append(partial(Sanitizer.add_late, command=command, waits=command.waits))
         elif outcome[0]:
             return outcome[0][0]
         try:
             event, update = self._sanitizer.run_unprobed(command, accesses, proceed)
-        except BaseException as error:
-            self._start_afresh(error)
+        except BaseException:
+            self._recover(command)
             raise
         self._inbox.append(update)
         if command.blocks:
@@ -165,6 +169,16 @@ class SanitizerListener(Listener):
     def born(self, wrapper: object, record: Record, created: bool) -> None:
         if created and type(wrapper) is MemoryMap:
             self._sanitizer.maps.adopt(record)
+        elif isinstance(wrapper, Memory):
+            self._sanitizer.note_route(record.allocation, record)
+        elif isinstance(wrapper, CommandQueue):
+            probes.put_behind_overdue(wrapper)
+
+    @contextmanager
+    def building(self, record: Record, inputs: int | None) -> Iterator[None]:
+        yield
+        if inputs is not None:
+            parameters.note_build(record)
 
     def died(self, record: Record) -> None:
         if not (record.states and isinstance(record, View)):
@@ -174,15 +188,6 @@ class SanitizerListener(Listener):
         elif command := self._sanitizer.order.commands.get(record):
             # The event of a copy waits for it when it goes, and programs rely on that.
             self._inbox.append(lambda each: each.order.wait(command))
-
-
-def _is_idle(lease: Lease) -> bool:
-    """Tell whether the last owner of a pooled block has left no work running on it."""
-    for _, _, fence in lease.earlier:
-        event = None if fence is None else fence.event
-        if fence is None or (event is not None and driver.status(event) != 0):
-            return False
-    return True
 
 
 class _Switch:
@@ -202,6 +207,7 @@ def start() -> None:
         if _switch.listener is None:
             _switch.listener, _switch.was_ever_on = SanitizerListener(), True
             _switch.listener.subscribe()
+            mark_views_of_arrays()
             standard_error()  # before the program can replace it
             print_stack_on_crash()  # it names the kernel
 

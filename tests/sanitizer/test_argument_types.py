@@ -2,17 +2,19 @@
 
 import ctypes
 import pickle
+import shutil
 
 import numpy as np
 import pyopencl as cl
 import pyopencl.array as cla
 import pytest
 from hazards import checking, f32, i32
-from pyopencl import cltypes
+from pyopencl import clrandom, cltypes
 from pyopencl.elementwise import ElementwiseKernel
 from support import script
 
 import membrane
+from membrane.sanitizer.reporting import Gap
 
 ERROR, NOTE = ["argument-type"], ["argument-type?"]
 
@@ -78,9 +80,36 @@ def copied(lab, host):
     return buffer
 
 
-def mapped(lab, host):
+def mapped(lab, host, flags=cl.map_flags.WRITE):
     buffer = lab.blank(size=host.nbytes)
-    cl.enqueue_map_buffer(lab.queue, buffer, cl.map_flags.WRITE, 0, 64, host.dtype)[0][:] = host
+    cl.enqueue_map_buffer(lab.queue, buffer, flags, 0, 64, host.dtype)[0][:] = host
+    return buffer
+
+
+def written(lab, buffer, host, **where):
+    cl.enqueue_copy(lab.queue, buffer, host, **where)
+    return buffer
+
+
+def over_used_data(lab, host):
+    lab.get(buffer := lab.holding(np.ones(1000, f32)))
+    return written(lab, buffer, host)
+
+
+def in_rows(lab, host):
+    buffer = lab.blank()
+    for at in reversed(range(64)):
+        written(lab, buffer, host[at : at + 1], dst_offset=at * host.itemsize)
+    return buffer
+
+
+def in_a_rectangle(lab, host):
+    box = {"buffer_origin": (0, 0), "host_origin": (0, 0), "region": (host.nbytes // 2, 2)}
+    return written(lab, lab.zeros(), host, buffer_pitches=(1024,), **box)
+
+
+def copied_from_roomy(lab, host):
+    cl.enqueue_copy(lab.queue, buffer := lab.blank(), written(lab, lab.zeros(), host))
     return buffer
 
 
@@ -96,6 +125,13 @@ def tagged(lab, host):
 
 SOURCES = {
     "made from": lambda lab, host: lab.holding(host),
+    "in a roomy buffer": lambda lab, host: written(lab, lab.blank(), host),
+    "over zeros": lambda lab, host: written(lab, lab.holding(np.zeros(1000, f32)), host),
+    "over used data": over_used_data,
+    "in several uploads": in_rows,
+    "in a rectangle": in_a_rectangle,
+    "mapped both ways": lambda lab, host: mapped(lab, host, cl.map_flags.READ | cl.map_flags.WRITE),
+    "copied from a roomy buffer": copied_from_roomy,
     "lying on": lambda lab, host: cl.Buffer(lab.ctx, cl.mem_flags.USE_HOST_PTR, hostbuf=host),
     "a part": lambda lab, host: lab.holding(np.tile(host, 8))[1024:1536],
     "uploaded": uploaded,
@@ -112,11 +148,62 @@ SOURCES = {
 def test_the_data_behind_a_pointer(lab, need, source, dtype, expected):
     source == "svm" and need("SVM")
     with checking() as found:
-        lab.scale(
-            lab.queue, (64,), None, lab.zeros(), SOURCES[source](lab, np.ones(64, dtype)), f32(1)
-        )
+        data = SOURCES[source](lab, np.ones(64, dtype))
+        lab.scale(lab.queue, (64,), None, lab.zeros(), data, f32(1)).wait()
     assert found == expected
     assert (f"{np.dtype(dtype)} data for 'in' (float*)" in found.text) == bool(expected)
+
+
+WIDE = "kernel void f(global double *p) { p[get_global_id(0)] = 1; }"
+
+
+def by_a_kernel(lab):
+    array = cla.zeros(lab.queue, 64, np.float64)
+    cl.Program(lab.ctx, WIDE).build().f(lab.queue, (64,), None, array.data)
+    return array.data
+
+
+MAKERS = {
+    "a fill": lambda lab: cla.empty(lab.queue, 64, np.float64).fill(1.5).data,
+    "random numbers": lambda lab: clrandom.rand(lab.queue, 64, np.float64).data,
+    "a scan": lambda lab: cla.cumsum(cla.to_device(lab.queue, np.ones(64))).data,
+    "a concatenation": lambda lab: (
+        cla.concatenate([cla.to_device(lab.queue, np.ones(32))] * 2).data
+    ),
+    "a kernel that was given an Array's memory": by_a_kernel,
+}
+
+
+@pytest.mark.parametrize("make", MAKERS.values(), ids=MAKERS)
+def test_doubles_that_the_device_has_made(lab, make):
+    with checking() as found:
+        lab.scale(lab.queue, (64,), None, lab.zeros(), make(lab), f32(1))
+    assert found == ERROR
+
+
+def overwritten(kernel, read_as):
+    def program(lab):
+        getattr(lab, kernel)(lab.queue, (8,), None, buffer := lab.holding(np.ones(8)))
+        read_as and lab.get(buffer, 8, read_as)
+
+    return program
+
+
+def packed(lab):
+    written(lab, buffer := lab.blank(), np.ones(2, i32))
+    written(lab, buffer, np.ones(62, f32), dst_offset=8)
+    lab.scale(lab.queue, (64,), None, lab.zeros(), buffer, f32(1))
+
+
+def inspected(lab):
+    buffer = lab.holding(np.ones(64, f32))
+    cl.enqueue_map_buffer(lab.queue, buffer, cl.map_flags.READ | cl.map_flags.WRITE, 0, 64, i32)
+    lab.scale(lab.queue, (64,), None, lab.zeros(), buffer, f32(1))
+
+
+def viewed(lab):
+    data = cla.to_device(lab.queue, np.ones(64, i32)).view(f32).data
+    lab.scale(lab.queue, (64,), None, lab.zeros(), data, f32(1))
 
 
 def reuse(lab):
@@ -146,7 +233,12 @@ def elementwise(dtype, view):
 
 
 PROGRAMS = {
-    "in place": (lambda lab: lab.halve(lab.queue, (8,), None, lab.holding(np.ones(8))), ERROR),
+    "in place": (overwritten("halve", np.float64), ERROR),
+    "in place, and never read": (overwritten("halve", None), NOTE),
+    "an output that starts as another type": (overwritten("ones", f32), NOTE),
+    "a header before the data": (packed, NOTE),
+    "mapped to look at the bits": (inspected, NOTE),
+    "the memory of an Array's view": (viewed, []),
     "zeros": (lambda lab: lab.ones(lab.queue, (8,), None, lab.holding(np.zeros(8))), []),
     "floats moved as integers": (
         lambda lab: lab.copy(lab.queue, (8,), None, lab.zeros(), lab.holding(np.ones(8, f32))),
@@ -235,3 +327,32 @@ def test_types_are_known_for_a_program_from_the_cache_and_with_options(tmp_path)
         print(found.text)
     """
     assert all("for 'gain' (float)" in script(program) for _ in range(2))
+
+
+def built_with_header(lab, folder, kind):
+    folder.mkdir(exist_ok=True)
+    (folder / "kind.h").write_text(f"#define KIND {kind}\n")
+    source = '#include "kind.h"\nkernel void f(global KIND *p, KIND value) { *p = value; }'
+    return cl.Program(lab.ctx, source).build(["-I", str(folder)])
+
+
+def test_each_build_has_the_types_of_its_own_header(lab, tmp_path):
+    with checking() as found:
+        programs = {kind: built_with_header(lab, tmp_path / "h", kind) for kind in ("float", "int")}
+        shutil.rmtree(tmp_path / "h")
+        programs["float"].f(lab.queue, (1,), None, lab.zeros(), f32(1))
+        programs["int"].f(lab.queue, (1,), None, lab.zeros(), i32(1))
+        programs["int"].f(lab.queue, (1,), None, lab.zeros(), f32(1))
+    assert found == ERROR and "float32 1.0 for 'value' (int)" in found.text
+
+
+def test_a_header_that_changed_before_the_checks_began_is_not_believed(lab, tmp_path):
+    program = built_with_header(lab, tmp_path, "float")
+    built_with_header(lab, tmp_path, "int")
+    with checking() as found:
+        program.f(lab.queue, (1,), None, lab.zeros(), f32(1))
+    try:
+        known = program.f.get_arg_info(0, cl.kernel_arg_info.NAME)
+    except cl.Error:
+        known = None
+    assert found == [] and (known or Gap.NO_TYPES in found.gaps)

@@ -166,7 +166,7 @@ def test_images_of_every_kind(lab, kind, shape):
 
 
 def test_the_largest_buffer_can_still_be_made(lab, monkeypatch):
-    monkeypatch.setattr(lab.ctx._mb_context_total, "largest_allocation", 4096)
+    monkeypatch.setattr(lab.ctx._mb_context_total, "largest_with_redzone", 4096)
     with checking():
         assert lab.blank()._mb_record.allocation.redzone == 0
 

@@ -8,7 +8,9 @@ import pytest
 from support import ROOT
 
 from membrane.sanitizer import order
-from membrane.sanitizer.extents import Extent, overlap
+from membrane.sanitizer.extents import Extent, overlap, without
+
+ACTIONS = "command", "gate", "open", "wait", "finish", "refusal"
 
 
 class Model:
@@ -35,7 +37,11 @@ class Model:
 
 
 @pytest.mark.parametrize("seed", range(150))
-def test_the_order_is_that_of_the_graph(seed):
+@pytest.mark.parametrize("most_lanes", [order.MOST_LANES, 1, 2, 4])
+def test_the_order_is_that_of_the_graph(monkeypatch, seed, most_lanes):
+    """Past its bound the order may have more than the graph, which loses races, and never less."""
+    monkeypatch.setattr(order, "MOST_LANES", most_lanes)
+    forgotten = order.forgotten[0]
     rng, model = random.Random(seed), Model()
     queues = [(order.QueueOrder(rng.random() < 0.5), [], []) for _ in range(rng.randint(1, 4))]
     steps, commands, judged, early = {}, [], [], []
@@ -44,20 +50,27 @@ def test_the_order_is_that_of_the_graph(seed):
         for node in [n for n in commands if n not in judged and steps[n].lane is not None]:
             ancestors = model.ancestors(node)
             for other in judged:
-                assert steps[other].is_before(steps[node]) == (other in ancestors), (other, node)
+                if other in ancestors or order.forgotten[0] == forgotten:
+                    assert steps[other].is_before(steps[node]) == (other in ancestors), (
+                        other,
+                        node,
+                    )
                 early.append(other in ancestors)
             judged.append(node)
         assert set(judged) == set(filter(model.can_end, commands))
 
     for _ in range(60):
         queue, own, barriers = rng.choice(queues)
-        action = rng.choices(["command", "gate", "open", "wait", "finish"], [12, 1, 1, 1, 0.5])[0]
+        action = rng.choices(ACTIONS, [12, 1, 1, 1, 0.5, 1])[0]
         if action == "command":
             waits = rng.sample(sorted(steps), min(len(steps), rng.choice([0, 0, 1, 2])))
             joins, bars = not waits and rng.random() < 0.2, rng.random() < 0.1
             node = model.add([model.host, *waits, *(own if joins or queue.in_order else barriers)])
             steps[node] = order.submit(queue, [steps[each] for each in waits], joins, bars)
             own.append(node), commands.append(node), barriers.extend([node] * bars)
+        elif action == "refusal" and queue.in_order:
+            waits = rng.sample(sorted(steps), min(len(steps), 2))
+            order.withdraw(queue, order.submit(queue, [steps[each] for each in waits]))
         elif action == "gate":
             model.closed.add(node := model.add([]))
             steps[node] = order.gate()
@@ -105,11 +118,13 @@ def test_overlaps_are_those_of_the_sets():
     for _ in range(3000):
         (a, of_a), (b, of_b) = random_extent(rng), random_extent(rng)
         both = of_a & of_b
-        assert overlap(a, b) == ((range(min(both), max(both) + 1), True) if both else None)
+        assert overlap(a, b) == (range(min(both), max(both) + 1) if both else None)
         if a.mask:
             a.blur()
-            met = overlap(a, b)
-            assert met if both else not (met and met.is_proved)
+            assert both or not overlap(a, b)
+        if not b.mask:
+            left = {byte for span in without(a.spans, b.spans) for byte in span}
+            assert left == {byte for span in a.spans for byte in span} - of_b
 
 
 @pytest.mark.parametrize("name", ["order", "extents"])

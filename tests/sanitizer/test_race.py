@@ -13,6 +13,7 @@ from support import COMPLETE, MIB, RW, C, eventually
 
 import membrane
 from membrane.sanitizer import comparison
+from membrane.sanitizer.reporting import Gap
 from membrane.sanitizer.rules import race
 
 SEVEN = i32(7)
@@ -67,7 +68,7 @@ WAYS = {
     "a blocking download": lambda lab, event, other: lab.get(lab.rig.buffer()),
     "a blocking map": by_a_map,
     "a dropped copy": lambda lab, *_: (
-        cl.enqueue_copy(lab.queue, np.empty(4), lab.rig.buffer(), is_blocking=False) and None
+        cl.enqueue_copy(lab.queue, lab.rig.buffer(), np.ones(4), is_blocking=False) and None
     ),
     "a later marker": lambda lab, event, other: cl.enqueue_marker(lab.queue).wait(),
     "the status": polled(lambda event: event.command_execution_status),
@@ -85,7 +86,7 @@ NO_WAYS = {
     "the other's finish": lambda lab, event, other: other.finish(),
     "membrane's own looking": lambda lab, event, other: membrane.stats(),
     "a copy that is kept": lambda lab, *_: cl.enqueue_copy(
-        lab.queue, np.empty(4), lab.rig.buffer(), is_blocking=False
+        lab.queue, lab.rig.buffer(), np.ones(4), is_blocking=False
     ),
 }
 
@@ -218,6 +219,7 @@ def test_two_downloads_into_one_host_array(lab):
         kept = [cl.enqueue_copy(lab.queue, host[:256], source, is_blocking=False)]
         kept += [cl.enqueue_copy(other, host[256:], source, is_blocking=False)]
         kept += [cl.enqueue_copy(other, host[250:], source, is_blocking=False)]
+        cl.wait_for_events(kept)
     assert found == ["race"] and "host[250:]" in found.text and "a host array" in found.text
 
 
@@ -272,7 +274,7 @@ def test_a_queue_that_comes_only_later(lab):
 
 
 @pytest.mark.parametrize("short_of", ["copies", "masks"])
-def test_what_is_known_only_roughly_is_no_error(lab, monkeypatch, short_of):
+def test_what_is_known_only_roughly_makes_no_finding(lab, monkeypatch, short_of):
     monkeypatch.setattr(*((comparison, "_COPIES") if short_of == "copies" else (race, "_MASKS")), 0)
     both = cl.Program(
         lab.ctx, "kernel void f(global int *a, global int *b) { a[0]++; b[0]++; b[9]++; }"
@@ -282,7 +284,7 @@ def test_what_is_known_only_roughly_is_no_error(lab, monkeypatch, short_of):
         both.build().f(lab.queue, (1,), None, a, b)
         cl.enqueue_fill_buffer(other, b, SEVEN, 8, 4)
         cl.enqueue_copy(other, cl.Buffer(lab.ctx, RW, MIB), b)
-    assert found == ["race?", "race"]
+    assert found == ["race"] and "fill" not in found.text and Gap.BOUND in found.gaps
 
 
 def generate(rng, queues):
@@ -354,3 +356,80 @@ def test_random_programs_are_silent_until_a_needed_wait_is_removed(lab, threads_
     with checking() as found:
         perform(lab, commands, in_order, rng)
     assert set(found) == {"race"}
+
+
+def test_many_commands_behind_one_barrier(lab, need):
+    need("out-of-order queues")
+    with checking() as found:
+        source, loose = lab.zeros(), lab.other(in_order=False)
+        targets = [lab.zeros(size=64) for _ in range(300)]
+        cl.enqueue_barrier(loose, [lab.put(lab.queue, (1000,), None, source, SEVEN)])
+        for target in targets:
+            lab.copy_const(loose, (16,), None, target, source)
+        loose.finish()
+    assert found == [] and Gap.BOUND in found.gaps
+
+
+FIELDS = """
+typedef struct { char a, b, c, d; } quad;
+kernel void first(global quad *p) { p[get_global_id(0)].a = 7; }
+kernel void second(global int *out, global quad *p) { out[get_global_id(0)] = p[0].b; }
+"""
+
+
+def all_but_one(lab, data, other):
+    lab.put_at(lab.queue, (999,), None, data, i32(1), i32(1), SEVEN)
+    lab.copy_const(other, (1,), None, lab.rig.buffer(), data)
+
+
+def other_fields(lab, data, other):
+    program = cl.Program(lab.ctx, FIELDS).build()
+    program.first(lab.queue, (1000,), None, data)
+    program.second(other, (1,), None, lab.rig.buffer(), data)
+
+
+@pytest.mark.parametrize("program", [all_but_one, other_fields])
+def test_a_read_of_what_a_write_has_left_is_no_error(lab, program):
+    with checking() as found:
+        program(lab, lab.zeros(), lab.other())
+    assert found == ["race?"]
+
+
+@pytest.mark.parametrize(
+    "has_atomics, pointer, expected",
+    [(True, "int", []), (False, "atomic_int", ["race?"]), (False, "int", ["race"])],
+)
+def test_two_kernels_on_svm(lab, need, has_atomics, pointer, expected):
+    need("SVM atomics")
+    source = f"kernel void f(global {pointer} *p) {{ atomic_inc((volatile global int *)p); }}"
+    kernel, flags = cl.Program(lab.ctx, source).build("-cl-std=CL3.0").f, cl.svm_mem_flags
+    kinds = flags.READ_WRITE | flags.SVM_FINE_GRAIN_BUFFER | flags.SVM_ATOMICS
+    with checking() as found:
+        count = cl.SVM(cl.svm_empty(lab.ctx, kinds if has_atomics else flags.READ_WRITE, 1, i32))
+        cl.enqueue_copy(lab.queue, count, np.zeros(1, i32))
+        cl.wait_for_events([kernel(each, (9,), None, count) for each in (lab.queue, lab.other())])
+    assert found == expected
+
+
+def test_binding_svm_to_another_queue_orders_the_two(lab, svm_rig):
+    with checking() as found:
+        other = lab.other()
+        memory = cl.SVMAllocation(lab.ctx, 4000, 0, cl.svm_mem_flags.READ_WRITE, lab.queue)
+        lab.put(lab.queue, (1000,), None, memory, SEVEN)
+        memory.bind_to_queue(other)
+        lab.put(other, (1000,), None, memory, i32(8))
+        memory.unbind_from_queue()
+        assert lab.get(memory)[0] == 8
+    assert found == []
+
+
+@pytest.mark.parametrize("is_gated", [False, True])
+def test_a_refused_command_orders_nothing(lab, threads_rig, is_gated):
+    with checking() as found, lab.rig.gate() as gate:
+        buffer, other = lab.zeros(), lab.other()
+        event = gate if is_gated else lab.put(lab.queue, (1000,), None, buffer, SEVEN)
+        with pytest.raises(ValueError):
+            cl.enqueue_copy(other, np.zeros((9, 9), i32)[:, ::2], buffer, wait_for=[event])
+        lab.get(buffer, on=other)
+        lab.put(lab.queue, (1000,), None, buffer, i32(8))
+    assert found == ([] if is_gated else ["race"])

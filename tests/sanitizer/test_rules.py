@@ -12,8 +12,10 @@ from pyopencl.elementwise import ElementwiseKernel
 from support import RW, USE_HOST, C
 
 import membrane
+from membrane.sanitizer.rules import uninitialized
 
 ONE, FLAGS, MAP = i32(1), cl.mem_flags, cl.map_flags
+ONE_BYTE = {"byte_count": 1}
 WHOLE = {"origin": (0, 0), "region": (4, 4)}
 
 
@@ -45,7 +47,8 @@ ROUTES = {
 
 
 @pytest.mark.parametrize("route", ROUTES.values(), ids=ROUTES)
-def test_every_route_to_a_launch(lab, route):
+def test_every_route_to_a_launch(lab, need, route):
+    need("redzones")
     with checking() as found:
         route(lab, lab.queue, (1000,), None, lab.blank(), ONE)
         route(lab, lab.queue, (1024,), None, lab.blank(), f32(1))
@@ -55,7 +58,8 @@ def test_every_route_to_a_launch(lab, route):
 
 
 @pytest.mark.parametrize("count, expected", [(1000, []), (1001, ["overflow"])])
-def test_overflow_of_every_kind_of_memory(lab, memory_kind, count, expected):
+def test_overflow_of_every_kind_of_memory(lab, need, memory_kind, count, expected):
+    need("redzones")
     with checking() as found:
         memory = lab.blank(memory_kind)
         lab.put(lab.queue, (count,), None, memory, ONE)
@@ -68,6 +72,10 @@ def bare_block(lab):
         warnings.simplefilter("ignore")
         pool = cl.tools.MemoryPool(cl.tools.DeferredAllocator(lab.ctx))
     lab.put(lab.queue, (1001,), None, pool(4000), ONE)
+
+
+def halves(buffer, at):
+    return buffer[:at], buffer[at:]
 
 
 OVERRUNS = {
@@ -88,6 +96,13 @@ OVERRUNS = {
     "at a parent's end": lambda lab: lab.put(
         lab.queue, (1025,), None, lab.blank(size=8192)[4096:], ONE
     ),
+    "of two bytes": lambda lab: lab.put(lab.queue, (1,), None, lab.blank(size=2), ONE),
+    "into a const sibling": lambda lab: lab.copy_const(
+        lab.queue, (1032,), None, *halves(lab.holding(np.arange(4096, dtype=i32)), 4096)
+    ),
+    "of a block whose size is known": lambda lab: lab.put(
+        lab.queue, ((block := lab.rig.pool()(4100)).size // 4 + 1,), None, block, ONE
+    ),
     "of a shorter operand": lambda lab: ElementwiseKernel(lab.ctx, "int *a, int *b", "b[i] = a[i]")(
         cla.zeros(lab.queue, 9, i32), cla.zeros(lab.queue, 8, i32)
     ),
@@ -95,13 +110,15 @@ OVERRUNS = {
 
 
 @pytest.mark.parametrize("overrun", OVERRUNS.values(), ids=OVERRUNS)
-def test_overflow_in_other_shapes(lab, overrun):
+def test_overflow_in_other_shapes(lab, need, overrun):
+    need("redzones")
     with checking() as found:
         overrun(lab)
     assert found == ["overflow"]
 
 
-def test_overflow_behind_a_gate_is_found_later(lab):
+def test_overflow_behind_a_gate_is_found_later(lab, need):
+    need("redzones")
     with checking() as found:
         buffer = lab.blank()
         with lab.rig.gate() as gate:
@@ -121,6 +138,51 @@ def test_no_overflow_where_others_have_a_right_to_the_bytes(lab):
         C(queue := lab.other()).fill_all(lent)
         lab.put(queue, (1000,), None, lent, ONE)
     assert found == []
+
+
+@pytest.mark.parametrize("reader, expected", [("itself", []), ("another", ["overflow?"])])
+def test_a_pooled_block_may_be_used_to_the_size_that_it_reports(lab, reader, expected):
+    with checking() as found:
+        pool = lab.rig.pool()
+        blocks = {"itself": pool(4100), "another": pool(4100)}
+        lab.put(lab.queue, (blocks[reader].size // 4,), None, blocks["itself"], ONE)
+    assert found == expected
+
+
+def test_pyopencls_own_reading_of_a_size_excuses_nothing(lab):
+    with checking() as found:
+        pool = lab.rig.pool()
+        array = cla.zeros(lab.queue, 1025, i32, allocator=pool).copy()
+        lab.put(lab.queue, (1026,), None, array.data, ONE)
+    assert found == ["overflow"]
+
+
+BYTES = "kernel void f(global uchar *p, int at, uchar value) { p[at] = value; }"
+
+
+@pytest.mark.parametrize("writer", ["an upload", "a kernel", "a map", "a copy"])
+def test_a_written_byte_may_equal_the_poison(lab, writer):
+    store = cl.Program(lab.ctx, BYTES).build().f
+
+    def write(buffer, at, byte):
+        if writer == "a kernel":
+            store(lab.queue, (1,), None, buffer, i32(at), byte[0])
+        elif writer == "a map":
+            cl.enqueue_map_buffer(lab.queue, buffer, MAP.WRITE, at, 1, np.uint8)[0][:] = byte
+        else:
+            source = byte if writer == "an upload" else lab.holding(byte)
+            cl.enqueue_copy(
+                lab.queue, buffer, source, dst_offset=at, **{} if source is byte else ONE_BYTE
+            )
+
+    with checking() as found:
+        for at, byte in enumerate(np.frombuffer(uninitialized._WORD, np.uint8).reshape(4, 1)):
+            write(buffer := lab.blank(size=4), at, byte)
+            assert lab.get(buffer, 1, np.uint8, src_offset=at) == byte
+    with checking() as of_all_four:
+        write(buffer := lab.blank(size=4), 3, byte)
+        lab.get(buffer, 1)
+    assert (found, of_all_four) == ([], ["uninitialized?"])
 
 
 @pytest.mark.parametrize(
@@ -160,6 +222,14 @@ def through_a_map(lab, buffer):
     cl.enqueue_map_buffer(lab.queue, buffer, MAP.READ | MAP.WRITE, 0, 1000, i32)[0][:] = 1
 
 
+def refused(lab, buffer):
+    for wrong in (np.zeros((10, 10), i32)[:, ::2], "text", np.zeros(2000, i32)):
+        with pytest.raises((ValueError, TypeError, cl.Error)):
+            cl.enqueue_copy(lab.queue, wrong, buffer)
+    with pytest.raises((RuntimeError, TypeError)):
+        lab.put(lab.queue, "wide", None, buffer, ONE)
+
+
 def odd_rows(lab):
     box = {
         "buffer_origin": (4, 0),
@@ -177,6 +247,8 @@ UNWRITTEN = {
     "a map for both": (mapping(MAP.READ | MAP.WRITE), []),
     "a staging area": (mapping(MAP.READ, RW | FLAGS.ALLOC_HOST_PTR), ["uninitialized?"]),
     "one byte": (lambda lab: lab.get(lab.blank(), 1, np.uint8, src_offset=1), ["uninitialized"]),
+    "all of two bytes": (lambda lab: lab.get(lab.blank(size=2), 1, np.int16), ["uninitialized"]),
+    "after a refusal": (after(refused), ["uninitialized"]),
     "the written half": (after(half, count=500), []),
     "the other half": (after(half, count=500, src_offset=2000), ["uninitialized"]),
     "written through a map": (after(through_a_map), []),
@@ -333,12 +405,12 @@ def test_the_source_of_an_upload(lab, need, wait, is_early, target):
     target == "svm" and need("SVM")
     with checking() as found:
         host = np.ones(2000, i32)
-        event = cl.enqueue_copy(lab.queue, lab.blank(target), host[:1000], is_blocking=False)
+        event = cl.enqueue_copy(lab.queue, to := lab.blank(target), host[:1000], is_blocking=False)
         host[1000 - is_early :] = 2
         wait(lab, event, host[:1000])
         host[:] = 3
         lab.queue.finish()
-    assert found == ["host-memory"] * is_early
+    assert found == ["host-memory"] * is_early and to.size == 4000
 
 
 @pytest.mark.parametrize("is_kept", [False, True])
@@ -404,7 +476,7 @@ LAYOUTS = {
     "a dot product": (cla.dot, ["layout"]),
     "a kernel of one's own": (
         lambda c, f: ElementwiseKernel(c.context, "float *a, float *b", "a[i] = b[i]")(c, f),
-        ["layout"],
+        ["layout?"],
     ),
     "get into another order": (lambda c, f: f.get(ary=np.empty((3, 3), f32)), ["layout?"]),
     "a download": (

@@ -219,7 +219,7 @@ class Packed(NamedTuple):
 def notify_setting(
     kernel: KernelBase, arguments: Mapping[int, object], proceed: Callable[[], None]
 ) -> None:
-    notify(Command("setting", kernel._mb_state.name, [kernel], (), arguments), proceed, "setting")
+    notify(Command("setting", kernel._mb_state.name, [kernel], (), arguments), proceed)
 
 
 # A profiler that patches the enqueue is handed a Launch, and may ask it what it would ask a kernel.

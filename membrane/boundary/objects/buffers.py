@@ -35,7 +35,7 @@ def _sub_buffer(name: str, function: Callable[..., native.Buffer]) -> Callable[.
                 args = slice(*args[0].indices(record.size)), *args[1:]
             origin, size = argument(args, kwargs, 0, "origin"), argument(args, kwargs, 1, "size")
             if as_size(origin) + as_size(size) > record.allocation.size:
-                whole = redzones.too_small(whole)
+                whole = redzones.stand_in(whole)
         part = call.run(function, (whole, *args), kwargs)
         offset = typed(driver.memory_info(part, cl.mem_info.OFFSET), int)
         wrapper = new(Buffer)

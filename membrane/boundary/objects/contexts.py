@@ -112,7 +112,8 @@ class Context(Wrapper, metaclass=WrapperType):
         self._mb_buffer_counters = context_total.of_kind[records.BUFFER]
         devices = typed(driver.context_info(context, cl.context_info.DEVICES), list)
         limits = (driver.device_info(each, cl.device_info.MAX_MEM_ALLOC_SIZE) for each in devices)
-        context_total.largest_allocation = min(typed(limit, int) for limit in limits)
+        if not driver.is_oclgrind(devices[0]):  # a redzone would hide stray accesses from it
+            context_total.largest_with_redzone = min(typed(limit, int) for limit in limits)
         super()._mb_attach(context, created)
         record = self._mb_record
         record.name = "on " + ", ".join(sorted(set(map(_name_of, devices))))

@@ -5,13 +5,13 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache, partial, wraps
+from functools import partial
 from operator import attrgetter, methodcaller
 from typing import Any
 
 import pyopencl as cl
 
-from ...registry import gates, lifecycle, listeners, records, upkeep
+from ...registry import gates, lifecycle, records, upkeep
 from ...registry.journal import clock
 from ...registry.listeners import of_commands
 from ...registry.records import EVENT, Record, View
@@ -267,19 +267,3 @@ def wait_for_events(events: object, /) -> None:
     for event in reversed(call.operands):
         if isinstance(event, Event):
             event._mb_completed()
-
-
-@cache
-def mark_events_of_arrays() -> None:
-    """From now on, mark the events that Arrays keep. Not done unasked: it is a hot path."""
-    from pyopencl.array import Array
-
-    plain = Array.add_event
-
-    @wraps(plain)
-    def add_event(self: Array, evt: Any) -> None:
-        if listeners.of_objects and hasattr(evt, "_mb_record"):
-            evt._mb_record.of_array = True
-        plain(self, evt)
-
-    Array.add_event = add_event  # type: ignore[method-assign]

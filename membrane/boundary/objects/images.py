@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 import pyopencl as cl
 
 from ...registry import lifecycle, listeners, records
 from ...registry.records import View
-from .. import driver
+from .. import driver, redzones
 from ..crossing import Call, argument, as_size
 from ..driver import native, typed
 from ..redzones import size_of
@@ -83,6 +84,36 @@ class PixelLayout(NamedTuple):
         return self.pitches[1] * self.region[2]
 
 
+def _layout_of(image: native.Image, is_on_buffer: bool) -> PixelLayout:
+    info = cl.image_info
+    asked = info.ELEMENT_SIZE, info.ROW_PITCH, info.WIDTH, info.HEIGHT, info.DEPTH
+    pixel, row, width, *others = (typed(driver.image_info(image, x), int) for x in asked)
+    kind = driver.memory_info(image, cl.mem_info.TYPE)
+    if kind in (_TYPE.IMAGE1D_ARRAY, _TYPE.IMAGE2D_ARRAY):
+        others[kind == _TYPE.IMAGE2D_ARRAY] = typed(driver.image_info(image, info.ARRAY_SIZE), int)
+    height, depth = (max(each, 1) for each in others)
+    if kind != _TYPE.IMAGE2D or not is_on_buffer:  # only a buffer's pitch matters
+        row = width * pixel
+    return PixelLayout(pixel, (row, row * height), (width, height, depth))
+
+
+def _check_fits(
+    image: native.Image,
+    parent: ParentReference,
+    descriptor: ImageDescriptor,
+    make: Callable[[], object],
+) -> None:
+    """If an image reaches into its buffer's redzone, let the driver judge it on one without."""
+    whole, size = parent.record.allocation, parent.record.size
+    if whole is not None and whole.redzone and _layout_of(image, is_on_buffer=True).size > size:
+        exact = redzones.stand_in(image, size)
+        try:
+            driver.descriptor_buffer.__set__(descriptor, exact)
+            make()
+        finally:
+            driver.descriptor_buffer.__set__(descriptor, parent.native)
+
+
 @wraps_native(native.Image, info=(driver.image_info, cl.image_info))
 class Image(MemoryObject):
     __slots__ = ()
@@ -100,9 +131,13 @@ class Image(MemoryObject):
             call.run(driver.image_custom_init, [h, *call.cross(args, kwargs)], kwargs)
         elif parent is not None:
             image = call.invoke(_make, args, kwargs)
-            h._mb_hold_part(
-                image, min(size_of(image), parent.record.size), parent
-            )  # less any redzone
+            _check_fits(
+                image,
+                parent,
+                typed(shape, ImageDescriptor),
+                partial(call.invoke, _make, args, kwargs),
+            )
+            h._mb_hold_part(image, min(size_of(image), parent.record.size), parent)  # no redzone
             lifecycle.adopt(h)
         else:
             size, layout = 0, argument(args, kwargs, 2, "format")
@@ -116,20 +151,8 @@ class Image(MemoryObject):
             listeners.allocated(h, h._mb_create(call, _make, args, kwargs, size), host)
 
     def _mb_layout(self) -> PixelLayout:
-        image, info = native_of(self, "Image"), cl.image_info
-        asked = info.ELEMENT_SIZE, info.ROW_PITCH, info.WIDTH, info.HEIGHT, info.DEPTH
-        pixel, row, width, *others = (typed(driver.image_info(image, x), int) for x in asked)
-        kind = driver.memory_info(image, cl.mem_info.TYPE)
-        if kind in (_TYPE.IMAGE1D_ARRAY, _TYPE.IMAGE2D_ARRAY):
-            others[kind == _TYPE.IMAGE2D_ARRAY] = typed(
-                driver.image_info(image, info.ARRAY_SIZE), int
-            )
-        height, depth = (max(each, 1) for each in others)
-        if kind != _TYPE.IMAGE2D or "_mb_parent" not in vars(
-            image
-        ):  # only a buffer's pitch matters
-            row = width * pixel
-        return PixelLayout(pixel, (row, row * height), (width, height, depth))
+        image = native_of(self, "Image")
+        return _layout_of(image, is_on_buffer="_mb_parent" in vars(image))
 
     def _mb_size(self) -> int:
         """Accesses cover the pixels alone, and not the padding that the driver's size includes."""

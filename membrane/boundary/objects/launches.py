@@ -73,7 +73,7 @@ def enqueue_nd_range_kernel(
         launch.take_bound_arguments(operation, timeline)
     command = launch.describe()
     _add_work_sizes(command, global_work_size, local_work_size, global_work_offset, g_times_l)
-    return notify(command, partial(_submit_locked, launch, kernel._mb_state, args))
+    return notify(command, partial(_submit_locked, launch, kernel._mb_state, args), launch)
 
 
 def _add_work_sizes(

@@ -11,7 +11,7 @@ import pyopencl as cl
 
 from ...registry import allocations, background, lifecycle, records, sites, upkeep
 from ...registry.allocations import Allocation
-from ...registry.listeners import allocating, tracing
+from ...registry.listeners import allocating, of_commands, tracing
 from ...registry.records import UNKNOWN_CONTEXT, ContextTotal, View
 from .. import driver, redzones
 from ..crossing import Call, argument, as_size, wrap_callable
@@ -96,6 +96,8 @@ def _release_when_unused(unreleased: list[object], record: View) -> bool:
 def _get_size(self: MemoryObjectHolder) -> int:
     """Return the size that was asked for. The driver's includes any redzone."""
     if getattr(self, "_mb_native", None) is not None and (size := self._mb_record.size):
+        if of_commands:
+            self._mb_note_size_read()
         return size
     return size_of(native_of(self, "MemoryObjectHolder.size"))
 
@@ -109,6 +111,9 @@ class MemoryObjectHolder(Memory, metaclass=WrapperType):
     __slots__ = ()
 
     size = property(_get_size)
+
+    def _mb_note_size_read(self) -> None:
+        """A pooled buffer reports the size of its block, which the program may then use."""
 
     def get_info(self, param: int, /) -> object:
         value = _get_info(self, param)

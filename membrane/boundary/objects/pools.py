@@ -17,6 +17,7 @@ from ...registry.pools import Lease
 from ...registry.records import UNKNOWN_CONTEXT, View
 from ...registry.timelines import Timeline
 from .. import driver
+from ..callers import is_called_by_pyopencl
 from ..crossing import as_size
 from ..driver import native, typed
 from ..redzones import size_of
@@ -24,7 +25,7 @@ from ..wrapper import native_of, new, record_type, refuse, wraps_native
 from .allocators import MemorySource, source_constructor
 from .backing_pools import BackingPool
 from .memory import Memory, MemoryObjectHolder
-from .svm import SVMPointer
+from .svm import OwnedSVM
 
 
 class _Leased(Memory):
@@ -66,8 +67,9 @@ class _Leased(Memory):
             with allocating(0 if pool.has_idle(lease.size) else lease.size, pool.context_total):
                 lease.put_aside(block)
                 room -= lease.size
+                first = lease.moved_from or lease
                 block, address, lease = pool.take(lease.requested)
-                lease.is_touched = True
+                lease.is_touched, lease.moved_from = True, first
                 completely(partial(self._mb_move, block, address, lease))
                 pool.recount()
                 lifecycle.catch_up()
@@ -95,10 +97,18 @@ class PooledBuffer(_Leased, MemoryObjectHolder):
     __slots__ = ()
     _mb_type = record_type("PooledBuffer", records.POOLED_BUFFER, View)
 
+    def _mb_note_size_read(self) -> None:
+        lease, pool = self._mb_record.allocation, self._mb_keep_alive
+        if isinstance(lease, Lease) and not is_called_by_pyopencl():
+            lease.is_size_known = True
+            if isinstance(pool, BackingPool):
+                pool.known_sizes.add(lease.size)
+
 
 @wraps_native(native.PooledSVM, releasable=True)
-class PooledSVM(_Leased, SVMPointer):
+class PooledSVM(_Leased, OwnedSVM):
     __slots__ = ()
+    _mb_queue_binding = driver.pooled_svm_binding
     _mb_type = record_type("PooledSVM", records.POOLED_SVM, View)
 
     def _mb_size(self) -> int:

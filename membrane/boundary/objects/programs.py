@@ -6,6 +6,9 @@ wrapper. The handle inside it, made only at the build, has a wrapper too, which 
 
 from __future__ import annotations
 
+import os
+import re
+import time
 from contextlib import suppress
 from functools import wraps
 from typing import Any, NamedTuple, Protocol
@@ -34,7 +37,7 @@ Program = cl.Program
 _Record: type[Record] = record_type("Program", PROGRAM)
 _plain_getattr, _plain_build = Program.__getattr__, Program.build
 _CONSTRUCTOR_LISTS = {"devices": 1}
-_BUILD_INPUTS = frozenset({"_mb_source", "_mb_options"})
+_INCLUDE = re.compile(rb'include(?!\s*[<"]pyopencl-)')
 _UNKNOWN_CPU = (
     "\nmembrane: this driver's compiler is too old for this CPU, as the PoCL wheel's is for recent "
     "ones. Install a current PoCL (from conda-forge, or your system's packages) or Intel's CPU "
@@ -45,16 +48,34 @@ _UNKNOWN_CPU = (
 class BuildInputs(NamedTuple):
     source: str | bytes
     options: bytes
+    began: float  # in seconds since the epoch, as the times of files are
+
+    @property
+    def may_have_headers(self) -> bool:
+        """Tell whether it may depend on a file that is not pyopencl's."""
+        return any(map(_INCLUDE.search, (self._encoded(), self.options)))
+
+    def has_newer_header(self) -> bool:
+        """Tell whether a header that pyopencl finds for it has been written since the build."""
+        folders = driver.include_path(os.fsdecode(self.options))
+        headers = driver.dependencies(self._encoded(), folders)
+        return any(modified >= self.began for _, modified, _ in headers)
+
+    def _encoded(self) -> bytes:
+        return self.source.encode() if isinstance(self.source, str) else self.source
 
 
 def build_inputs_of(program: object) -> BuildInputs | None:
     """Return what a native program was built from, unless that was a binary or a link."""
     known = vars(program)
-    return (
-        BuildInputs(known["_mb_source"], known["_mb_options"])
-        if _BUILD_INPUTS <= known.keys()
-        else None
-    )
+    if "_mb_source" in known and "_mb_build" in known:
+        return BuildInputs(known["_mb_source"], *known["_mb_build"])
+    return None
+
+
+def native_of_program(program: object) -> native._Program | None:
+    """Return None unless a Program has a handle, and that is not released."""
+    return getattr(getattr(program, "__dict__", {}).get("_prg"), "_mb_native", None)
 
 
 def created(program: object) -> ProgramHandle:
@@ -93,9 +114,8 @@ class ProgramHandle(Wrapper, metaclass=WrapperType):
         return kernels
 
     def build(self: Any, *args: Any, **kwargs: Any) -> object:
-        vars(native_of(self, "Program.build"))["_mb_options"] = argument(
-            args, kwargs, 0, "options_bytes"
-        )
+        options = argument(args, kwargs, 0, "options_bytes")
+        vars(native_of(self, "Program.build"))["_mb_build"] = options, time.time()
         try:
             return driver.build_program(self, *args, **kwargs)
         except cl.RuntimeError as error:

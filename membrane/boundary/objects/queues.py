@@ -39,7 +39,6 @@ class WeakQueue:
 
     def __init__(self, queue: native.CommandQueue, record: Record) -> None:
         device = typed(driver.queue_info(queue, _INFO.DEVICE), native.Device)
-        platform = typed(driver.device_info(device, cl.device_info.PLATFORM), native.Platform)
         self.record, self.is_shared = record, False
         self._marker: Callable[[native.CommandQueue], native.Event] = (
             native._enqueue_marker
@@ -48,7 +47,7 @@ class WeakQueue:
         )
         # Oclgrind is not thread-safe, and runs a queue only inside blocking calls and clFlush,
         # which spins for ever on an unset user event.
-        self._runs_alone = driver.platform_info(platform, cl.platform_info.NAME) != "Oclgrind"
+        self._runs_alone = not driver.is_oclgrind(device)
         if not self._runs_alone:
             background.forbid()
 
@@ -177,6 +176,11 @@ class CommandQueue(Wrapper, metaclass=WrapperType):
             if device._mb_is_root and not vars(device) and self._mb_native is not None:
                 self._mb_device = device
         return device
+
+
+def timeline_of(queue: native.CommandQueue) -> Timeline | None:
+    """Return None if membrane knows of no work on that queue."""
+    return _timelines.find(driver.queue_address(queue))
 
 
 def marker_for(operation: str, memory: Wrapper, queue: object, wait_for: object) -> object:

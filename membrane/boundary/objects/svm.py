@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import weakref
 from types import CellType, FunctionType
-from typing import NoReturn
+from typing import ClassVar, NoReturn
 
 import pyopencl as cl
 
 from ...registry import lifecycle, records, upkeep
 from ...registry.allocations import UNCOUNTED, Allocation
+from ...registry.journal import clock
 from ...registry.listeners import allocated, allocating, of_commands
 from ...registry.records import UNKNOWN_CONTEXT, ContextTotal, View
 from ...registry.timelines import Timeline
 from .. import driver, errors, redzones
 from ..crossing import Call, argument, as_size, wrap_result
-from ..driver import native
+from ..driver import native, typed
 from ..wrapper import (
     Wrapper,
     WrapperType,
@@ -30,10 +31,11 @@ from . import hosts
 from .bindings import Binding, ParentReference
 from .contexts import total_of
 from .memory import Memory
-from .queues import marker_for
+from .queues import CommandQueue, marker_for, timeline_of
 
 FINE_GRAINED: int = getattr(cl.svm_mem_flags, "SVM_FINE_GRAIN_BUFFER", 0)
-UNKNOWN_FLAGS = FINE_GRAINED  # for SVM from elsewhere, since this kind has the fewest rules
+ATOMICS: int = getattr(cl.svm_mem_flags, "SVM_ATOMICS", 0)
+UNKNOWN_FLAGS = FINE_GRAINED | ATOMICS  # for SVM from elsewhere: this kind has the fewest rules
 
 
 def _size_of(pointer: native.SVMPointer) -> int:
@@ -70,9 +72,36 @@ class SVMPointer(Memory, metaclass=WrapperType):
         return hosts.rebased(driver.svm_array(pointer)[: _size_of(pointer)], base)
 
 
+class OwnedSVM(SVMPointer):
+    """SVM that pyopencl frees: on the queue that it is bound to, and without one at once."""
+
+    __slots__ = ()
+    _mb_queue_binding: ClassVar[driver.QueueBindingCalls]
+
+    def _mb_bound_timeline(self) -> Timeline | None:
+        queue = self._mb_native and self._mb_queue_binding.queue(self._mb_native)
+        return None if queue is None else timeline_of(typed(queue, native.CommandQueue))
+
+    def bind_to_queue(self, queue: object, /) -> None:
+        old, operation = self._mb_bound_timeline(), f"{type(self).__name__}.bind_to_queue"
+        Call(operation).invoke(self._mb_queue_binding.bind, (self, queue), {})
+        if of_commands:  # pyopencl has ordered the queues by markers, which listeners do not see
+            earlier = None if old is None or old.handle.is_gone() else old.handle.record()
+            is_open = isinstance(earlier, CommandQueue) and not earlier._mb_has_ended
+            waits = [marker_for(operation, self, earlier, None)] if is_open else None
+            marker_for(operation, self, queue, waits)
+
+    def unbind_from_queue(self) -> None:
+        old, tick = self._mb_bound_timeline(), next(clock)
+        self._mb_queue_binding.unbind(native_of(self, f"{type(self).__name__}.unbind_from_queue"))
+        if old is not None:  # pyopencl has finished that queue
+            upkeep.queue_finished(old, tick)
+
+
 @wraps_native(native.SVMAllocation, releasable=True)
-class SVMAllocation(SVMPointer):
+class SVMAllocation(OwnedSVM):
     __slots__ = ("_mb_svm_flags", "_mb_viewed")
+    _mb_queue_binding = driver.svm_binding
     _mb_type = record_type("SVMAllocation", records.SVM, View)
 
     def __init__(self, *args: object, **kwargs: object) -> None:
@@ -123,7 +152,7 @@ class SVMAllocation(SVMPointer):
             raise errors.double_release(self._mb_record)
         operation = "SVMAllocation.enqueue_release"
         memory = native_of(self, operation)
-        queue = queue or wrap_result(driver.svm_queue(memory))
+        queue = queue or wrap_result(driver.svm_binding.queue(memory))
         if queue is None:  # pyopencl raises its own error
             return driver.svm_enqueue_release(memory)
         event = marker_for(operation, self, queue, wait_for)

@@ -166,6 +166,7 @@ def _releasing(cls: type[Wrapper], operation: str) -> dict[str, Callable[..., ob
         return self
 
     def __exit__(self: Wrapper, *exc_info: object) -> None:
+        self._mb_record.is_protected = True
         lifecycle.release(self)
 
     return {"release": release, "__enter__": __enter__, "__exit__": __exit__}

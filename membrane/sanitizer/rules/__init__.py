@@ -7,11 +7,14 @@ from .access import ForbiddenAccess
 from .argument_data import ArgumentData
 from .argument_value import ArgumentValue
 from .changed_upload import ChangedUpload
+from .gated_block import GatedBlock
 from .layout import Layout
 from .overflow import Overflow
 from .overlapping_buffers import OverlappingBuffers
 from .race import Race
 from .uninitialized import Uninitialized
+from .unwaited_download import UnwaitedDownload
+from .use_after_free import UseAfterFree
 
 RULES: list[type[Rule]] = [
     Uninitialized,
@@ -21,6 +24,9 @@ RULES: list[type[Rule]] = [
     ArgumentData,
     ForbiddenAccess,
     ChangedUpload,
+    UnwaitedDownload,
     OverlappingBuffers,
     Race,
+    GatedBlock,
+    UseAfterFree,
 ]

@@ -39,8 +39,8 @@ class ForbiddenAccess(Rule):
             if not self.order.is_before(mapped.command, command):
                 continue
             is_given = access.index is not None and overlap(access.extent, mapped.extent)
-            if met := access.written and overlap(access.written, mapped.extent):
-                is_proved, remedy = met.is_proved, _UNMAP
+            if access.written and overlap(access.written, mapped.extent):
+                is_proved, remedy = True, _UNMAP
                 message = f"{command} wrote {access}, while the range was mapped"
             elif is_given and mapped.writes:
                 is_proved = False

@@ -2,16 +2,34 @@
 
 from __future__ import annotations
 
-import numpy as np
+from typing import Any, NamedTuple
 
-from ...findings.finding import Location
+import numpy as np
+from attrs import evolve
+
+from ...findings.finding import Finding, Location, Severity
 from ...registry.listeners import Command
 from ...registry.state import StateKey
 from .. import contents
 from ..command_order import CommandOrder
 from ..contents import agree, number_of
+from ..probes import Reader
 from ..rule import Findings, Rule, at, located, made
-from ..shadow import Accesses, Content, ObservedAccess
+from ..shadow import EMPTY, Accesses, Content, ObservedAccess
+
+_MOST_DOUBTS = 256
+
+
+class _Mistyped(NamedTuple):
+    content: Content
+    is_alone: bool  # it starts the argument, which has no data of the parameter's type
+
+
+class _Doubt(NamedTuple):
+    """A kernel has changed data of another type: it may have read that, or only overwritten it."""
+
+    note: Finding
+    number: np.dtype[Any] | None  # of the data
 
 
 class ArgumentData(Rule):
@@ -20,57 +38,111 @@ class ArgumentData(Rule):
 
     def __init__(self, order: CommandOrder) -> None:
         super().__init__(order)
-        self._mistyped = StateKey[Content]()  # on an access: what it held before the launch
+        self._mistyped = StateKey[_Mistyped]()  # on an access: what it held before the launch
+        self._doubts = StateKey[_Doubt | None]()  # on a shadow, until a download settles it
+        self._notes: list[Finding] = []  # of the doubts that are not settled
 
     def before(self, command: Command, accesses: Accesses) -> None:
         for access in accesses:
             parameter, reader = access.parameter, access.reader
-            if parameter is None or reader is None or not parameter.is_pointer:
-                continue
-            content = contents.content_of(access)
-            if content is None or agree(number_of(content.dtype), parameter.number):
-                continue
-            if access.declared is None and not any(p.any() for p in reader.pieces([access.span])):
-                contents.put(access.shadow, access.span, None)  # zeros are zeros in every type
-            else:
-                self._mistyped.set(access, content)
-                access.wants_comparison = True
+            if parameter is not None and reader is not None and parameter.is_pointer:
+                if (mistyped := _mistyped_data(access, reader, parameter.number)) is not None:
+                    self._mistyped.set(access, mistyped)
+                    access.wants_comparison = True
 
     def after(self, command: Command, accesses: Accesses) -> Findings:
         for access in accesses:
-            if command.kind == "download":
-                yield from self._check_download(command, access, command.accesses[-1].host)
-            elif (content := self._mistyped.get(access)) is not None:
-                yield from self._check_argument(command, access, content)
+            if (mistyped := self._mistyped.get(access)) is not None:
+                yield from self._check_argument(command, access, mistyped)
+            elif (dtype := _read_as(command)) is not None and access.reads:
+                yield from self._check_read(command, access, dtype)
+            elif access.writes and access.index is None and self._doubts.get(access.shadow):
+                self._doubts.set(access.shadow, None)  # the kernel's result is being replaced
+
+    def concluded(self) -> Findings:
+        notes, self._notes = self._notes, []
+        return notes
 
     def _check_argument(
-        self, command: Command, access: ObservedAccess, content: Content
+        self, command: Command, access: ObservedAccess, found: _Mistyped
     ) -> Findings:
-        parameter = access.parameter
+        parameter, content = access.parameter, found.content
         assert parameter is not None and parameter.number is not None
-        may_be_free = content.is_used or not content.is_declared
-        if access.change is not None and access.declared is None and may_be_free:
+        may_be_output = access.change is not None and access.declared is None
+        if may_be_output and (content.is_used or not content.is_declared):
             return  # the memory has been put to another use
         # Halves are usually stored as 16-bit integers.
         is_packed_half = parameter.number.itemsize == content.dtype.itemsize == 2
-        is_error = content.is_declared and parameter.number.kind == "f" and not is_packed_half
+        is_wrong = found.is_alone and content.is_declared and parameter.number.kind == "f"
+        is_wrong &= not is_packed_half
         message = f"{command} was given {content.dtype.name} data for {parameter}"
         remedy = (
             f"Convert the data with astype(np.{parameter.number.name}), or change the parameter."
         )
-        if not is_error:
-            remedy += " All is well if the kernel is meant to see the bits."
-        yield self.finding(is_error, message, at(command), _origins(access, content), remedy)
+        if not is_wrong:
+            remedy += " All is well if the kernel is meant to see the bits, or skips that data."
+        is_proved = is_wrong and not may_be_output
+        finding = self.finding(is_proved, message, at(command), _origins(access, content), remedy)
+        if is_wrong and may_be_output:
+            self._doubts.set(access.shadow, _Doubt(finding, number_of(content.dtype)))
+            self._notes.append(_as_note(finding))
+            if len(self._notes) > _MOST_DOUBTS:
+                yield self._notes.pop(0)
+        else:
+            yield finding
 
-    def _check_download(self, command: Command, access: ObservedAccess, host: object) -> Findings:
-        content = contents.content_of(access)
-        if content is None or content.is_declared or not isinstance(host, np.ndarray):
-            return
-        number, dtype = number_of(host.dtype), content.dtype
-        if number is not None and number.kind == dtype.kind == "f" and number != dtype:
-            message = f"{access} was written as {dtype.name} and is downloaded as {host.dtype.name}"
-            remedy = "Download into an array of the kernel's type."
-            yield self.finding(False, message, at(command), _origins(access, content), remedy)
+    def _check_read(
+        self, command: Command, access: ObservedAccess, dtype: np.dtype[Any]
+    ) -> Findings:
+        number, content = number_of(dtype), contents.content_of(access)
+        if (doubt := self._doubts.get(access.shadow)) is not None:
+            self._doubts.set(access.shadow, None)
+            if (note := _as_note(doubt.note)) in self._notes:
+                self._notes.remove(note)
+            # The host takes the result for the old type, so it cannot have been meant to change.
+            is_old = number is not None and number.itemsize > 1 and agree(number, doubt.number)
+            is_changed = content is not None and not agree(number, number_of(content.dtype))
+            yield evolve(doubt.note, severity=Severity.ERROR) if is_old and is_changed else note
+        elif content is not None and not content.is_declared and command.kind == "download":
+            if number is not None and number.kind == content.dtype.kind == "f":
+                if number != content.dtype:
+                    written = f"{access} was written as {content.dtype.name}"
+                    message = f"{written} and is downloaded as {dtype.name}"
+                    remedy = "Download into an array of the kernel's type."
+                    yield self.finding(
+                        False, message, at(command), _origins(access, content), remedy
+                    )
+
+
+def _as_note(finding: Finding) -> Finding:
+    return evolve(finding, remedy=f"{finding.remedy} All is well if the kernel only writes there.")
+
+
+def _read_as(command: Command) -> np.dtype[Any] | None:
+    """Return the type that a download or a map takes the memory for."""
+    if command.kind == "download" and isinstance(host := command.accesses[-1].host, np.ndarray):
+        return np.dtype(host.dtype)
+    return contents.mapped_dtype(command) if command.kind == "map" else None
+
+
+def _mistyped_data(
+    access: ObservedAccess, reader: Reader, number: np.dtype[Any] | None
+) -> _Mistyped | None:
+    """Return the first data in an argument, if it is not of the parameter's number type."""
+    parts = contents.data_in(access)
+    for at_part, (span, content) in enumerate(parts):
+        if content is None or agree(number_of(content.dtype), number):
+            return None
+        if access.declared is not None:
+            return _Mistyped(content, True)
+        if any(agree(number_of(each), number) for each in getattr(access.record, "viewed_as", ())):
+            return None
+        if any(piece.any() for piece in reader.pieces([span])):
+            rest = (each for _, each in parts[at_part + 1 :] if each is None or not each.is_stale)
+            may_fit = any(each is None or agree(number_of(each.dtype), number) for each in rest)
+            return _Mistyped(content, span.start == access.span.start and not may_fit)
+        contents.put(access.shadow, span, EMPTY)  # zeros are zeros in every type
+    return None
 
 
 def _origins(access: ObservedAccess, content: Content) -> list[Location]:

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import weakref
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import NamedTuple
+
+import numpy as np
 
 from ...boundary.objects import hosts
 from ...boundary.objects.events import NannyEvent
@@ -26,9 +30,7 @@ class _Upload(NamedTuple):
     root: int  # the id of what owns the source
     extent: Extent  # in that owner
     allocation: Allocation | None
-    # The event holds the source, as pyopencl's does. With SVM there is no such event.
-    event: Record | None
-    source: object
+    find_source: Callable[[], object]  # called once; it gives None if the source is gone
     targets: list[Record | None]
     late_commands: int  # of the order, at its start: a later one may have changed the source
 
@@ -40,6 +42,11 @@ def _checksum(source: object, spans: Sequence[range]) -> int | None:
     for span in spans:
         value = zlib.crc32(data[span.start : span.stop].data, value)
     return value
+
+
+def _take_source(event: Record) -> object:
+    wrapper = event()
+    return None if wrapper is None else vars(wrapper).pop("_mb_source", None)
 
 
 class ChangedUpload(Rule):
@@ -69,26 +76,21 @@ class ChangedUpload(Rule):
         if command.blocks or command.kind == "launch" or event is None:
             return ()
         for access in command.accesses:
-            source, spans = access.host, access.spans
-            if source is None or not (access.reads and any(spans)):
+            if access.host is None or not (access.reads and any(access.spans)):
                 continue
-            if (checksum := _checksum(source, spans)) is not None:
-                is_pinned = isinstance(event, NannyEvent)
-                if is_pinned:
-                    vars(event)["_mb_source"] = source
+            root, extent = hosts.root_of(access.host), extent_in_root(access)
+            source, spans = access.host, access.spans
+            find_source: Callable[[], object] | None = None
+            if isinstance(event, NannyEvent):  # it holds the source, as pyopencl's does
+                vars(event)["_mb_source"] = source
+                find_source = partial(_take_source, event._mb_record)
+            elif isinstance(root, np.ndarray):  # with SVM, nothing may keep the source alive
+                source, spans, find_source = root, extent.spans, weakref.ref(root)
+            if find_source is not None and (checksum := _checksum(source, spans)) is not None:
+                where = id(root), extent, hosts.allocation_of(source)
+                targets, late = [each.record for each in accesses], self.order.late_commands
                 self._running.append(
-                    _Upload(
-                        command,
-                        spans,
-                        checksum,
-                        id(hosts.root_of(source)),
-                        extent_in_root(access),
-                        hosts.allocation_of(source),
-                        event._mb_record if is_pinned else None,
-                        None if is_pinned else source,
-                        [each.record for each in accesses],
-                        self.order.late_commands,
-                    )
+                    _Upload(command, spans, checksum, *where, find_source, targets, late)
                 )
         return self._end(self._running[:-_MOST_UPLOADS])
 
@@ -106,12 +108,9 @@ class ChangedUpload(Rule):
         return self._end(self._running)
 
     def _remove(self, upload: _Upload) -> object:
-        """Return its source, unless that has gone with its event."""
+        """Return its source, unless that has gone."""
         self._running = [each for each in self._running if each is not upload]
-        if upload.event is None:
-            return upload.source
-        event = upload.event()
-        return None if event is None else vars(event).pop("_mb_source", None)
+        return upload.find_source()
 
     def _end(self, uploads: Iterable[_Upload]) -> Findings:
         for upload in list(uploads):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ...boundary.callers import arrays_in_call
+from ...boundary.callers import arrays_in_call, is_called_from
 from ...registry.listeners import Command
 from ..contents import layout_of
 from ..parameters import Parameters
@@ -13,6 +13,7 @@ from ..shadow import Accesses, ObservedAccess
 
 _NAMES = "C order", "Fortran order"
 _REMEDY = "Give them one order on the host, as with np.ascontiguousarray, before the upload."
+_UNLESS = "All is well if the kernel allows for that."
 
 
 def _strides(array: Any) -> list[float]:
@@ -36,12 +37,16 @@ class Layout(Rule):
             if access.array is not None and len(shape := access.array.shape) > 1:
                 other = first.setdefault(shape, access)
                 if _strides(access.array) != _strides(other.array):
+                    # What a kernel of the program's own does with its indices is unknown.
+                    is_proved = is_called_from("array.py")
                     message = (
-                        f"{command} pairs the elements of arrays of shape {shape} by their place "
-                        f"in memory, but has {_order(other)} and {_order(access)}"
+                        f"{command} {'pairs' if is_proved else 'may pair'} the elements of arrays "
+                        f"of shape {shape} by their place in memory, "
+                        f"but has {_order(other)} and {_order(access)}"
                     )
                     both = made(other.record, "the first"), made(access.record, "the second")
-                    yield self.finding(True, message, at(command), both, _REMEDY)
+                    remedy = _REMEDY if is_proved else f"{_REMEDY} {_UNLESS}"
+                    yield self.finding(is_proved, message, at(command), both, remedy)
 
     def after(self, command: Command, accesses: Accesses) -> Findings:
         for access in accesses if command.kind == "download" else ():

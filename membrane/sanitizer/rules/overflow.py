@@ -13,10 +13,12 @@ from numpy.typing import NDArray
 from ...boundary import redzones
 from ...findings.finding import Finding
 from ...registry.listeners import Command
+from ...registry.pools import Pool
 from ...registry.records import IMAGE
 from ...registry.state import StateKey
 from ..command_order import CommandOrder
-from ..probes import Reader
+from ..probes import Reader, repeated
+from ..reporting import Gap
 from ..rule import Findings, Rule, at, located, made
 from ..shadow import Accesses, ObservedAccess, Probe, Shadow, asked_size, read_probes
 
@@ -35,7 +37,9 @@ def _word() -> bytes:
 
 class _Redzone(NamedTuple):
     span: range
-    data: bytes  # what it held when it was last seen
+    data: bytes  # what it held when it was last read: a driver may drop a fill
+    # It has been read just before a launch. Until then an allocator's migration may wipe it.
+    is_settled: bool = True
 
 
 _UNFILLED = _Redzone(range(0), b"")
@@ -54,21 +58,31 @@ class Overflow(Rule):
     def allocated(self, memory: ObservedAccess) -> None:
         if memory.reader is not None and memory.record and memory.record.kind is not IMAGE:
             # While a lease is new, the rest of its block is a part of its redzone.
-            self._fill(memory, memory.reader, asked_size(memory.allocation))
+            zone = self._fill(memory, memory.reader, asked_size(memory.allocation))
+            self._redzones.set(memory.shadow, zone._replace(is_settled=False))
 
     def _fill(self, access: ObservedAccess, reader: Reader, start: int) -> _Redzone:
-        """Begin to fill the redzone, from `start` on."""
+        """Fill the redzone from `start` on, and read it back."""
         allocation, word = access.allocation, _word()
         span = range(start, allocation.size + allocation.redzone)[:_WATCHED]
-        if span:
-            reader.fill_words(span, word)
-        data = (word * (len(span) // 4 + 2))[start % 4 :][: len(span)]
+        self._redzones.set(access.shadow, _UNFILLED)  # in case the probe fails
+        if not span:
+            return _UNFILLED
+        reader.fill_words(span, word)
+        data = reader.read(span).tobytes()
+        if data != repeated(word, span):
+            access.shadow.gap = Gap.NO_POISON
         return self._redzones.set(access.shadow, _Redzone(span, data))
 
-    def _refill(self, access: ObservedAccess, reader: Reader) -> _Redzone:
-        redzone = self._fill(access, reader, access.allocation.size)
-        reader.finish()
-        return redzone
+    def _ready(self, access: ObservedAccess, reader: Reader) -> _Redzone:
+        """Return the redzone as it is before a launch."""
+        zone = self._known(access)
+        if not zone.span:
+            return self._fill(access, reader, access.allocation.size)
+        if zone.is_settled:
+            return zone
+        data = reader.read(zone.span).tobytes()
+        return self._redzones.set(access.shadow, _Redzone(zone.span, data))
 
     def _known(self, access: ObservedAccess) -> _Redzone:
         """Return what the redzone holds, unless something may rightly have changed that."""
@@ -76,13 +90,12 @@ class Overflow(Rule):
             self._migrations.set(access.allocation, False)
             self._redzones.set(access.shadow, _UNFILLED)
         is_exposed = access.record is not None and access.record.exposed  # C sees the whole size
-        return _UNFILLED if is_exposed else self._redzones.get(access.shadow) or _UNFILLED
+        zone = self._redzones.get(access.shadow) or _UNFILLED
+        return _UNFILLED if is_exposed or zone.span.start < asked_size(access.allocation) else zone
 
     def before(self, command: Command, accesses: Accesses) -> None:
-        if command.kind == "launch":
-            self._watch(accesses)
-
-    def _watch(self, accesses: Accesses) -> None:
+        if command.kind != "launch":
+            return
         last: dict[Shadow, ObservedAccess] = {}  # of the arguments in each allocation
         for access in accesses:
             if (
@@ -95,12 +108,18 @@ class Overflow(Rule):
             if reader is None or not access.writes:
                 continue
             if last[access.shadow] is access and _reaches_redzone(access, reader):
-                known = self._known(access)
-                zones.append(known if known.span else self._refill(access, reader))
+                zones.append(self._ready(access, reader))
             if access.record is not None and access.record.size < access.allocation.size:
                 if span := _rest_of_parent(access, reader, accesses):
                     zones.append(_Redzone(span, reader.read(span).tobytes()))
-            self._watched.set(access, [(z, access.read_after(z.span)) for z in zones if z.span])
+            if not self._watch(access, zones) and last[access.shadow] is access:
+                if not (access.is_const or (access.record and access.record.kind is IMAGE)):
+                    access.gap = Gap.NO_REDZONE
+
+    def _watch(self, access: ObservedAccess, zones: list[_Redzone]) -> bool:
+        """Return whether there is anything to watch."""
+        watched = [(zone, access.read_after(zone.span)) for zone in zones if zone.span]
+        return bool(self._watched.set(access, watched))
 
     def after(self, command: Command, accesses: Accesses) -> Findings:
         return self._check([command], accesses)
@@ -110,9 +129,9 @@ class Overflow(Rule):
             for zone, probe in self._watched.get(access) or ():
                 if probe.data.tobytes() != zone.data:
                     differs = probe.data != np.frombuffer(zone.data, np.uint8)
-                    yield self._finding(launches, access, differs)
+                    yield self._finding(launches, access, zone.span, differs)
                     if access.reader is not None and zone is self._redzones.get(access.shadow):
-                        self._refill(access, access.reader)
+                        self._fill(access, access.reader, access.allocation.size)
 
     def enqueued(self, command: Command, accesses: Accesses) -> Findings:
         for access in accesses:
@@ -130,14 +149,18 @@ class Overflow(Rule):
     ) -> Findings:
         reader = memory and memory.reader
         if memory and reader and _reaches_redzone(memory, reader) and self._known(memory).span:
-            self._watch([memory])
+            self._watch(memory, [self._known(memory)])
             read_probes([memory])
             return self._check(launches, [memory])
         self._redzones.set(shadow, _UNFILLED)  # so that a later launch is not blamed
         return ()
 
     def _finding(
-        self, launches: Sequence[Command], access: ObservedAccess, differs: NDArray[np.bool_]
+        self,
+        launches: Sequence[Command],
+        access: ObservedAccess,
+        span: range,
+        differs: NDArray[np.bool_],
     ) -> Finding:
         """There are several `launches` only if they went unprobed."""
         number = access.parameter and access.parameter.number
@@ -145,13 +168,21 @@ class Overflow(Rule):
         reach = -(-(int(np.flatnonzero(differs)[-1]) + 1) // element) * element
         amount = f"at least {len(differs):,}" if reach >= len(differs) else f"{reach:,}"
         who = " or ".join(dict.fromkeys(map(str, launches)))
+        remedy = "Make the memory larger, or let the work-items past its end return at once."
+        is_proved = not _may_know_block(access, span[:reach])
         return self.finding(
-            True,
+            is_proved,
             f"{who} wrote {amount} bytes past the end of {access}",
             at(launches[0]),
             [*(located(f"or {each}", each.site) for each in launches[1:]), made(access.record)],
-            "Make the memory larger, or let the work-items past its end return at once.",
+            remedy if is_proved else f"{remedy} All is well if it goes by the size of the block.",
         )
+
+
+def _may_know_block(access: ObservedAccess, written: range) -> bool:
+    """Tell whether it has stayed in a pooled block, and has read the size of another like it."""
+    pool, size = getattr(access.operand, "_mb_keep_alive", None), access.allocation.size
+    return isinstance(pool, Pool) and size in pool.known_sizes and written.stop <= size
 
 
 def _reaches_redzone(access: ObservedAccess, reader: Reader) -> bool:
@@ -169,12 +200,8 @@ def _rest_of_parent(access: ObservedAccess, reader: Reader, accesses: Accesses) 
     if start < stop:
         taken = [each.extent for each in access.shadow.maps.values()]
         for other in accesses:
-            if (
-                other.shadow is access.shadow
-                and other.record is not None
-                and other.record is not record
-            ):
-                if other.record.offset + other.record.size > start:
-                    stop = min(stop, other.record.offset)
+            sibling = other.record if other.shadow is access.shadow and not other.is_const else None
+            if sibling and sibling is not record and sibling.offset + sibling.size > start:
+                stop = min(stop, sibling.offset)
         stop = min([stop, *(extent.start for extent in taken if extent.stop > start)])
     return range(start, stop)

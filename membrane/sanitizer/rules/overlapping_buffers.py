@@ -63,7 +63,7 @@ class OverlappingBuffers(Rule):
             handle = getattr(record(), "_mb_native", None)
             if handle is not None and reader is not None and handle is not reader.memory:
                 met = overlap(extent, Extent([range(record.offset, record.offset + record.size)]))
-                found += [record] if met and met.is_proved else []
+                found += [record] if met else []
         return found
 
     def after(self, command: Command, accesses: Accesses) -> Findings:

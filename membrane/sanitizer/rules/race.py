@@ -7,19 +7,18 @@ from collections import deque
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from attrs import evolve
-
-from ...boundary.driver import typed
-from ...findings.finding import Finding, Location
+from ...findings.finding import Finding
 from ...registry import records
 from ...registry.listeners import Command
-from ...registry.records import Record
 from ...registry.state import StateKey
+from .. import reporting
 from ..command_order import CommandOrder
-from ..extents import Extent, Overlap, overlap
+from ..extents import Extent, overlap
 from ..order import Lane, Node
-from ..rule import Findings, Rule, at, is_hidden_from_c, made
+from ..reporting import Gap
+from ..rule import Findings, Rule, is_hidden_from_c, made, on_queue
 from ..shadow import Accesses, ObservedAccess
+from .gated_block import OWN_POOL
 
 _MOST_ACCESSES = 256  # of one allocation in one lane, that the host has not passed
 _MASKS = 16 << 20  # bytes, or four times the largest
@@ -44,28 +43,31 @@ class _Past(NamedTuple):
     node: Node
     type: AccessType
     extent: Extent
-    whole: range = range(0)  # the span that it wrote every element of, if there is one
+    whole: range  # the span that it wrote every element of, if there is one
+    owner: int  # which lease of a pooled block it was made through
+    is_atomic: bool  # by its parameter's type
 
 
 def _past(command: Command, node: Node, access: ObservedAccess) -> _Past | None:
-    change, extent, nothing = access.change, access.extent, range(0)
+    change, extent, is_whole = access.change, access.extent, False
     if change is not None:
-        whole = access.span if change.is_whole and access.is_compared else nothing
-        return _Past(command, node, AccessType.WRITE, change.extent, whole)
-    if access.index is not None:
+        kind, extent = AccessType.WRITE, change.extent
+        is_whole = change.is_whole and access.is_compared
+    elif access.index is not None:
         may_write = access.is_usually_written and access.writes and not access.is_compared
         kind = AccessType.LIKELY_WRITE if may_write else AccessType.LIKELY_READ
-        return _Past(command, node, kind, extent)
-    if access.is_exact and access.writes:
-        return _Past(
-            command, node, AccessType.WRITE, extent, access.span if extent.is_solid else nothing
-        )
-    return (
-        _Past(command, node, AccessType.READ, extent) if access.is_exact and access.reads else None
-    )
+    elif access.is_exact and access.writes:
+        kind, is_whole = AccessType.WRITE, extent.is_solid
+    elif access.is_exact and access.reads:
+        kind = AccessType.READ
+    else:
+        return None
+    whole = access.span if is_whole else range(0)
+    is_atomic = access.parameter is not None and access.parameter.is_atomic
+    return _Past(command, node, kind, extent, whole, access.shadow.owner, is_atomic)
 
 
-History = dict[Lane, list[_Past]]  # of one allocation
+History = dict[Lane, list[_Past]]  # of one block
 
 
 class Race(Rule):
@@ -74,7 +76,7 @@ class Race(Rule):
 
     def __init__(self, order: CommandOrder) -> None:
         super().__init__(order)
-        self._histories = StateKey[History]()  # on a shadow
+        self._histories = StateKey[History]()  # on a block
         self._masked: deque[Extent] = deque()
         self._bytes = self._largest = 0
 
@@ -89,7 +91,7 @@ class Race(Rule):
         # Its memory may have been used on a queue that has no wrapper now.
         node = self.order.nodes.get(command)
         for access in accesses:
-            for lane in self._histories.get(access.shadow) or ():
+            for lane in self._histories.get(access.shadow.block) or ():
                 if node is None or lane is not node.lane:
                     return True
         return False
@@ -99,15 +101,16 @@ class Race(Rule):
         assert node is not None and node.lane is not None
         for access in accesses:
             if past := _past(command, node, access):
-                history = self._histories.get(access.shadow) or self._histories.set(
-                    access.shadow, {}
-                )
+                block = access.shadow.block
+                history = self._histories.get(block) or self._histories.set(block, {})
                 new.append((history, past))
                 is_alone = len(history) == (node.lane in history)
-                if not is_alone and (conflicts := list(_conflicts(history, past))):
+                if not is_alone and (conflicts := list(_conflicts(history, past, access))):
                     yield self._finding(access, past, *max(conflicts, key=lambda each: each[0]))
         for history, past in new:
-            _remember(history.setdefault(node.lane, []), past)
+            is_lossless = _remember(history.setdefault(node.lane, []), past)
+            if not is_lossless and self._may_be_concurrent(command, accesses):
+                reporting.count(0, Gap.BOUND)
             if past.extent.mask:
                 self._keep_within_bounds(past.extent)
 
@@ -121,20 +124,25 @@ class Race(Rule):
             oldest.blur()
 
     def _finding(
-        self, access: ObservedAccess, past: _Past, is_proved: bool, other: _Past, met: Overlap
+        self, access: ObservedAccess, past: _Past, is_proved: bool, other: _Past, met: range
     ) -> Finding:
         start = 0 if access.record is None else access.record.offset
-        low, high = met.span.start - start, met.span.stop - start - 1
+        low, high = met.start - start, met.stop - start - 1
         if past.extent.mask or other.extent.mask:  # a number's other bytes may have stayed the same
             low, high = low & ~3, high | 3
         message = (
             f"{past.command} {_VERBS[past.type]} bytes {low:,} to {high:,} of {access}, which "
             f"{other.command} {_VERBS[other.type]}, and nothing orders the two"
         )
-        earlier, later = _on_queue(other.command), _on_queue(past.command)
+        earlier, later = on_queue(other.command), on_queue(past.command)
         remedy = f"Keep the event of {earlier.role}, and pass wait_for=[event] to {later.role}."
+        if other.owner != past.owner:
+            message += ": its pool has handed the block out again"
+            remedy = OWN_POOL
         if not (is_hidden_from_c(past.command) and is_hidden_from_c(other.command)):
             remedy += " All is well if C code, which has the queue's address, orders them."
+        elif past.is_atomic and other.is_atomic:
+            remedy += " All is well if this device keeps the atomics of two kernels coherent."
         elif not is_proved:
             remedy += " All is well if they use different elements."
         return self.finding(is_proved, message, later, [earlier, made(access.record)], remedy)
@@ -150,18 +158,13 @@ def _has_sibling(queue: Any) -> bool:
     return any(each and each is not queue and each._mb_context_total is context for each in others)
 
 
-def _on_queue(command: Command) -> Location:
-    timeline = command.timeline
-    record = typed(timeline.handle.record, Record)
-    name = f"#{record.serial}" if record.label is None else repr(record.label)
-    return evolve(at(command), queue=f"{'' if timeline.in_order else 'out-of-order '}queue {name}")
-
-
 def _cost(extent: Extent) -> int:
     return len(extent.mask) + 1024
 
 
-def _conflicts(history: History, past: _Past) -> Iterator[tuple[bool, _Past, Overlap]]:
+def _conflicts(
+    history: History, past: _Past, access: ObservedAccess
+) -> Iterator[tuple[bool, _Past, range]]:
     """Yield whether a race is proved, the other access, and the bytes; the latest first."""
     for lane, earlier in list(history.items()):
         if earlier[-1].node.is_passed:
@@ -173,10 +176,16 @@ def _conflicts(history: History, past: _Past) -> Iterator[tuple[bool, _Past, Ove
             # One that went unprobed may be judged later than those that follow it.
             if (past.type in _READS and other.type in _READS) or past.node.is_before(other.node):
                 continue
+            are_kernels = past.command.kind == other.command.kind == "launch"
+            if are_kernels and access.has_atomics and past.owner == other.owner:
+                continue
             if met := overlap(past.extent, other.extent):
-                is_proved = met.is_proved and (_proves(past, other) or _proves(other, past))
+                is_proved = _proves(past, other) or _proves(other, past)
+                is_proved &= not (past.is_atomic and other.is_atomic)
                 is_seen = is_hidden_from_c(past.command) and is_hidden_from_c(other.command)
                 yield is_proved and is_seen, other, met
+            elif past.extent.is_rough or other.extent.is_rough:
+                reporting.count(0, Gap.BOUND)
 
 
 def _proves(write: _Past, other: _Past) -> bool:
@@ -188,8 +197,9 @@ def _proves(write: _Past, other: _Past) -> bool:
     )
 
 
-def _remember(earlier: list[_Past], past: _Past) -> None:
-    while earlier and (earlier[0].node.is_passed or len(earlier) >= _MOST_ACCESSES):
+def _remember(earlier: list[_Past], past: _Past) -> bool:
+    """Return False if an access that may still matter had to be forgotten."""
+    while earlier and earlier[0].node.is_passed:
         del earlier[0]
     # Whatever would conflict with the same access from earlier conflicts with this one too.
     for index in range(len(earlier))[:-4:-1] if past.extent.is_solid else ():
@@ -197,3 +207,6 @@ def _remember(earlier: list[_Past], past: _Past) -> None:
             del earlier[index]
             break
     earlier.append(past)
+    is_lossless = len(earlier) <= _MOST_ACCESSES
+    del earlier[:-_MOST_ACCESSES]
+    return is_lossless

@@ -1,0 +1,117 @@
+"""The host gets the result of a download or of a map, and does not wait for it.
+
+The sanitizer runs each command to its end, so a program that reads early gets the right numbers.
+No read by the host can be seen, so these findings are notes.
+"""
+
+from __future__ import annotations
+
+import weakref
+from typing import NamedTuple
+
+import numpy as np
+
+from ...boundary.objects import hosts
+from ...boundary.objects.events import NannyEvent
+from ...findings.finding import Finding
+from ...registry.listeners import Command
+from ...registry.records import Record
+from ..command_order import CommandOrder
+from ..rule import Findings, Rule, at, made
+from ..shadow import Accesses
+
+_MOST = 256
+_REMEDY = (
+    "Wait for its event before you read the array, or pass is_blocking=True. "
+    "The checks run each command to its end, which hides an early read."
+)
+
+
+class _Sentinel:
+    pass
+
+
+class _DeathOrder:
+    """Tells whether the program had let go of an array by the time that it dropped an event.
+
+    Such a drop waits, but nothing can read the array after it. The event's wrapper holds the array
+    and then a sentinel, so the array dies first only if the event was its last holder.
+    """
+
+    def __init__(self, event: NannyEvent, array: object) -> None:
+        self._event, sentinel = event._mb_record, _Sentinel()
+        self._deaths: list[weakref.ref[object]] = []
+        self._refs = [weakref.ref(each, self._deaths.append) for each in (array, sentinel)]
+        vars(event).update(_mb_target=array, _mb_sentinel=sentinel)
+
+    def has_array_died_first(self) -> bool:
+        return any(ref is self._refs[0] for ref in self._deaths[:1])
+
+    def let_go(self) -> None:
+        self._refs.clear()
+        if (event := self._event()) is not None:
+            vars(event).pop("_mb_target", None)
+
+
+class _Read(NamedTuple):
+    command: Command
+    text: str
+    record: Record | None
+    deaths: _DeathOrder | None
+    failures: int  # of gates, so far
+
+
+class UnwaitedDownload(Rule):
+    name = "host-memory"
+    description = "A download or a map is not waited for while its array can still be read"
+
+    def __init__(self, order: CommandOrder) -> None:
+        super().__init__(order)
+        self._running: dict[Command, _Read] = {}
+
+    def submitting(self, command: Command, accesses: Accesses) -> Findings:
+        for access in accesses if command.kind == "unmap" else ():
+            mapped = access.shadow.maps.get(access.map_key)
+            if mapped is not None and (read := self._running.pop(mapped.command, None)):
+                yield from self._unless_waited(read, "was unmapped before it was waited for")
+
+    def enqueued(self, command: Command, accesses: Accesses) -> Findings:
+        if command.kind in ("download", "map") and accesses and not command.blocks:
+            access, event, deaths = accesses[0], command.event, None
+            root = hosts.root_of(command.accesses[-1].host)
+            if isinstance(event, NannyEvent) and isinstance(root, np.ndarray):
+                deaths = _DeathOrder(event, root)
+            text = f"{command} of {access}"
+            self._running[command] = _Read(
+                command, text, access.record, deaths, self.order.failures
+            )
+            for old in list(self._running)[:-_MOST] if len(self._running) > _MOST else ():
+                self._end(old)
+        return ()
+
+    def waited(self, is_late: bool) -> Findings:
+        for command, read in self._running.copy().items():
+            if read.deaths is not None and read.deaths.has_array_died_first():
+                yield self._finding(read, "was not waited for until its array had been dropped")
+                self._end(command)
+            elif self.order.is_waited_for(command):
+                self._end(command)
+
+    def concluded(self) -> Findings:
+        for command, read in self._running.copy().items():
+            self._end(command)
+            yield from self._unless_waited(read, "was never waited for")
+
+    def _end(self, command: Command) -> None:
+        read = self._running.pop(command, None)
+        if read is not None and read.deaths is not None:
+            read.deaths.let_go()
+
+    def _unless_waited(self, read: _Read, fate: str) -> Findings:
+        is_waited_for = self.order.is_waited_for(read.command) or self.order.has_unheard_waits()
+        if not is_waited_for and read.failures == self.order.failures:
+            yield self._finding(read, fate)
+
+    def _finding(self, read: _Read, fate: str) -> Finding:
+        message = f"{read.text} {fate}"
+        return self.finding(False, message, at(read.command), [made(read.record)], _REMEDY)
