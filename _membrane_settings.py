@@ -37,7 +37,7 @@ def _is_text(value: object) -> bool:
 _Requirement = tuple[str, Callable[[Any], bool]]
 _TRUTH: _Requirement = "true or false", lambda value: type(value) is bool
 _SIZE: _Requirement = 'a size such as "2 GiB"', lambda value: type(value) in (int, float, str)
-_FILE: _Requirement = "the name of a file", _is_text
+_FILE: _Requirement = "the name of a file", lambda value: _is_text(value) and "\0" not in value
 _REQUIREMENTS: dict[str, _Requirement] = {
     "allow": (
         'a list of patterns such as ["*solver.history*"]',
@@ -53,7 +53,7 @@ _REQUIREMENTS: dict[str, _Requirement] = {
     "html": _FILE,
     "every": (
         "a positive number of seconds",
-        lambda value: type(value) in (int, float) and 0 < value < float("inf"),
+        lambda value: type(value) in (int, float) and 0 < value <= sys.float_info.max,
     ),
     "pytest": ("one of " + ", ".join(f'"{mode}"' for mode in MODES), lambda value: value in MODES),
 }
@@ -71,7 +71,7 @@ def find(*folders: Path) -> Settings:
     """
     for folder in folders:
         files = (each / "pyproject.toml" for each in (folder, *folder.parents))
-        file = next(filter(Path.is_file, files), None)
+        file = next(filter(os.path.isfile, files), None)
         if file is not None and (table := _read(file)) is not None:
             return _check(table, file)
     return Settings()
@@ -92,7 +92,7 @@ def _read(file: Path) -> object:
         tools = tomllib.loads(data.decode("utf-8-sig")).get("tool")
     except UnicodeDecodeError:
         raise ValueError(f"{file}: TOML has to be saved as UTF-8") from None
-    except tomllib.TOMLDecodeError as error:
+    except (ValueError, RecursionError) as error:
         raise ValueError(f"{file}: not valid TOML: {error}") from None
     return tools.get("membrane") if isinstance(tools, dict) else None
 
@@ -118,7 +118,10 @@ def _check(table: object, file: Path) -> Settings:
         if not is_valid(value):
             raise ValueError(f"{where} {key} has to be {expected}, not {value!r}")
         if _REQUIREMENTS[name] is _FILE:
-            value = str(file.parent / Path(value).expanduser())
+            try:
+                value = str(file.parent / Path(value).expanduser())
+            except RuntimeError:
+                raise ValueError(f"{where} {key} is {value!r}, whose home is unknown") from None
         field = name.replace("-", "_")
         if field in values:
             raise ValueError(f"{where} has {name} twice")

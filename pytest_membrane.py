@@ -66,9 +66,10 @@ def _name(flag: str) -> str:
 def _start(config: pytest.Config, options: Namespace) -> Settings:
     settings = _settings(config, options)
     if settings.pytest != "off":
-        from membrane.frontends import pytest_checks
+        import membrane  # noqa: F401 (under `membrane run`, its packages are loaded without it)
+        from membrane.frontends import pytest_start
 
-        pytest_checks.start(settings)
+        pytest_start.start(settings)
     return settings
 
 
@@ -86,10 +87,10 @@ def pytest_configure(config: pytest.Config) -> None:
     except ValueError as error:
         pytest.exit(f"membrane: {error}", returncode=2)
     if (mode := settings.pytest) != "off":
-        from membrane.frontends import pytest_checks, pytest_summary
+        from membrane.frontends import pytest_hazards, pytest_leaks, pytest_summary
 
         summary = pytest_summary.Summary()
         config.pluginmanager.register(summary, "membrane-summary")
-        config.pluginmanager.register(pytest_checks.LeakCheck(mode, summary), "membrane-leaks")
+        config.pluginmanager.register(pytest_leaks.LeakCheck(mode, summary), "membrane-leaks")
         if settings.check:
-            config.pluginmanager.register(pytest_checks.HazardCheck(summary), "membrane-hazards")
+            config.pluginmanager.register(pytest_hazards.HazardCheck(summary), "membrane-hazards")

@@ -5,19 +5,33 @@ Importing this package changes pyopencl for the whole process.
 
 import importlib as _importlib
 import os as _os
+import sys as _sys
 import typing as _typing
 
 from _membrane_settings import is_set as _is_set
 
-from .boundary.api import is_released, live, release, retain, unwrap, wrap
-from .boundary.errors import (
-    DoubleReleaseError,
-    ForkedProcessError,
-    MembraneError,
-    OwnershipError,
-    UseAfterReleaseError,
-)
-from .boundary.patching.install import install as _install
+
+def _is_command() -> bool:
+    """Tell whether this import only leads to the ``membrane`` command.
+
+    That must not import pyopencl before the program does. It has this file run again then.
+    """
+    first, *others = _sys.argv or [""]
+    name = _sys.orig_argv[-len(others) - 1 :][:1] if first == "-m" else [_os.path.basename(first)]
+    return name in (["membrane"], ["-mmembrane"], ["membrane.exe"], ["membrane-script.py"])
+
+
+_is_empty = _is_command() and "membrane.frontends" not in _sys.modules
+if not _is_empty:
+    from .boundary.api import is_released, live, release, retain, unwrap, wrap
+    from .boundary.errors import (
+        DoubleReleaseError,
+        ForkedProcessError,
+        MembraneError,
+        OwnershipError,
+        UseAfterReleaseError,
+    )
+    from .boundary.patching.install import install as _install
 
 __version__ = "0.2.0"
 
@@ -63,7 +77,7 @@ if _typing.TYPE_CHECKING:
     from .control.budgets import Budget, BudgetExceededError, budget
     from .control.deferral import DeferredRelease, deferred_release
     from .control.scopes import Scope, scope
-    from .frontends.options import check
+    from .frontends.checking import check
     from .leakcheck.census import Stats, faults, stats
     from .leakcheck.debug import debug
     from .leakcheck.why_alive import why_alive
@@ -82,7 +96,7 @@ else:
         ".reports.leaks": ("Leak", "Leaks", "leaks"),
         ".reports.snapshots": ("Snapshot", "SnapshotDiff", "report", "snapshot"),
         ".sanitizer.reporting": ("HazardError", "HazardNote", "HazardWarning"),
-        ".frontends.options": ("check",),
+        ".frontends.checking": ("check",),
         ".frontends.notebook": ("load_ipython_extension", "unload_ipython_extension"),
     }
 
@@ -99,12 +113,14 @@ else:
         return sorted({*globals(), *__all__})
 
 
-if _install():
+if not _is_empty and _install():
     if _is_set("MEMBRANE_DEBUG"):
         _importlib.import_module(".leakcheck.debug", __name__).debug()
     if _os.environ.get("MEMBRANE_BUDGET"):
         _importlib.import_module(".control.budgets", __name__).budget_from_environment()
     if _is_set("MEMBRANE_CHECK"):
-        _importlib.import_module(".frontends.options", __name__).check_process()
-    if _os.environ.get("MEMBRANE_PARENT"):
-        _importlib.import_module(".frontends.children", __name__).join()
+        _importlib.import_module(".frontends.checking", __name__).check_process()
+    if _os.environ.get("MEMBRANE_PARENT") or "membrane.frontends.monitor" in _sys.modules:
+        for _name in ("registry", "findings", "leakcheck", "reports", "frontends"):
+            globals()[_name] = _importlib.import_module("." + _name, __name__)  # the command's too
+        _importlib.import_module(".frontends.children", __name__).attach()

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from .boundary import api, errors
 from .findings import suppression
+from .leakcheck import gated
 from .leakcheck.leftovers import Interval, collect, leaked_by_block
 from .registry.listeners import SiteRecorder, subscribed
 
@@ -61,11 +62,12 @@ def no_leaks(*, allow: str | Iterable[str] = ()) -> Iterator[None]:
     """Assert that what the block creates is gone at its end, or has a bound, or is excused."""
     __tracebackhide__ = True
     patterns = suppression.with_project(allow)
-    with subscribed(SiteRecorder()):
+    with subscribed(SiteRecorder()), subscribed(memory := gated.GatedMemory()):
         collect()
         interval = Interval()
         yield
-    found, _ = suppression.split(leaked_by_block(interval), patterns)
+        found = leaked_by_block(interval) + gated.left_by(memory, interval.ticks)
+    found, _ = suppression.split(found, patterns)
     if found:
         from .reports import text
 

@@ -11,13 +11,13 @@ from types import CodeType, FrameType, FunctionType
 from typing import Any, TypeVar
 
 import numpy as np
+import pyopencl
 
 from ..registry.frames import (
     LAUNCHER,
     LIBRARY,
     MEMBRANE,
     PYOPENCL,
-    PYOPENCL_FOLDER,
     USER,
     assign_role,
     roles,
@@ -27,7 +27,9 @@ T = TypeVar("T")
 
 _TRAMPOLINE = (lambda function, args, kwargs: function(*args, **kwargs)).__code__
 _INVOKER = "pyopencl invoker"  # in the file name of generated code
+PYOPENCL_FOLDER = os.path.dirname(pyopencl.__file__) + os.sep
 assign_role(_INVOKER, PYOPENCL)
+assign_role(PYOPENCL_FOLDER, PYOPENCL)
 
 
 def is_ours(frame: FrameType) -> bool:

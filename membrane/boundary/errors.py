@@ -1,22 +1,20 @@
-"""membrane's exceptions, their messages, and the log of recent ones."""
+"""membrane's exceptions, and their messages."""
 
 from __future__ import annotations
 
 import linecache
 import time
-from collections import deque
 from typing import TypeVar
 
 import pyopencl as cl
 
 from ..registry import records, sites
+from ..registry.faults import recent
 from ..registry.formatting import printable
 from ..registry.lifecycle import FORKED
 from ..registry.listeners import tracing
 from ..registry.records import Record
 from .callers import entry_point
-
-HOW_TO_DEBUG = "call membrane.debug(), set MEMBRANE_DEBUG=1 or use `membrane run`"
 
 # What the driver would have answered to a stale handle of each kind.
 _STATUS = {
@@ -108,9 +106,6 @@ class ForkedProcessError(MembraneError):
     _default_code = cl.status_code.INVALID_OPERATION
 
 
-# Error name, message, site and time: text only, since an exception holds its frames.
-recent: deque[tuple[str, str, sites.RawSite, float]] = deque(maxlen=100)
-
 E = TypeVar("E", bound=ExplainedError)
 
 
@@ -179,6 +174,6 @@ def format_sites(record: Record) -> str:
         lines.append(
             "It was created while debug mode was off."
             if tracing
-            else f"To see where it was created and released, {HOW_TO_DEBUG}."
+            else f"To see where it was created and released, {sites.HOW_TO_DEBUG}."
         )
     return "".join(f"\n  {line}" for line in lines)

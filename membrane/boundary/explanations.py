@@ -12,9 +12,8 @@ import pyopencl as cl
 from ..registry import allocations, lifecycle, records
 from ..registry.formatting import format_size
 from ..registry.records import Kind, live_records, with_bytes
-from ..registry.sites import RawSite, format_site
+from ..registry.sites import HOW_TO_DEBUG, RawSite, format_site
 from . import driver
-from .errors import HOW_TO_DEBUG
 from .wrapper import InfoGetter, Wrapper, class_of
 
 Query = tuple[str, InfoGetter, int]

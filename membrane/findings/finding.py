@@ -13,6 +13,7 @@ from ..registry.frames import cell_name
 
 # The rules of the leak check. The sanitizer's are in its `rules` package.
 LEAK = "leak"  # as a note: still growing, but too little to tell
+UNUSED = "unused"  # always a note: it piled up, has stopped growing, and was not used again
 CYCLE = "cycle"  # always a note: left to the cycle collector, but too seldom to be a leak
 
 

@@ -81,17 +81,25 @@ def standard_error() -> Stream:
 
 
 def print_stack_on_crash() -> None:
-    if not faulthandler.is_enabled():
+    # On Windows faulthandler also prints the exceptions that a driver raises and handles itself.
+    if sys.platform != "win32" and not faulthandler.is_enabled():
         with suppress(OSError, RuntimeError):
             faulthandler.enable(standard_error().descriptor())
             _for_crashes[:] = [standard_error()]
 
 
+def _is_closed(file: object) -> bool:
+    try:
+        return getattr(file, "closed", False) is True
+    except ValueError:  # its buffer has been detached
+        return True
+
+
 @contextmanager
 def safe_to_warn() -> Iterator[None]:
-    """Keep the warnings of this block out of a file that has taken descriptor 2."""
+    """Keep this block's warnings from a closed stream, and from a file that has descriptor 2."""
     stream = standard_error()
-    if sys.stderr is not sys.__stderr__ or not stream.is_replaced():
+    if not (_is_closed(sys.stderr) or (sys.stderr is sys.__stderr__ and stream.is_replaced())):
         yield
         return
     try:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from attrs import evolve, field, frozen
 
 from . import suppression
-from .finding import CYCLE, LEAK, Finding, Group, Site
+from .finding import CYCLE, LEAK, UNUSED, Finding, Group, Site
 from .sets import MAIN_PROCESS, merge
 
 _MOST_CHARTS = 16  # of child processes
@@ -40,6 +40,7 @@ class Rebuild:
     sources: int
     count: int
     seconds: float
+    kernel: str = ""  # the name of one that they have
 
 
 @frozen
@@ -63,6 +64,8 @@ class Child:
     peak_seconds: float = 0.0
     times: tuple[float, ...] = ()
     series: tuple[Series, ...] = ()
+    at_peak: tuple[Group, ...] = ()
+    at_end: tuple[Group, ...] = ()
 
 
 class WorkSeen(enum.Enum):
@@ -103,6 +106,7 @@ class RunSummary:
     unexplained_bytes: int = 0  # of the process's growth, if that is much more than OpenCL's
     children: tuple[Child, ...] = ()
     has_ended: bool = True  # if not, the program went on afterwards
+    at_end: tuple[Group, ...] = ()  # unlike the live objects, it has all that the chart has
     coverage: Coverage | None = None  # None if the sanitizer was off
 
     def _of_rule(self, rule: str, is_error: bool) -> tuple[Finding, ...]:
@@ -120,6 +124,10 @@ class RunSummary:
     @property
     def collected(self) -> tuple[Finding, ...]:
         return self._of_rule(CYCLE, False)
+
+    @property
+    def unused(self) -> tuple[Finding, ...]:
+        return self._of_rule(UNUSED, False)
 
     @property
     def suppressed_leaks(self) -> tuple[Finding, ...]:
@@ -155,15 +163,18 @@ class RunSummary:
             faults=tuple(fault for run in runs for fault in run.faults),
             seen=max((run.seen for run in runs), key=list(WorkSeen).index),
             rebuilds=rebuilds_by_site((each for run in runs for each in run.rebuilds), max),
-            children=_with_few_charts([run.children[0] for run in children]),
+            children=_with_few_charts(children),
             coverage=sum(covered, Coverage()) if covered else None,
         )
 
 
-def _with_few_charts(children: list[Child]) -> tuple[Child, ...]:
-    largest = sorted(children, key=lambda each: -each.peak_bytes)[:_MOST_CHARTS]
-    names = {each.name for each in largest}
-    return tuple(c if c.name in names else evolve(c, times=(), series=()) for c in children)
+def _with_few_charts(runs: Sequence[RunSummary]) -> tuple[Child, ...]:
+    ranked = sorted(runs, key=lambda run: (not run.leaks, -run.children[0].peak_bytes))
+    names = {run.children[0].name for run in ranked[:_MOST_CHARTS]}
+    return tuple(
+        child if child.name in names else evolve(child, times=(), series=(), at_peak=(), at_end=())
+        for child in (run.children[0] for run in runs)
+    )
 
 
 def rebuilds_by_site(
@@ -179,6 +190,7 @@ def rebuilds_by_site(
             join_sources(each.sources for each in found),
             sum(each.count for each in found),
             sum(each.seconds for each in found),
+            found[0].kernel,
         )
         for found in alike.values()
     )

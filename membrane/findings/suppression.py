@@ -14,7 +14,7 @@ from .finding import CYCLE, Finding, Frame, Retained, Site
 # Those of the project's settings and of the command line. They apply everywhere.
 of_project: list[str] = []
 
-_PROSE = ("nothing that ", "something that ", "compiled code", "a cycle that ")
+_PROSE = ("nothing that ", "something that ", "compiled code", "a cycle that ", "queued work ")
 _VARYING = re.compile(r"\[|\(|\.<|\.keys\(|, in the | \(")
 _LOCAL = re.compile(r" \(a local of [^ ]*\(\)")
 

@@ -8,22 +8,23 @@ import os
 import shutil
 import sys
 import tempfile
+import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
+from functools import cache
 from pathlib import Path
 
-from attrs import evolve
+from attrs import evolve, fields_dict
 
 from ..findings.summary import Child, RunSummary
 from ..leakcheck.census import Stats, stats
-from ..leakcheck.verdict import summarize
 from ..registry.background import start_thread
 from ..registry.locks import holding, new_lock
 from ..reports import snapshot_file
 from ..reports.files import write_atomically
 from ..reports.formats import Report
-from ..sanitizer import switch
+from . import monitor
 from .monitor import Monitor
 from .options import Options, path_for_children
 
@@ -33,12 +34,25 @@ _PAUSE = 0.5  # seconds between files, unless there has been a heap scan
 _LONGEST_WRITE = 5.0  # seconds
 
 
+def new_file(folder: str) -> str:
+    return os.path.join(folder, f"{os.getpid()}-{os.urandom(4).hex()}.json")
+
+
+def save(file: str, name: str, summary: RunSummary, totals: Stats, has_ended: bool) -> None:
+    """Save the report of a process for the one that gives the verdict."""
+    shared = fields_dict(Child).keys() - {"name", "has_ended"}
+    itself = Child(name, has_ended, **{key: getattr(summary, key) for key in shared})
+    summary = evolve(summary, children=(itself,), times=(), series=(), at_peak=(), at_end=())
+    with suppress(OSError):  # the parent has gone, and the folder with it
+        write_atomically(file, snapshot_file.render(Report(time.time(), totals, (), summary)))
+
+
 class ChildMonitor(Monitor):
     """The monitor of a child. Until that makes an OpenCL object, it changes and writes nothing."""
 
-    def __init__(self, folder: str) -> None:
-        super().__init__(partial(ChildMonitor, folder))
-        self._file = os.path.join(folder, f"{os.getpid()}-{os.urandom(4).hex()}.json")
+    def __init__(self, folder: str, options: Options) -> None:
+        super().__init__(options)
+        self._file = new_file(folder)
         self._writing = new_lock()
         self._written_at = self._scanned_for = 0.0
         self._name, self._has_ended = "", False
@@ -49,17 +63,31 @@ class ChildMonitor(Monitor):
             self.report_at_any_end()
             atexit.register(self._at_exit)  # later than pyopencl's, so it sees the caches
         super().on_progress()
-        # The process may be killed outright, so it writes as it goes. Not in this thread, where
-        # code that expects an OSError would swallow the TimeoutError of a signal handler.
-        if (
-            time.monotonic() > self._written_at + _PAUSE
-            or self.scheduler.seconds > self._scanned_for
-        ):
-            self._written_at, self._scanned_for = time.monotonic(), self.scheduler.seconds
-            start_thread(self._write, stats(), False)
+        scanned_for = 0.0 if self.watch is None else self.watch.scheduler.seconds
+        # The process may be killed outright, so it writes as it goes.
+        if time.monotonic() > self._written_at + _PAUSE or scanned_for > self._scanned_for:
+            self._written_at, self._scanned_for = time.monotonic(), scanned_for
+            self._start_write(lambda: None)
+
+    def on_hazard(self) -> None:
+        """Save it before the program goes on: on Windows a pool kills its workers outright."""
+        written = threading.Event()
+        if self._start_write(written.set):
+            written.wait(_LONGEST_WRITE)
+
+    def _start_write(self, then: Callable[[], None]) -> bool:
+        """In this thread, code that expects an OSError would swallow a handler's TimeoutError."""
+
+        def write(totals: Stats) -> None:
+            try:
+                self._write(totals, False)
+            finally:
+                then()
+
+        return start_thread(write, stats())
 
     def _at_exit(self) -> None:
-        if self.is_current:
+        if self in monitor.current:
             self.termination.finish()
 
     def report(self, is_signalled: bool) -> None:
@@ -69,23 +97,10 @@ class ChildMonitor(Monitor):
 
     def _write(self, totals: Stats, is_last: bool) -> None:
         with holding(self._writing, _LONGEST_WRITE):
-            if self._has_ended:
-                return
-            self._has_ended = is_last
-            summary = switch.with_hazards(summarize(self.tracker, ""))
-            itself = Child(
-                self._name,
-                is_last,
-                summary.peak_bytes,
-                summary.unexplained_bytes,
-                summary.peak_seconds,
-                summary.times,
-                summary.series,
-            )
-            summary = evolve(summary, children=(itself,), times=(), series=())
-            with suppress(OSError):  # the parent has gone, and the folder with it
-                data = snapshot_file.render(Report(time.time(), totals, (), summary))
-                write_atomically(self._file, data)
+            if self.watch is not None and not self._has_ended:
+                self._has_ended = is_last
+                summary = self.watch.with_fatal_error(self.watch.with_hazards(self.summary("")))
+                save(self._file, self._name, summary, totals, is_last)
 
 
 def _own_name() -> str:
@@ -97,36 +112,77 @@ def _own_name() -> str:
     return f"{name} (pid {os.getpid()})"
 
 
+Invitation = tuple[str, Options]  # the folder for a child's report, and the options for it
+
+_for_forks: list[Invitation] = []  # the last one applies
+
+
 def variable_for(folder: str, options: Options) -> str:
     """Return the value of the variable by which a child joins the run."""
     return json.dumps([folder, *options])
 
 
-def join() -> None:
-    """Start watching, if the run that the variable names is still going on."""
+def invitation() -> Invitation | None:
+    """Return what the variable says, if the run that it names is still going on."""
+    if not os.environ.get(VARIABLE):
+        return None
     try:
         folder, *values = json.loads(os.environ[VARIABLE])
         options, is_running = Options(*values), os.path.isdir(folder)
     except (TypeError, ValueError):
         raise ValueError(f"{VARIABLE} is for `membrane run` to set: unset it") from None
-    if is_running:
-        options.apply()
-        ChildMonitor(folder).start()
+    return (folder, options) if is_running else None
+
+
+def attach() -> None:
+    """Attach the monitor of this process. A child gets one now, if a run has invited it."""
+    if not monitor.current and (invited := invitation()) is not None:
+        ChildMonitor(*invited).start()
+        _invite_forks(invited)
+    for each in monitor.current:
+        each.attach()
+
+
+def _invite_forks(invited: Invitation) -> None:
+    _for_forks.append(invited)
+    _hook_forks()
+
+
+@cache
+def _hook_forks() -> None:
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=_in_forked_child)
+
+
+def _in_forked_child() -> None:
+    for invited in _for_forks[-1:]:
+        ChildMonitor(*invited).start()
+        if "pyopencl" in sys.modules and "membrane.boundary" in sys.modules:
+            attach()
 
 
 class ChildReports:
-    """The parent's side. Making it has all later children watched."""
+    """The parent's side."""
 
-    def __init__(self, options: Options) -> None:
-        self.folder = tempfile.mkdtemp(prefix="membrane-")
+    def __init__(self, folder: str | None = None, within: str | None = None) -> None:
+        """Without a `folder`, make a temporary one, perhaps `within` that of an outer run."""
+        self.folder = folder or tempfile.mkdtemp(prefix="membrane-", dir=within)
+        self._loaded: dict[Path, tuple[object, RunSummary | None]] = {}
+
+    def invite(self, options: Options) -> None:
+        """Have all later children watched."""
         os.environ[VARIABLE] = variable_for(self.folder, options)
         os.environ["PYTHONPATH"] = path_for_children()
+        _invite_forks((self.folder, options))
 
     def read(self) -> list[RunSummary]:
-        found = []
-        for file in sorted(Path(self.folder).glob("*.json")):
+        for file in sorted(Path(self.folder).rglob("*.json")):
             with suppress(OSError, ValueError):  # as from a newer membrane in another environment
-                found.append(snapshot_file.load(file).summary)
+                status = file.stat()
+                version = status.st_ino, status.st_mtime_ns, status.st_size
+                if self._loaded.get(file, [None])[0] != version:
+                    self._loaded[file] = version, snapshot_file.load(file).summary
+        found = (self._loaded[file][1] for file in sorted(self._loaded))
         return [summary for summary in found if summary is not None and summary.children]
 
     def wait(self, seconds: float) -> None:
@@ -137,5 +193,9 @@ class ChildReports:
                 return
             time.sleep(0.05)
 
+    def stop_inviting(self) -> None:
+        _for_forks[:] = [each for each in _for_forks if each[0] != self.folder]
+
     def close(self) -> None:
+        self.stop_inviting()
         shutil.rmtree(self.folder, ignore_errors=True)

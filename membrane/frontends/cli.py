@@ -16,11 +16,10 @@ from .. import __version__
 from ..registry.formatting import parse_size
 from ..reports import snapshot_file
 from ..reports.formats import WRITERS, Report
-from ..reports.snapshots import Snapshot
 from . import launcher
-from .children import VARIABLE, ChildReports
-from .main_process import HAZARD_STATUS, LEAK_STATUS, MainMonitor
-from .options import Options, undo_check_process
+from .children import VARIABLE
+from .main_process import HAZARD_STATUS, LEAK_STATUS, MainMonitor, Plan
+from .options import CHECK, Options
 from .outputs import Outputs, complain
 
 
@@ -73,6 +72,7 @@ def _parser() -> argparse.ArgumentParser:
         help="record N frames of your code, and N of a library's (default: 4 and 1)",
     )
     add("--children", action=either, help="watch child processes, as is the default")
+    add("--plan", type=Plan.parse, help=argparse.SUPPRESS)  # of a program that has exec'd Python
     add("-m", dest="module", nargs=argparse.REMAINDER, help="run a module")
     add("script", nargs=argparse.REMAINDER, help="the program and its arguments")
     show = commands.add_parser("show", help="print a saved snapshot")
@@ -96,6 +96,8 @@ def main(argv: list[str] | None = None) -> int:
     if flags.command == "show":
         parts = text.of_report(_load(flags.file))
     else:
+        from ..reports.snapshots import Snapshot
+
         earlier, later = Snapshot._of(_load(flags.earlier)), Snapshot._of(_load(flags.later))
         parts = text.difference((later - earlier).groups, earlier.stats, later.stats)
     try:
@@ -154,7 +156,7 @@ def _settings(flags: argparse.Namespace, script: str | None) -> Settings:
         raise ValueError(f"--every takes a positive number of seconds, not {flags.every:g}")
     if flags.frames is not None and flags.frames < 1:
         raise ValueError(f"--frames takes a positive number, not {flags.frames}")
-    if undo_check_process():
+    if _membrane_settings.is_set(CHECK):
         given.setdefault("check", True)
     given["allow"] = (*settings.allow, *given.get("allow", ()))
     settings = settings._replace(**given)
@@ -164,24 +166,27 @@ def _settings(flags: argparse.Namespace, script: str | None) -> Settings:
     return settings
 
 
+def _plan(flags: argparse.Namespace, script: str | None) -> Plan:
+    settings = _settings(flags, script)
+    options, paths = Options.of(settings), _paths(settings, flags)
+    return Plan(options, paths, settings.every, settings.fail_on_leak, settings.children)
+
+
 def _run(flags: argparse.Namespace) -> int:
     try:
         target, args, is_module = _program(flags)
-        settings = _settings(flags, None if is_module else target)
-        options = Options.of(settings)
-        paths = _paths(settings, flags)
-        outputs = Outputs(paths, target, "the program")
+        plan = flags.plan or _plan(flags, None if is_module else target)
+        outputs = Outputs(plan.paths, target, "the program")
     except ValueError as error:
         _refuse(str(error))
-    options.apply()
-    os.environ.pop(VARIABLE, None)  # of an outer run
+    for name in (VARIABLE, CHECK):  # an outer run's, and one that a flag may have overruled
+        os.environ.pop(name, None)
     try:
-        children = ChildReports(options) if settings.children else None
+        monitor = MainMonitor(target, plan, outputs)
     except OSError as error:
         _refuse(f"cannot watch child processes ({error}): set TMPDIR, or use --no-children")
 
-    monitor = MainMonitor(target, outputs, children, settings.fail_on_leak)
-    status = monitor.run(args, is_module, settings.every if paths else None)
+    status = monitor.run(args, is_module)
     if status is None:
         sys.excepthook = lambda *_: None  # it has been printed
         raise KeyboardInterrupt  # so that the interpreter ends by the signal, as it would have

@@ -3,23 +3,27 @@
 from __future__ import annotations
 
 import atexit
+import json
 import sys
 from contextlib import suppress
-from functools import partial
+from importlib import import_module
+from typing import NamedTuple
 
 from attrs import evolve
 
 from ..findings import suppression
 from ..findings.streams import standard_error
-from ..leakcheck.verdict import summarize
+from ..findings.summary import Coverage, RunSummary, WorkSeen
+from ..leakcheck.census import stats
 from ..registry.background import start_thread
 from ..reports.formats import Report, report_now
-from ..sanitizer import switch
-from . import launcher
-from .children import ChildMonitor, ChildReports
+from . import children, launcher, monitor
+from .children import ChildReports
 from .monitor import Monitor
+from .options import Options
 from .outputs import Outputs
 from .signals import SignalHook
+from .startup.sitecustomize import Hook
 
 LEAK_STATUS = 3  # 1 is an exception and 2 is bad usage
 HAZARD_STATUS = 4
@@ -27,52 +31,97 @@ HAZARD_STATUS = 4
 _FOR_CHILDREN = 2.0  # seconds, after SIGTERM
 
 
+class Plan(NamedTuple):
+    """What a run is to do. A program that execs Python hands it on, as JSON."""
+
+    options: Options
+    paths: dict[str, str]  # of the output files, by format
+    every: float | None
+    fail_on_leak: bool
+    has_children: bool  # that are watched
+    folder: str | None = None  # with the reports of other processes, if there is one already
+
+    @classmethod
+    def parse(cls, text: str) -> Plan:
+        options, *rest = json.loads(text)
+        return cls(Options(*options), *rest)
+
+
 class MainMonitor(Monitor):
-    def __init__(
-        self, program: str, outputs: Outputs, children: ChildReports | None, fail_on_leak: bool
-    ) -> None:
-        super().__init__(partial(ChildMonitor, children.folder) if children else None)
-        self._outputs, self._children, self._fail_on_leak = outputs, children, fail_on_leak
+    def __init__(self, program: str, plan: Plan, outputs: Outputs) -> None:
+        """Raise OSError if there is no place for the children's reports."""
+        super().__init__(plan.options)
+        self._plan, self._outputs = plan, outputs
+        self._children = ChildReports(plan.folder) if plan.has_children or plan.folder else None
         self._path = sys.path[1:]  # without the program's folder, which may shadow a module
         self._program, self._failure = program, 0
         self._final: Report | None = None
         self._request = SignalHook("SIGUSR1", self._on_request, self._deliver_so_far)
         self._hooks.append(self._request)
 
-    def run(self, args: list[str], is_module: bool, every: float | None) -> int | None:
+    def run(self, args: list[str], is_module: bool) -> int | None:
         """Return the exit status, or None if Ctrl-C ended the program."""
         standard_error()  # before the program can replace it
+        suppression.add_to_project(self.options.allow)
         self.start()
+        if self._children is not None and self._plan.has_children:
+            self._children.invite(self.options)
         self.report_at_any_end()
-        if every is not None:
-            self._outputs.keep_fresh(every, self._report_of_now)
+        if self._plan.every is not None and self._plan.paths:
+            self._outputs.keep_fresh(self._plan.every, self._report_of_now)
+        _import_membrane_with_pyopencl()
         status = launcher.run(self._program, args, is_module)
-        if not self.is_current:  # a forked child that ran to the end
+        if self not in monitor.current:  # a forked child that ran to the end
             return status
         self._outputs.stop()
         # The verdict comes before the exit handlers, since pyopencl's empties its caches. The
         # report comes after them, since multiprocessing's ends the children.
-        self._final_report()
+        if self.watch is not None:
+            self._final_report()
         atexit._run_exitfuncs()
         self.termination.finish()
         return None if status is None else self.status(status)
 
+    def before_exec(self, path: str, args: list[str]) -> tuple[str, list[str]]:
+        """Go on with the run in the new program if that is Python's, and else end it."""
+        if (command := launcher.python_command(path, args)) is None:
+            return super().before_exec(path, args)
+        plan = self._plan._replace(paths=self._outputs.paths)
+        self._outputs.stop()
+        self.conclude()
+        summary = self._with_hazards(self.summary(self._program))
+        if summary.seen is not WorkSeen.NOTHING:
+            self._children = self._children or ChildReports()
+            file = children.new_file(self._children.folder)
+            children.save(file, "the main process before its exec", summary, stats(), True)
+        plan = plan._replace(folder=self._children.folder if self._children else None)
+        python, program = command
+        path = path if python[0] == args[0] else python[0]
+        return path, [*python, "-m", "membrane", "run", f"--plan={json.dumps(plan)}", *program]
+
     def _final_report(self) -> Report:
         self.conclude()
-        self._final = self._final or report_now(summarize(self.tracker, self._program))
+        self._final = self._final or report_now(self.summary(self._program))
         return self._final
 
     def _report_of_now(self) -> Report:
-        summary = evolve(summarize(self.tracker, self._program), has_ended=False)
-        return self._complete(report_now(summary))
+        return self._complete(report_now(evolve(self.summary(self._program), has_ended=False)))
+
+    def _with_hazards(self, summary: RunSummary) -> RunSummary:
+        if self.watch is not None:
+            return self.watch.with_hazards(summary)
+        return evolve(summary, coverage=Coverage() if self.options.check else None)
 
     def _complete(self, own: Report) -> Report:
         """Add the hazards, which exit handlers may have added to, and the children's findings."""
         assert own.summary is not None
-        summary = switch.with_hazards(own.summary)
-        if self._children is not None:
-            summary = summary.join(self._children.read())
-        return evolve(own, summary=summary.suppress(suppression.of_project))
+        others = [] if self._children is None else self._children.read()
+        runs = (self._with_hazards(own.summary), *others)
+        first, *others = (run.suppress(suppression.of_project) for run in runs)
+        summary = first.join(others)
+        if self.watch is not None and summary.has_ended:
+            summary = self.watch.with_fatal_error(summary)
+        return evolve(own, summary=summary)
 
     def _on_request(self) -> None:
         # Not in the handler, which may have interrupted a write to the same stream.
@@ -110,10 +159,22 @@ class MainMonitor(Monitor):
         assert found is not None
         if found.hazard_errors:
             self._failure = HAZARD_STATUS
-        elif self._fail_on_leak and found.leaks:
+        elif self._plan.fail_on_leak and found.leaks:
             self._failure = LEAK_STATUS
         elif not is_written:
             self._failure = 2
 
     def status(self, status: int) -> int:
         return status or self._failure
+
+
+def _import_membrane_with_pyopencl() -> None:
+    """Forget the package, which the command has left empty, until the program imports pyopencl."""
+    package = sys.modules["membrane"]
+    if not hasattr(package, "wrap"):
+        del sys.modules["membrane"]
+        others = [finder for finder in sys.meta_path if not hasattr(finder, "membrane_spec")]
+        sys.meta_path[:] = [Hook(package.__spec__), *others]
+    if "pyopencl" in sys.modules:
+        import_module("membrane")
+        children.attach()

@@ -1,42 +1,65 @@
-"""Watch one process from start to end, however it ends."""
+"""Watch one process from start to end, however it ends.
+
+A program may set variables that NumPy and pyopencl read when they are imported. So nothing here
+imports either, and a monitor is attached only once the program has done that.
+"""
 
 from __future__ import annotations
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache, wraps
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
-from ..boundary import errors
 from ..findings.streams import print_stack_on_crash
-from ..leakcheck.debug import LeakDetector, current
-from ..sanitizer import switch
+from ..findings.summary import RunSummary, WorkSeen
+from ..registry.faults import recent
+from .options import Options
 from .signals import Termination, block_sigterm, unblock_sigterm
 
+if TYPE_CHECKING:
+    from .watch import Watch
 
-class Monitor(LeakDetector, ABC):
-    """The leak detector of a process under ``membrane run``. A subclass says where reports go."""
+current: list[Monitor] = []  # one at most
+_applied: list[Options] = []  # a forked child has those of its parent already
 
-    def __init__(self, for_forks: Callable[[], Monitor] | None) -> None:
-        super().__init__()
-        self._for_forks = for_forks
+
+class Monitor(ABC):
+    """What ``membrane run`` has in each process. A subclass says where reports go."""
+
+    def __init__(self, options: Options) -> None:
+        self.options = options
+        self.watch: Watch | None = None
         self.termination = Termination(self.report)
         self._hooks = [self.termination.hook]
 
     def start(self) -> None:
-        super().start()
+        current[:] = [self]
         _hook_forks()
 
+    def attach(self) -> None:
+        """Begin to watch. membrane has to be installed in pyopencl. Safe to repeat."""
+        from . import watch
+
+        if self.watch is None:
+            if not _applied:
+                _applied.append(self.options)
+                watch.apply(self.options)
+            self.watch = watch.Watch(self.on_progress, self.on_hazard)
+            self.watch.start()
+
     def report_at_any_end(self) -> None:
-        """See to it that SIGTERM and ``os._exit`` get a report, and a crash gets a stack."""
+        """See to it that SIGTERM, ``os._exit`` and an exec get a report, and a crash a stack."""
         for hook in self._hooks:
             hook.arm()
-        _hook_exit()
+        _hook_exits()
         print_stack_on_crash()
 
     def abandon(self) -> None:
-        super().abandon()
+        current.clear()
+        if self.watch is not None:
+            self.watch.abandon()
         for hook in self._hooks:
             hook.abandon()
 
@@ -44,13 +67,19 @@ class Monitor(LeakDetector, ABC):
         for hook in self._hooks:
             hook.listen()
 
+    def on_hazard(self) -> None:
+        """Called in the program's own thread when this process has a new hazard."""
+        return
+
     def conclude(self) -> None:
-        """Scan the heap a last time, and stop."""
-        if not self.termination.hook.has_arrived:  # else the program may be inside a command
-            switch.conclude(warns=False)
-        if self.is_listening:
-            self.scheduler.scan_last()
-            self.stop_listening()
+        if self.watch is not None:
+            self.watch.conclude(self.termination.hook.has_arrived)
+
+    def summary(self, program: str) -> RunSummary:
+        """Return the verdict on leaks so far."""
+        if self.watch is None:
+            return RunSummary(program, 0.0, (), 0, 0.0, (), (), (), (), seen=WorkSeen.NOTHING)
+        return self.watch.summary(program)
 
     @abstractmethod
     def report(self, is_signalled: bool) -> None: ...
@@ -59,9 +88,10 @@ class Monitor(LeakDetector, ABC):
         """Return the exit status, given the program's own."""
         return status
 
-
-def _current() -> list[Monitor]:
-    return [monitor for monitor in current if isinstance(monitor, Monitor)]
+    def before_exec(self, path: str, args: list[str]) -> tuple[str, list[str]]:
+        """Return what to exec in the place of this."""
+        self.termination.finish()
+        return path, args
 
 
 @cache
@@ -74,27 +104,39 @@ def _hook_forks() -> None:
 
 def _in_forked_child() -> None:
     try:
-        for parent in _current():
+        for parent in current[:]:
             parent.abandon()
-            errors.recent.clear()
-            if parent._for_forks is not None:
-                parent._for_forks().start()
+        recent.clear()
     finally:
         unblock_sigterm()
 
 
 @cache
-def _hook_exit() -> None:
-    """Report at ``os._exit`` too, by which multiprocessing ends a forked worker."""
+def _hook_exits() -> None:
+    """multiprocessing ends a forked worker by ``os._exit``. Every exec goes through these two."""
     plain = os._exit
 
     @wraps(plain)
     def _exit(status: int) -> NoReturn:
         try:
-            for monitor in _current():
+            for monitor in current[:]:
                 monitor.termination.finish()
                 status = monitor.status(status)
         finally:
             plain(status)
 
-    os._exit = _exit
+    vars(os).update(_exit=_exit, execv=_announced(os.execv), execve=_announced(os.execve))
+
+
+def _announced(plain: Callable[..., NoReturn]) -> Callable[..., NoReturn]:
+    @wraps(plain)
+    def call(
+        path: str, argv: Sequence[str], *rest: Mapping[str, str], **named: Mapping[str, str]
+    ) -> NoReturn:
+        # execvp tries each folder of PATH in turn.
+        for monitor in current[:] if os.path.isfile(path) and os.access(path, os.X_OK) else ():
+            if argv and isinstance(argv, list | tuple) and not isinstance(path, int):
+                path, argv = monitor.before_exec(os.fsdecode(path), [*map(os.fsdecode, argv)])
+        plain(path, argv, *rest, **named)
+
+    return call

@@ -26,7 +26,7 @@ class Outputs:
     def __init__(self, paths: Mapping[str, str], source: str, role: str) -> None:
         """`paths` are by format. Raise ValueError if one could not be written, or is `source`."""
         # Absolute, since the program may change directory.
-        self._paths = {name: os.path.abspath(path) for name, path in paths.items()}
+        self.paths = {name: os.path.abspath(path) for name, path in paths.items()}
         for name, path in paths.items():
             try:
                 files.check_writable(path or os.curdir)
@@ -34,10 +34,10 @@ class Outputs:
                 raise ValueError(f"cannot write {path}: {error.strerror}") from None
             if os.path.realpath(path) == os.path.realpath(source):
                 raise ValueError(f"cannot write {path}: it is {role} itself")
-            first = next(key for key, each in self._paths.items() if each == self._paths[name])
+            first = next(key for key, each in self.paths.items() if each == self.paths[name])
             if first != name:
                 raise ValueError(f"--{first} and --{name} both name {paths[first]}")
-        named = {name: files.descriptor_of(path) for name, path in self._paths.items()}
+        named = {name: files.descriptor_of(path) for name, path in self.paths.items()}
         self._streams = {name: Stream(at) for name, at in named.items() if at is not None}
         self._writing = new_lock()
         self._finished = threading.Event()
@@ -45,7 +45,7 @@ class Outputs:
     def write(self, report: Report) -> bool:
         """Return whether every file was written."""
         written = True
-        for name, path in self._paths.items():
+        for name, path in self.paths.items():
             try:
                 if name in self._streams:
                     data = formats.WRITERS[name].render(report)
@@ -65,7 +65,7 @@ class Outputs:
 
     def keep_fresh(self, seconds: float, take: Callable[[], Report]) -> None:
         def rewrite() -> None:
-            while not self._finished.wait(seconds):
+            while not self._finished.wait(min(seconds, threading.TIMEOUT_MAX)):
                 self.exclusively(lambda: self.write(take()))
 
         self.write(take())  # also makes the imports, before the program can shadow a module

@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 import pytest
 from attrs import astuple
 
-from ..boundary.errors import recent
 from ..findings import phrases
 from ..findings.finding import Finding
 from ..findings.summary import Coverage
 from ..findings.suppression import pattern_for
 from ..leakcheck.census import faults
+from ..registry.faults import recent
 from ..registry.formatting import counted, format_size, printable
 from ..reports import wording
 

@@ -7,10 +7,10 @@ from typing import Protocol
 
 from attrs import evolve, frozen
 
-from ..boundary import errors
 from ..findings.finding import Group, Site, SiteReader, largest_first
 from ..findings.summary import Fault
 from ..registry import allocations, records, upkeep
+from ..registry.faults import recent
 from ..registry.formatting import counted, format_size
 from ..registry.records import Record, with_bytes
 
@@ -153,4 +153,4 @@ def stats() -> Stats:
 def faults() -> list[Fault]:
     """Return the last 100 errors that membrane raised, oldest first, caught or not."""
     sites = SiteReader()
-    return [Fault(name, text, sites[site], at) for name, text, site, at in errors.recent.copy()]
+    return [Fault(name, text, sites[site], at) for name, text, site, at in recent.copy()]

@@ -1,16 +1,13 @@
 """Tell a container in which objects can accumulate from a slot where each replaces the last.
 
-Which test fills a container first depends on their order, so its earlier contents do not count.
-This goes by the shape of the path to the object, and by how the source writes to it.
+This goes by the heap alone. A container accumulates if it is older than the test, has no bound, and
+is longer than it was. One that the test has made and put in a slot goes when the next replaces it.
 """
 
 from __future__ import annotations
 
-import linecache
-import re
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import lru_cache
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple, Protocol
 
@@ -22,33 +19,16 @@ from ..registry.records import Record
 from .growth import FEWEST, SEVERAL
 from .holders import Tree, children_above, declares_bound
 from .introspection import LruCache, attribute, is_a, package_of
+from .lengths import SIZED, EarlierLengths, length_of
 from .paths import PathFormatter, first_repeat
-
-_LITERAL_KEY = re.compile(r"""\[["']([^"'\n]*)["']\]\s*=(?!=)|\.setdefault\(["']([^"'\n]*)["']""")
-_SET_BY_INDEX = re.compile(r"(\w+)\[[^:=\n]*\]\s*=(?!=)")
-_GROWN = re.compile(r"(\w+)(?:\.(?:append|extend|insert)\b|\s*\+=)")
-
-
-class _Writes(NamedTuple):
-    """How one file of source writes to containers."""
-
-    keys: set[str]  # those that it spells out, as in state["last"] = x
-    set_by_index: set[str]
-    grown: set[str]
-
-
-@lru_cache(maxsize=256)
-def _writes(file: str) -> _Writes:
-    source = "".join(linecache.getlines(file))
-    keys = {f"[{''.join(groups)!r}]" for groups in _LITERAL_KEY.findall(source)}
-    return _Writes(keys, set(_SET_BY_INDEX.findall(source)), set(_GROWN.findall(source)))
 
 
 class Containers:
     """Judges paths to objects that were made after the tick `since`."""
 
-    def __init__(self, since: int) -> None:
-        self._since, self._formatter = since, PathFormatter()
+    def __init__(self, graph: Graph, lengths: EarlierLengths, since: int) -> None:
+        self._graph, self._lengths, self._since = graph, lengths, since
+        self._formatter = PathFormatter()
         self._older: dict[int, list[Record]] = {}  # by the id of what holds them
 
     def growing_holder(self, record: Record, path: Sequence[Any]) -> Any:
@@ -56,66 +36,71 @@ class Containers:
         is_namespace = type(path[0]) is dict
         module = path[0].get("__file__") if is_namespace else None
         site = record.site or ()
-        files = [_writes(f) for f in {module, *(at[0] for at in site)} if type(f) is str]
-        lines = [linecache.getline(file, line).strip() for file, line, _ in site]
         position = {id(obj): at for at, obj in enumerate(path)}
-        # Containers come and go with a whole value: below a bound or a name that was assigned to,
-        # and when an import has made them.
+        # What an import has made, or what lies below a bound, comes and goes as a whole.
         is_whole = any(file == module and function == "<module>" for file, _, function in site)
-        steps, name = list(self._formatter.steps(path, is_namespace)), ""
+        steps = list(self._formatter.steps(path, is_namespace))
         start, _, repeats = first_repeat([text for _, text in steps])
         if repeats >= SEVERAL:  # a chain
             return steps[start][0]
         for obj, text in steps:
-            if declares_bound(path[: position[id(obj)] + 1]):
+            at = position[id(obj)]
+            if declares_bound(path[: at + 1]):
                 is_whole = True
-            elif _is_entry(text) and not _is_slot(obj, text, name, files):
-                if not (is_whole or is_a(obj, tuple)) or self._has_piled_up(obj, record):
+            elif _is_entry(text):
+                if self._is_slot(obj, path[at + 1], [module, *(file for file, _, _ in site)]):
+                    continue
+                earlier = None if is_whole else self._earlier_length(obj, path[0])
+                if self._has_piled_up(obj, record) if earlier is None else length_of(obj) > earlier:
                     return obj
             elif _is_link(obj) and self._has_piled_up(obj, record):
                 return obj
-            else:
-                is_whole = is_whole or _is_assigned(text, obj is path[0], lines)
-            name = _name(text)
         return None
+
+    def _is_slot(self, container: Any, value: object, files: Sequence[object]) -> bool:
+        if type(container) is LruCache:  # its dict is judged next
+            return True
+        items: list[tuple[object, object]] = (
+            [*dict.items(container)] if is_a(container, dict) else []
+        )
+        key = next((key for key, each in items if each is value), None)
+        # A program has only so many literals. () is the key of a function that takes no argument.
+        if type(key) is str:
+            return self._lengths.is_literal(key, files)
+        return type(key) is tuple and not key
+
+    def _earlier_length(self, container: object, root: object) -> int | None:
+        """Return None unless the container itself is older than the test."""
+        if not is_a(container, SIZED):
+            return None
+        parents = self._graph.parents(container)
+        # An instance gets a dict of its own only when something asks for that.
+        owners = (owner for p in parents if type(p) is dict for owner in self._graph.parents(p))
+        earlier = self._lengths.of(container, [*parents, *owners])
+        if earlier is None:
+            return 0 if not parents or self._lengths.is_new_module(root) else None
+        # A test's own value may have been replaced by one with the same id.
+        is_same = earlier.is_original or not earlier.length or self._older_in(container)
+        return earlier.length if is_same else None
+
+    def _older_in(self, holder: object) -> list[Record]:
+        if id(holder) not in self._older:
+            self._older[id(holder)] = [r for r in records_in(holder) if r.serial < self._since]
+        return self._older[id(holder)]
 
     def _has_piled_up(self, holder: object, record: Record) -> bool:
         """Tell whether it also holds several older objects from the same line."""
         if record.kind is records.KERNEL:  # one line makes all the kernels of a program
             return False
-        if id(holder) not in self._older:
-            self._older[id(holder)] = [r for r in records_in(holder) if r.serial < self._since]
-        return sum(origin(old) == origin(record) for old in self._older[id(holder)]) >= FEWEST
+        return sum(origin(old) == origin(record) for old in self._older_in(holder)) >= FEWEST
 
 
 def origin(record: Record) -> object:
     return record.kind, (record.site or ())[:1]
 
 
-def _name(text: str) -> str:
-    return text.removeprefix(".<closure variable ").strip(".>")
-
-
 def _is_entry(text: str) -> bool:
     return text.startswith(("[", ".keys()", ".<")) and not text.startswith(".<closure")
-
-
-def _is_slot(container: object, text: str, name: str, files: Sequence[_Writes]) -> bool:
-    if type(container) is LruCache:  # its dict is judged next
-        return True
-    if is_a(container, dict):  # () is the key of a cached function that takes no argument
-        return text == "[()]" or any(text in file.keys for file in files)
-    is_grown = any(name in file.grown for file in files)
-    return any(name in file.set_by_index for file in files) and not is_grown
-
-
-def _is_assigned(text: str, is_global: bool, lines: Sequence[str]) -> bool:
-    if text.startswith("["):
-        target = r"\[[^=]*\]"
-    else:
-        is_variable = is_global or text.startswith(".<")
-        target = (r"(^|\.)" if is_variable else r"\.") + re.escape(_name(text))
-    return any(re.search(target + r"\s*(:[^=]+)?=(?!=)", line) for line in lines)
 
 
 def _is_link(obj: object) -> bool:
@@ -155,7 +140,7 @@ def is_static(obj: object) -> bool:
 
 
 def growing_paths(
-    graph: Graph, targets: Mapping[Record, Any], since: int
+    graph: Graph, targets: Mapping[Record, Any], lengths: EarlierLengths, since: int
 ) -> dict[Record, RetentionPath]:
     """Return a path through a container where they can accumulate, for the targets that have one.
 
@@ -178,7 +163,11 @@ def growing_paths(
             yield (node := toward[id(node)])
 
     children = children_above(targets.values(), parents)
-    containers, paths, blamed = Containers(since), dict[Record, RetentionPath](), set[int]()
+    containers, paths, blamed = (
+        Containers(graph, lengths, since),
+        dict[Record, RetentionPath](),
+        set[int](),
+    )
     # From the top down, since what is below a blamed entry is settled.
     for node in reversed(nodes.values()):
         for child in children.get(id(node), ()) if id(node) not in blamed else ():

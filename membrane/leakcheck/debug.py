@@ -43,7 +43,7 @@ class ScanScheduler(Listener):
     It subscribes only during a scan, to hold other threads up.
     """
 
-    def __init__(self, tracker: Tracker, on_progress: Callable[[], None] = lambda: None) -> None:
+    def __init__(self, tracker: Tracker, on_progress: Callable[[], None]) -> None:
         """`on_progress` is called at the first birth, after a scan, and as the work grows."""
         self.seconds = self._latest = self._not_before = 0.0
         self._members = 0  # of all sites, at the latest scan
@@ -69,7 +69,8 @@ class ScanScheduler(Listener):
         """Scan once more at the end, unless that would be slow and all growth is explained."""
         upkeep.settle()
         run, histories = self._tracker.run(), self._tracker.histories.copy().values()
-        unseen = (t for t in histories if not (t.is_gone or t.valid_scan()) and t.is_growing(run))
+        unscanned = (each for each in histories if not (each.is_gone or each.valid_scan()))
+        unseen = (each for each in unscanned if each.is_growing(run) or each.is_left_unused(run))
         if histories and (
             self._next_scan_seconds() < _QUICK or self._can_afford(_AGAIN) or any(unseen)
         ):
@@ -193,9 +194,10 @@ current: list[LeakDetector] = []  # one at most
 class LeakDetector:
     """The site histories of this process, and the heap scans that explain them."""
 
-    def __init__(self) -> None:
+    def __init__(self, on_progress: Callable[[], None] = lambda: None) -> None:
+        """`on_progress` is called inside the program's own calls, from its first object on."""
         self.tracker = Tracker()
-        self.scheduler = ScanScheduler(self.tracker, self.on_progress)
+        self.scheduler = ScanScheduler(self.tracker, on_progress)
 
     def start(self) -> None:
         for earlier in current[:]:
@@ -215,13 +217,6 @@ class LeakDetector:
     @property
     def is_listening(self) -> bool:
         return self.tracker in listeners.of_objects
-
-    @property
-    def is_current(self) -> bool:
-        return self in current
-
-    def on_progress(self) -> None:
-        """Called inside the program's own calls, from its first OpenCL object on."""
 
 
 def is_debugging() -> bool:

@@ -34,6 +34,15 @@ def keeps_growing(steps: Sequence[int], start: int, end: int) -> bool:
     return 2 * second >= first or (2 * last >= second and min(second, last) >= FEW)
 
 
+def peters_out(sizes: Sequence[int]) -> bool:
+    """Tell whether objects, oldest first, shrink toward nothing, as the levels of a pyramid do."""
+    third = len(sizes) // 3
+    if not third or max(sizes[-third:]) >= min(sizes[:third]):
+        return False
+    first, second, last = sum(sizes[:third]), sum(sizes[-2 * third : -third]), sum(sizes[-third:])
+    return 2 * last < second < first
+
+
 def grows_by_leaps(steps: Sequence[int], end: int) -> bool:
     """Tell whether the last steps came ever further apart, as when a full buffer is doubled."""
     gaps = [later - earlier for earlier, later in pairwise(steps[-FEW - 1 :])]

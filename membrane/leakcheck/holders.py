@@ -17,6 +17,7 @@ from ..registry.records import Record
 from .growth import FEWEST, MANY
 from .heap import Heap, lists_an_arrays_events
 from .introspection import LruCache, attribute, is_a, packages_of
+from .lengths import length_of
 from .roots import RootKind
 
 _MOST_HOLDERS = 8
@@ -208,10 +209,9 @@ class Bounds:
         )
 
     def _kept_its_length(self, node: Any, ticks: Sequence[int]) -> bool:
-        cls: Any = next((cls for cls in (list, dict, np.ndarray) if is_a(node, cls)), None)
-        if cls is None:
+        if not is_a(node, (list, dict, np.ndarray)):
             return False
-        length = cls.__len__(node)
+        length = length_of(node)
         before, since = self._lengths.get(id(node), (-1, 0))
         if length != before:
             self._lengths[id(node)] = length, self._now

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import gc
 from collections import Counter, deque
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from ..boundary.objects.events import never_waiting
@@ -21,10 +21,10 @@ from .containers import RetentionPath, growing_paths, origin
 from .heap import Heap
 from .holders import Tree, children_above, declares_bound
 from .introspection import is_a
+from .lengths import EarlierLengths
 from .local_scan import LocalScan, ScanStarts
 from .paths import first_repeat, typical_path
 from .roots import RootKind
-from .teardowns import within_reach
 
 _MOST_NOTED = 50
 _BY_IPYTHON = (RootKind.OUTPUT, RootKind.TRACEBACK)
@@ -100,6 +100,7 @@ class SuiteLeftovers:
         self._passing: list[range] = []
         self._harmless: set[int] = set()  # serial numbers
         self._starts = ScanStarts()
+        self.lengths = EarlierLengths()  # to be updated before each test
 
     def note_passing(self, ticks: range) -> None:
         """Note ticks whose objects end whatever a test does, so that their end replaces nothing."""
@@ -107,9 +108,9 @@ class SuiteLeftovers:
             self._passing.append(ticks)
 
     def leaked(
-        self, interval: Interval, ignored: Sequence[Any], finalizers: Callable[[], Iterable[object]]
+        self, interval: Interval, ignored: Sequence[Any]
     ) -> tuple[tuple[Finding, ...], list[Record]]:
-        """Return the leaks, and the objects to ask about again when `finalizers` have run."""
+        """Return the leaks, and their objects."""
         interval.overlook_teardown()
         left = interval.left()
         for generation in (1, 2):
@@ -119,7 +120,7 @@ class SuiteLeftovers:
         if not left:
             return (), []
         heap, targets = _walk(left, ignored)
-        paths = growing_paths(heap, targets, interval.ticks.start)
+        paths = growing_paths(heap, targets, self.lengths, interval.ticks.start)
         paths |= _shortest_paths(heap, targets, *_WITHOUT_A_PATH)
         causes = self._causes(paths, left, interval)
         blamed = {record for cause in causes for record in cause}
@@ -127,16 +128,14 @@ class SuiteLeftovers:
         for wrapper in cleared[:: len(cleared) // _MOST_NOTED + 1]:
             if heap.root_kind(wrapper) is RootKind.PROGRAM:
                 self._starts.note(heap.path(wrapper))
-        reach = within_reach(finalizers()) if causes else set()
-        now = [cause for cause in causes if not _is_within(cause, reach)]
-        later = [record for cause in causes if _is_within(cause, reach) for record in cause]
-        return _findings_of(now, heap), later
+        self.lengths.is_stale |= bool(cleared)  # what holds them may have further containers
+        return _findings_of(causes, heap), list(blamed)
 
     def _is_harmless(self, left: list[Record], ignored: Sequence[Any], interval: Interval) -> bool:
         local_scan = LocalScan(self._starts, ignored)
         if not local_scan.accounts_for(left):
             return False
-        paths = growing_paths(local_scan, _wrappers(left), interval.ticks.start)
+        paths = growing_paths(local_scan, _wrappers(left), self.lengths, interval.ticks.start)
         return not self._causes(paths, left, interval)
 
     def _causes(self, paths: Paths, left: list[Record], interval: Interval) -> list[Paths]:
@@ -149,12 +148,6 @@ class SuiteLeftovers:
         unexplained = Counter(record.kind for record in harmless) - spent
         others = [record for record in ended if record.serial not in self._harmless]
         return list(_not_replacing(paths, others, unexplained))
-
-
-def _is_within(cause: Paths, reach: set[int]) -> bool:
-    path, holder = next(iter(cause.values()))
-    end = next(at for at, obj in enumerate(path) if obj is holder)
-    return not reach.isdisjoint(map(id, path[: end + 1]))
 
 
 def _not_replacing(paths: Paths, ended: list[Record], taken: Counter[Kind]) -> Iterator[Paths]:
@@ -189,7 +182,7 @@ class Interval:
         self._older = list(filter(is_live, records.live_records()))  # the journal may lag
         self.ticks = range(next(clock), 1 << 62)
         self._outlasting: set[Record] = set()
-        self._narrowed: list[Record] = []
+        self._narrowed: list[Record] | None = None
         self.exempt: list[range] = []
 
     def close(self) -> None:
@@ -206,7 +199,7 @@ class Interval:
 
     def left(self) -> list[Record]:
         """Return what was made in it and is alive now."""
-        known = self._narrowed or records.live_records()
+        known = records.live_records() if self._narrowed is None else self._narrowed
         made = (r for r in known if r.serial in self.ticks and is_made(r))
         return [r for r in made if is_live(r) and not _is_among(r, self.exempt)]
 

@@ -1,18 +1,17 @@
-"""Memory over time: OpenCL's bytes by site, for the peak and the chart, and the process's own."""
+"""Memory over time: OpenCL's bytes by site, for the peak and the chart."""
 
 from __future__ import annotations
 
-import mmap
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from itertools import groupby
+from operator import itemgetter
 from time import monotonic
+from typing import NamedTuple
 
 from ..findings.finding import SiteReader
 from ..findings.summary import OTHER, POOLS, QUEUED, Series
 from ..registry import allocations
-from ..registry.frames import ignoring
 from .site_history import SiteHistory
 
 Layer = SiteHistory | str  # or the name of a total that has no site
@@ -24,73 +23,115 @@ _PERIODS = 100  # that thinning divides the run into
 _SITES_PER_SAMPLE = 40
 
 
+class Reading(NamedTuple):
+    """A profile at one moment. No sample is above the peak, and the last is the end."""
+
+    peak_bytes: int
+    peak_seconds: float
+    at_peak: Layers
+    at_end: Layers
+    samples: list[Sample]
+
+
 class MemoryProfile:
-    def __init__(self, level: int) -> None:
-        self.peak, self.peak_seconds = level, 0.0
-        self._at_peak: Layers | None = {}  # None while the peak is now
-        self._totals_at_peak = 0, 0
+    """The level is what `measure` gives. The layers of any moment add up to its level."""
+
+    def __init__(self, measure: Callable[[], int]) -> None:
+        self._measure = measure
         self._holding: set[SiteHistory] = set()  # those with bytes
-        self._samples: list[Sample] = []
         self._start = self._changed_at = self._next_sample = monotonic()
+        # As of the last change. By the time that a site hears of the next, the gauges have moved.
+        self._level, self._totals = measure(), _totals()
+        self.peak, self._peak_seconds = self._level, 0.0
+        self._at_peak: Layers | None = None  # None while the peak is now
+        self._samples: list[Sample] = []
         self._interval = 0.001
+        self._low = self._high = self._level  # since the last sample
+        self._extremes: dict[bool, Sample] = {}  # by whether it is the high
 
     def seconds(self) -> float:
         return monotonic() - self._start
 
-    def change(self, history: SiteHistory, size: int, level: int = 0) -> None:
-        """Add bytes to a site. `level` is the sum of all layers, if this has raised it."""
-        if level > self.peak:
-            self.peak, self.peak_seconds, self._at_peak = level, self.seconds(), None
-            self._totals_at_peak = _totals()  # these change without notice
-        elif self._at_peak is None:
-            self._at_peak = self.at_peak()
-        now = monotonic()
-        if now >= self._next_sample:
-            self._sample(now)
-        self._changed_at = now
+    def change(self, history: SiteHistory, size: int) -> None:
+        """Add bytes to a site. The gauges have them already."""
+        self._move_to(self._measure(), size > 0)
         history.bytes += size
         if history.bytes:
             self._holding.add(history)
         else:
             self._holding.discard(history)
 
-    def _layers(self, totals: tuple[int, int]) -> Layers:
-        found: Layers = {
-            history: (len(history.members), history.bytes) for history in self._holding.copy()
-        }
-        for name, size in zip((POOLS, QUEUED), totals, strict=True):
-            if size > 0:
-                found[name] = 0, size
+    def note_fall(self) -> None:
+        """Take in the bytes that have been freed without a site's hearing of it."""
+        if (level := self._measure()) < self._level:
+            self._move_to(level, False)
+
+    def _move_to(self, level: int, is_birth: bool) -> None:
+        """End the present moment, and keep it if it was the peak, a high or a low, or it is due."""
+        now, old = monotonic(), self._level
+        is_peak = level > self.peak or (is_birth and level == self.peak and self._at_peak is None)
+        is_high, is_low = level < old > self._high, level > old < self._low
+        ends_peak = self._at_peak is None and not is_peak
+        if is_high or is_low or ends_peak or now >= self._next_sample:
+            self._keep(now, is_high, is_low)
+        if is_peak:
+            self.peak, self._peak_seconds, self._at_peak = level, now - self._start, None
+        self._level, self._totals, self._changed_at = level, _totals(), now
+
+    def _keep(self, now: float, is_high: bool, is_low: bool) -> None:
+        # These levels have held since the last change, which may be long ago.
+        sample = self._changed_at - self._start, self._layers(self._level, self._totals)
+        if self._at_peak is None:
+            self._at_peak = sample[1]
+        if now >= self._next_sample:
+            kept = [*sorted(self._extremes.values(), key=itemgetter(0)), sample]
+            self._samples += [(seconds, _largest(layers)) for seconds, layers in kept]
+            self._extremes, self._next_sample = {}, now + self._interval
+            self._low = self._high = self._level
+            if len(self._samples) > _MOST_SAMPLES:
+                self._interval = max(self._interval, (now - self._start) / _MOST_SAMPLES)
+                self._samples = thinned(self._samples, _PERIODS)
+        elif is_high or is_low:
+            self._extremes[is_high] = sample
+            self._low, self._high = min(self._low, self._level), max(self._high, self._level)
+
+    def _layers(self, level: int, totals: tuple[int, int]) -> Layers:
+        found: Layers = {each: (len(each.members), each.bytes) for each in self._holding.copy()}
+        rest = level - sum(size for _, size in found.values())
+        # The last is memory from before the profile began, or whose first owner has gone.
+        for name, most in zip((POOLS, QUEUED, OTHER), (*totals, rest), strict=True):
+            if (size := min(most, rest)) > 0:
+                found[name], rest = (0, size), rest - size
         return found
 
-    def at_peak(self) -> Layers:
-        return self._layers(self._totals_at_peak) if self._at_peak is None else self._at_peak
-
-    def _sample(self, now: float) -> None:
-        self._next_sample = now + self._interval
-        # These levels have held since the last change, which may be long ago.
-        self._samples.append((self._changed_at - self._start, _largest(self._layers(_totals()))))
-        if len(self._samples) > _MOST_SAMPLES:
-            self._interval = max(self._interval, (now - self._start) / _MOST_SAMPLES)
-            self._samples = thinned(self._samples, _PERIODS)
-
-    def samples(self) -> list[Sample]:
-        layers = _largest(self._layers(_totals()))
-        ends = [(self._changed_at - self._start, layers), (self.seconds(), layers)]
-        peak = self.peak_seconds, _largest(self.at_peak())
-        return sorted([(0.0, {}), *self._samples, peak, *ends], key=lambda sample: sample[0])
+    def read(self) -> Reading:
+        """Any thread may call this."""
+        peak_seconds, at_peak, seconds = self._peak_seconds, self._at_peak, self.seconds()
+        last = self._changed_at - self._start, self._layers(self._level, self._totals)
+        end = self._layers(self._measure(), _totals())
+        moments = [(peak_seconds, last[1] if at_peak is None else at_peak)]
+        moments += [*self._extremes.copy().values(), last, (seconds, end)]
+        samples = [*self._samples, *((at, _largest(layers)) for at, layers in moments)]
+        # It is the first, unless another thread has changed something meanwhile.
+        peak = max([*moments, *samples], key=lambda sample: _total(sample[1]))
+        samples = sorted([(0.0, {}), *samples], key=itemgetter(0))
+        return Reading(_total(peak[1]), *peak, end, samples)
 
 
 def _totals() -> tuple[int, int]:
     return allocations.unused(), allocations.pending.now
 
 
+def _total(layers: Layers) -> int:
+    return sum(size for _, size in layers.values())
+
+
 def _largest(layers: Layers) -> Layers:
     if len(layers) <= _SITES_PER_SAMPLE:
         return layers
-    ranked = sorted(layers, key=lambda key: -layers[key][1])
-    rest = sum(layers[key][1] for key in ranked[_SITES_PER_SAMPLE:])
-    return {key: layers[key] for key in ranked[:_SITES_PER_SAMPLE]} | {OTHER: (0, rest)}
+    ranked = sorted(layers.keys() - {OTHER}, key=lambda key: -layers[key][1])
+    largest = {key: layers[key] for key in ranked[:_SITES_PER_SAMPLE]}
+    return largest | {OTHER: (0, _total(layers) - _total(largest))}
 
 
 def thinned(samples: list[Sample], periods: int) -> list[Sample]:
@@ -99,52 +140,10 @@ def thinned(samples: list[Sample], periods: int) -> list[Sample]:
     kept = []
     for _, group in groupby(samples, key=lambda sample: sample[0] // length):
         some = list(group)
-        totals = [sum(size for _, size in layers.values()) for _, layers in some]
+        totals = [_total(layers) for _, layers in some]
         chosen = {totals.index(min(totals)), totals.index(max(totals)), len(some) - 1}
         kept += [some[at] for at in sorted(chosen)]
     return kept
-
-
-_SLACK = 128 << 20  # a driver's threads, and the compiler that it runs at a first launch
-_PER_OBJECT = 4096  # the most that the driver, pyopencl and membrane need for one, beside its bytes
-
-
-def _resident() -> int:
-    with ignoring(OSError), open("/proc/self/statm", "rb", buffering=0) as file:
-        return int(file.read().split()[1]) * mmap.PAGESIZE
-    return 0
-
-
-class ResidentMemory:
-    """How much of the process's growth OpenCL does not explain, from the first context on.
-
-    Only Linux gives the figure.
-    """
-
-    def __init__(self) -> None:
-        self._base = self._latest = 0
-
-    def start(self) -> None:
-        self._base = self._base or _resident()
-
-    def sample(self) -> None:
-        """Take a reading while the program works: by its end, its functions have returned."""
-        self._latest = _resident() - self._base if self._base else 0
-
-    @contextmanager
-    def ignored(self) -> Iterator[None]:
-        before = _resident()
-        try:
-            yield
-        finally:
-            if self._base:
-                self._base += max(_resident() - before, 0)
-
-    def unexplained(self, peak: int, objects: int) -> int:
-        """Return the growth beyond OpenCL's `peak` if it is much more than that, and else 0."""
-        grown = max(self._latest, _resident() - self._base) if self._base else 0
-        grown -= _PER_OBJECT * objects
-        return grown - peak if grown > 2 * peak + _SLACK else 0
 
 
 _MOST_SERIES = 60

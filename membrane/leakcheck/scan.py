@@ -8,6 +8,7 @@ from typing import Any
 
 from ..boundary.objects import orphans
 from ..boundary.objects.bindings import ParentReference
+from ..boundary.objects.events import NannyEvent
 from ..boundary.wrapper import Wrapper
 from ..registry import records, upkeep
 from ..registry.allocations import Allocation
@@ -15,7 +16,7 @@ from ..registry.formatting import without_numbers
 from ..registry.records import Record
 from ..registry.sites import RawSite
 from . import remedies
-from .growth import FEWEST, RunTicks, keeps_growing
+from .growth import FEW, FEWEST, MANY, RunTicks, keeps_growing, peters_out
 from .heap import Heap, hold_everything, lists_an_arrays_events
 from .holders import Bounds, HolderTree, Lengths, holder_trees
 from .introspection import is_a
@@ -59,7 +60,8 @@ def _scan(
     outside: Mapping[Allocation, RawSite],
 ) -> None:
     run, histories = tracker.run(), list(tracker.histories.copy().values())
-    growing = [history for history in histories if not history.is_gone and history.is_growing(run)]
+    standing = (history for history in histories if not history.is_gone)
+    growing = [each for each in standing if each.is_growing(run) or each.is_left_unused(run)]
     views = _views_of(growing)
     members_by_site = {history: _members_of(history, views, newest) for history in growing}
     pool_growths = [
@@ -149,19 +151,24 @@ def _find_holders(
     start, end = history.start(history.standing_steps()), run.now
     if is_midway and len(members) > 1 and (last_two := list(members)[-2:])[1].serial == end:
         end = last_two[0].serial  # the last is still being made, and no holder has it yet
-    found = [] if _are_distinct_kernels(members) else list(holder_trees(heap, members, bounds))
-    blamed = [holder_tree for holder_tree in found if keeps_growing(holder_tree.steps, start, end)]
-    if not blamed and not history.deepest_fall():
+    is_borrowed = _pin_held_arrays(history, members, heap)
+    is_harmless = _are_distinct_kernels(members) or (is_borrowed and len(members) < MANY)
+    found = [] if is_harmless else list(holder_trees(heap, members, bounds))
+    trees = [each for each in found if not peters_out([*map(history.size_of, each.members)])]
+    blamed = [holder_tree for holder_tree in trees if keeps_growing(holder_tree.steps, start, end)]
+    if not history.is_growing(run):  # it is left unused
+        blamed = [holder_tree for holder_tree in trees if len(holder_tree.steps) >= FEW]
+    elif not blamed and not history.deepest_fall():
         # A queue of unhandled work turns over as it grows, so its members are all young.
         blamed = [
             holder_tree
-            for holder_tree in found
-            if 2 * len(holder_tree.steps) >= len(members)
+            for holder_tree in trees
+            if len(holder_tree.steps) >= max(len(members) / 2, FEWEST)
             and 3 * holder_tree.steps[-1] > start + 2 * end
         ]
     holders: dict[str, Holder] = {}
     for holder_tree in blamed:
-        holder = _describe(history, holder_tree, heap)
+        holder = _describe(history, holder_tree, heap, is_borrowed)
         holders.setdefault(holder.name, holder)
     kept = {member for holder_tree in blamed for member in holder_tree.members}
     is_shared = len(holders) > 1 and 2 * sum(
@@ -189,17 +196,35 @@ def _find_holders(
         sum(map(history.size_of, spared)),
         tuple(labels)[:3],
         is_shared,
+        is_borrowed,
+    )
+
+
+def _pin_held_arrays(history: SiteHistory, members: Members, heap: Heap) -> bool:
+    """Tell whether they are events whose host arrays would stay alive without them."""
+    if history.kind is not records.EVENT:
+        return False
+    found = (event for each in members.values() for event in each if is_a(event, NannyEvent))
+    paths = [heap.path(array) for event in found if (array := event._mb_pinned()) is not None]
+    return bool(paths) and all(
+        heap.is_program_root(path[0]) and not any(is_a(obj, NannyEvent) for obj in path)
+        for path in paths
     )
 
 
 def _are_distinct_kernels(members: Members) -> bool:
-    """Tell whether they are the different kernels of a program, which come from one call."""
+    """Tell whether they are different kernels: those of one program, or each with its own name."""
     if next(iter(members)).kind is not records.KERNEL:
         return False
-    return max(Counter(without_numbers(member.name) for member in members).values()) < FEWEST
+    builds = {kernel._mb_state.build_inputs for each in members.values() for kernel in each}
+    # Numbers in the names of many programs' kernels show that those are generated.
+    names = (m.name if len(builds) < FEWEST else without_numbers(m.name) for m in members)
+    return max(Counter(names).values()) < FEWEST
 
 
-def _describe(history: SiteHistory, holder_tree: HolderTree, heap: Heap) -> Holder:
+def _describe(
+    history: SiteHistory, holder_tree: HolderTree, heap: Heap, is_borrowed: bool
+) -> Holder:
     path = typical_path(holder_tree.members, holder_tree.path)
     member, node = holder_tree.member_at(path), holder_tree.above[-1]
     is_incidental = lists_an_arrays_events(path[:-1])
@@ -214,7 +239,7 @@ def _describe(history: SiteHistory, holder_tree: HolderTree, heap: Heap) -> Hold
     name = chain.before + "".join(way) + (f" in {function}" if function else chain.after)
     if holder_tree.root_kind is RootKind.CACHE:
         name = chain.after
-    size = history.size_of(member)
+    size = 0 if is_borrowed else history.size_of(member)
     problem, remedy = remedies.diagnose(
         member, size, path, node, holder_tree.root_kind, bool(repeats)
     )

@@ -9,7 +9,17 @@ from typing import NamedTuple
 from ..registry import records
 from ..registry.records import Kind, Record
 from ..registry.sites import RawSite
-from .growth import FEWEST, LARGE, MANY, SEVERAL, ReallocationGrowth, RunTicks, StepTicks, onset
+from .growth import (
+    FEW,
+    FEWEST,
+    LARGE,
+    MANY,
+    SEVERAL,
+    ReallocationGrowth,
+    RunTicks,
+    StepTicks,
+    onset,
+)
 
 SiteKey = tuple[Kind, "RawSite | None"]
 
@@ -41,6 +51,7 @@ class ScanResult(NamedTuple):
     spared_bytes: int = 0
     labels: tuple[str, ...] = ()
     is_shared: bool = False  # several holders keep the same members
+    is_borrowed: bool = False  # they are events, and the program holds their host arrays anyway
 
 
 class SiteHistory:
@@ -173,6 +184,22 @@ class SiteHistory:
         if len(steps) < FEWEST or not run.shows_growth(steps, self.start(steps), freed_at):
             return False
         return not (self._turns_over() or self._is_working_set(steps, freed_at or run.now))
+
+    def is_left_unused(self, run: RunTicks) -> bool:
+        """Tell whether memory has piled up, stopped, and then been held but hardly used."""
+        steps = self.standing_steps()
+        if len(steps) < FEW or 8 * self.top_bytes < LARGE or self.deepest_fall():
+            return False
+        end = self.fell_at if self.is_gone else run.now
+        is_held = 10 * (run.now - end) <= run.now - run.start
+        if not is_held or 5 * (end - steps[-1]) < end - steps[0] or self.is_growing(run):
+            return False
+        uses = [last_use(record) > steps[-1] for record in self.members.copy()]
+        return self.used_at <= steps[-1] and 4 * sum(uses) <= len(uses) and not self._turns_over()
+
+    def labels(self) -> tuple[str, ...]:
+        labels = (record.label for record in self.members.copy())
+        return tuple(dict.fromkeys(label for label in labels if label is not None))[:3]
 
     def _turns_over(self) -> bool:
         """Tell whether new members have come only to replace others, as in a trimmed list."""

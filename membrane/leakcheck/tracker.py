@@ -8,17 +8,18 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from ..findings.finding import SiteReader
-from ..findings.summary import Rebuild, rebuilds_by_site
-from ..registry import allocations, lifecycle, records
+from ..registry import allocations, gates, lifecycle, records
 from ..registry.allocations import Allocation, device, host, managed, pending
 from ..registry.journal import clock
 from ..registry.listeners import Listener
 from ..registry.pools import Pool
 from ..registry.records import Record
-from ..registry.sites import RawSite
-from .growth import FEW, FEWEST, PoolGrowth, ReallocationGrowth, RunTicks
-from .memory_profile import MemoryProfile, ResidentMemory
+from ..registry.sites import capture
+from .gated import GatedMemory
+from .growth import FEWEST, PoolGrowth, ReallocationGrowth, RunTicks
+from .memory_profile import MemoryProfile
+from .rebuilds import BuildCounter
+from .resident import ResidentMemory
 from .site_history import SiteHistory, SiteKey, last_use
 
 _IGNORED = frozenset({records.PLATFORM, records.DEVICE, records.PROGRAM_HANDLE})
@@ -39,13 +40,13 @@ class Tracker(Listener):
         lifecycle.catch_up()
         self.histories: dict[SiteKey, SiteHistory] = {}
         self.pool_growths: dict[Record, PoolGrowth] = {}
-        self.profile = MemoryProfile(measure())
+        self.profile = MemoryProfile(measure)
         self.builds, self.resident = BuildCounter(), ResidentMemory()
+        self.gated = GatedMemory()
         self.first_tick = self.now = next(clock)
         # A birth calls `on_threshold` from this tick on, or above its site's `scan_above`.
         self.next_progress = _NEVER
         self.on_threshold: Callable[[object, SiteHistory], None] | None = None
-        self._measure = measure
         self._managed = managed.now
         self._history_of: dict[Record, SiteHistory] = {}
         self._lingering: dict[Allocation, Record] = {}  # the memory of members that have ended
@@ -83,7 +84,7 @@ class Tracker(Listener):
                 # this fires only on a plain drop, and no Python code runs in a collection.
                 wrapper.__dict__["_mb_canary"] = weakref.ref(wrapper, sized.append)
             history.made_bytes += size
-            self.profile.change(history, size, self._measure())
+            self.profile.change(history, size)
             members[record] = sized
             history.top_bytes = history.bytes
             if managed.now != self._managed:
@@ -119,7 +120,12 @@ class Tracker(Listener):
             self.profile.change(history, -size)
         self._check_lingering(allocation)
 
+    def counted(self) -> None:
+        self.profile.note_fall()
+
     def died(self, record: Record) -> None:
+        if gates.closed:
+            self.gated.died(record)
         history = self._history_of.get(record)
         if history is not None:
             sized = history.members.get(record)
@@ -170,28 +176,4 @@ class Tracker(Listener):
         with self.resident.ignored():
             yield
         if build_inputs is not None:
-            self.builds.add(build_inputs, record.site, time.perf_counter() - start)
-
-
-_MOST_INPUTS = 10_000
-
-
-class BuildCounter:
-    """Counts the programs that are built again and again from one source."""
-
-    def __init__(self) -> None:
-        self._by_inputs: dict[int, tuple[RawSite | None, int, float]] = {}
-
-    def add(self, build_inputs: int, site: RawSite | None, seconds: float) -> None:
-        if len(self._by_inputs) > _MOST_INPUTS:  # generated sources
-            repeated = [each for each in self._by_inputs.copy().items() if each[1][1] > 1]
-            self._by_inputs = dict(repeated[: _MOST_INPUTS // 2])
-        _, count, total = self._by_inputs.get(build_inputs, (None, 0, 0.0))
-        self._by_inputs[build_inputs] = site, count + 1, total + seconds
-
-    def repeated(self) -> tuple[Rebuild, ...]:
-        sites = SiteReader()
-        found = self._by_inputs.copy().values()
-        return rebuilds_by_site(
-            (Rebuild(sites[site], 1, n, s) for site, n, s in found if n >= FEW), sum
-        )
+            self.builds.add(build_inputs, record(), capture(), time.perf_counter() - start)

@@ -5,12 +5,16 @@ It touches no object and no driver, so any thread may ask for it.
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
+
+from attrs import evolve
 
 from ..findings.finding import (
     CYCLE,
     LEAK,
+    UNUSED,
     Finding,
     Group,
     Severity,
@@ -23,45 +27,45 @@ from ..findings.finding import (
 from ..findings.summary import RunSummary, WorkSeen
 from ..registry import records
 from ..registry.formatting import format_size
-from . import remedies
+from . import gated, remedies
 from .census import faults
 from .growth import FEW, FEWEST, LARGE, MANY, RunTicks, is_enough
-from .memory_profile import series_of
+from .memory_profile import Layers, series_of
 from .site_history import Holder, ScanResult, SiteHistory
 from .tracker import Tracker
 
 
 def summarize(tracker: Tracker, program: str, is_over: bool = True) -> RunSummary:
-    profile = tracker.profile
-    samples = profile.samples()
-    most = max((history.made for history in tracker.histories.copy().values()), default=0)
+    reading, histories = tracker.profile.read(), tracker.histories.copy().values()
+    most = max((history.made for history in histories), default=0)
+    without_bytes: Layers = {each: (len(each.members), 0) for each in histories if each.members}
     return RunSummary(
         program=program,
-        seconds=profile.seconds(),
+        seconds=reading.samples[-1][0],
         findings=worst_first(_findings(tracker, is_over)),
-        peak_bytes=profile.peak,
-        peak_seconds=profile.peak_seconds,
-        at_peak=groups_at_peak(tracker)[:50],
-        times=tuple(round(seconds, 6) for seconds, _ in samples),
-        series=series_of([layers for _, layers in samples]),
+        peak_bytes=reading.peak_bytes,
+        peak_seconds=reading.peak_seconds,
+        at_peak=groups_in(reading.at_peak),
+        at_end=groups_in(without_bytes | reading.at_end),
+        times=tuple(round(seconds, 6) for seconds, _ in reading.samples),
+        series=series_of([layers for _, layers in reading.samples]),
         faults=tuple(faults()),
         seen=WorkSeen.ENOUGH if most >= FEW else WorkSeen.TOO_LITTLE if most else WorkSeen.NOTHING,
         rebuilds=tracker.builds.repeated(),
         unexplained_bytes=tracker.resident.unexplained(
-            profile.peak, sum(kind.peak for kind in records.LISTED)
+            reading.peak_bytes, sum(kind.peak for kind in records.LISTED)
         ),
     )
 
 
-def groups_at_peak(tracker: Tracker) -> tuple[Group, ...]:
+def groups_in(layers: Layers) -> tuple[Group, ...]:
     """Totals that have no site appear under their name, with a count of zero."""
     sites = SiteReader()
     return largest_first(
         Group(key, (), 0, size)
         if isinstance(key, str)
-        else Group(key.noun, sites[key.site], n, size)
-        for key, (n, size) in tracker.profile.at_peak().items()
-        if size > 0
+        else Group(key.noun, sites[key.site], count, size, key.labels())
+        for key, (count, size) in layers.items()
     )
 
 
@@ -102,6 +106,8 @@ def _findings(tracker: Tracker, is_over: bool) -> Iterator[Finding]:
     yield from _reallocated(rest, run, sites)
     yield from _grown_pools(tracker, run, sites)
     yield from _cycles(rest, run, sites)
+    yield from _behind_gates(tracker, run)
+    yield from _unused(rest, run, sites)
 
 
 def _extent(history: SiteHistory) -> tuple[int, int]:
@@ -126,6 +132,7 @@ def _growth_of(
 ) -> Iterator[_Growth]:
     count, size = _extent(history)
     count, size = count - scan_result.spared, max(size - scan_result.spared_bytes, 0)
+    size *= not scan_result.is_borrowed
     if holders and count >= FEWEST and (size or not holders[0].is_incidental):
         group = Group(history.noun, sites[history.site], count, size, scan_result.labels)
         yield _Growth(history, group, holders, scan_result.is_shared)
@@ -157,7 +164,8 @@ def _is_enough(cause: list[_Growth]) -> bool:
     is_heavy = (
         sum(growth.group.bytes for growth in cause) >= LARGE
         or sum(growth.group.count for growth in own) >= MANY
-        or any(growth.history.is_heavy for growth in own)
+        or any(growth.history.is_heavy and growth.group.bytes for growth in own)
+        or any(growth.history.kind is records.CONTEXT for growth in own)
     )
     return is_enough(max(growth.group.count for growth in own), is_heavy)
 
@@ -179,6 +187,29 @@ def _finding(cause: list[_Growth], sites: SiteReader) -> Finding:
         sites[exposed],
         error_if(_is_enough(cause)),
     )
+
+
+def _behind_gates(tracker: Tracker, run: RunTicks) -> Iterator[Finding]:
+    waiting = tracker.gated.waiting()
+    if run.shows_growth([each.serial for each in waiting]):
+        is_heavy = sum(each.size for each in waiting) >= LARGE
+        steps = max(Counter((each.kind, each.site) for each in waiting).values())
+        if steps >= FEWEST:
+            yield gated.finding_of(waiting, is_enough(steps, is_heavy))
+
+
+def _unused(
+    histories: Iterable[SiteHistory], run: RunTicks, sites: SiteReader
+) -> Iterator[Finding]:
+    growths: list[_Growth] = []
+    for history in histories:
+        if history.is_left_unused(run) and (result := history.valid_scan()):
+            holders = tuple(holder for holder in result.holders if not holder.is_unseen)
+            growths += _growth_of(history, result, holders, sites)
+    for cause in _by_cause(growths):
+        if (found := _finding(cause, sites)).retained.bytes >= LARGE:
+            message = "piled up early, and never used again"
+            yield evolve(found, rule=UNUSED, severity=Severity.NOTE, message=message)
 
 
 def _reallocated(

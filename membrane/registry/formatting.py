@@ -60,7 +60,7 @@ def parse_size(size: object, what: str = "size") -> int:
         )
     if size < 0:
         raise ValueError(f"{what} {size!r} is negative")
-    if not math.isfinite(size):
+    if not isinstance(size, int) and not math.isfinite(size):
         raise ValueError(f"{what} {size!r} is not finite")
     if size < 1024 and size % 1:  # a larger one is a computed share of some memory
         raise ValueError(

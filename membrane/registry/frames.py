@@ -5,14 +5,12 @@ from __future__ import annotations
 import os
 import sys
 import sysconfig
-from importlib.util import find_spec
 from types import TracebackType
 from typing import Any
 
 # A site ends at a LAUNCHER frame, beyond which lies the code that has started the user's.
 USER, LIBRARY, LAUNCHER, STANDARD, PYOPENCL, MEMBRANE = range(6)
 
-PYOPENCL_FOLDER = os.path.dirname(getattr(find_spec("pyopencl"), "origin", "")) + os.sep
 _MEMBRANE_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _STANDARD_FOLDER = os.path.dirname(os.__file__) + os.sep
 
@@ -26,8 +24,6 @@ def _role_of(file: str) -> int:
             return role
     if file.startswith(_MEMBRANE_FOLDER):
         return MEMBRANE
-    if file.startswith(PYOPENCL_FOLDER):
-        return PYOPENCL
     if "site-packages" in file or "dist-packages" in file:
         return STANDARD if f"{os.sep}pytools{os.sep}" in file else LIBRARY
     scripts = sysconfig.get_path("scripts") + os.sep

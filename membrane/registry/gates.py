@@ -14,11 +14,14 @@ from .journal import clock
 # The gates that a command was told to wait for: by address, a function that reads the status.
 closed: dict[int, Callable[[], int]] = {}
 
+_closed_at: dict[int, int] = {}  # by address, the tick at which a command first waited for it
+
 _all_open_at = 0
 _failed_at = 0
 
 
 def add(address: int, status: Callable[[], int]) -> None:
+    _closed_at.setdefault(address, next(clock))
     closed[address] = status
     check(address)
     # C code may open one unseen. Asking at each doubling keeps those from accumulating.
@@ -37,6 +40,7 @@ def check(address: int) -> None:
     if status < 0:
         _failed_at = next(clock)
     closed.pop(address, None)
+    _closed_at.pop(address, None)
     now = next(clock)
     if not closed:
         _all_open_at = now
@@ -45,6 +49,11 @@ def check(address: int) -> None:
 def check_all() -> None:
     for address in closed.copy():
         check(address)
+
+
+def oldest_closed() -> int | None:
+    """Return the tick since which some gate has been holding work up."""
+    return min(_closed_at.copy().values(), default=None)
 
 
 def may_block(gated_at: int) -> bool:

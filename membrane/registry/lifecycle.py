@@ -324,6 +324,8 @@ def _apply(observed: Iterable[Timeline], to_drop: list[object]) -> None:
     while changes:
         changes[0].update_gauges()
         changes.popleft()
+    if observed:
+        listeners.counted()
 
 
 def _recount() -> None:

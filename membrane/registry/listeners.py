@@ -135,6 +135,9 @@ class Listener:
     def died(self, record: Record) -> None:
         """A wrapper was released or dropped, some time ago. The journal's lock is held."""
 
+    def counted(self) -> None:
+        """Pending or pooled bytes may have been freed. The journal's lock may be held."""
+
     def allocating(self, size: int, context_total: ContextTotal) -> AbstractContextManager[object]:
         """Memory is made inside this block. Entering it may raise, to refuse that."""
         return nullcontext()
@@ -164,7 +167,7 @@ of_limits: list[Listener] = []
 tracing: list[Listener] = []  # those that want sites
 
 _HOOKS = (
-    (of_objects, ("born", "released", "unpinned", "building", "died")),
+    (of_objects, ("born", "released", "unpinned", "building", "died", "counted")),
     (of_commands, ("allocated", "setting", "submit", "waited", "finished")),
     (of_limits, ("allocating",)),
 )
@@ -188,6 +191,11 @@ def subscribed(listener: Listener) -> Iterator[None]:
 def allocated(memory: Wrapped, context_total: ContextTotal, host: object = None) -> None:
     for listener in of_commands[:]:
         listener.allocated(memory, context_total, host)
+
+
+def counted() -> None:
+    for listener in of_objects[:]:
+        listener.counted()
 
 
 def building(record: Record, inputs: int | None) -> ExitStack:

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 
-from . import allocations, gates, lifecycle
+from . import allocations, gates, lifecycle, listeners
 from .allocations import Allocation, Counters, Gauge
 from .journal import Table
 from .records import ContextTotal, Kind, Record
@@ -167,6 +167,8 @@ class Pool(ABC):
                     each.latest.pop(address, None)
                     lease.is_freed = True
         self.recount()
+        lifecycle.catch_up()
+        listeners.counted()
 
 
 by_native: Table[Pool] = Table()  # by the id of the native pool, which a Pool keeps alive

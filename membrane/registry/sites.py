@@ -13,6 +13,8 @@ Position = tuple[str, int, str]  # file, line and function
 # Innermost first: those of a library that the user's code has called, then the user's own.
 RawSite = tuple[Position, ...]
 
+HOW_TO_DEBUG = "call membrane.debug(), set MEMBRANE_DEBUG=1 or use `membrane run`"
+
 _depth = 4  # of the user's frames: enough to see past a few shared helpers
 _library_depth = 1
 _MOST_CACHED = 20_000  # generated code could otherwise grow the cache without end

@@ -9,7 +9,6 @@ from typing import overload
 
 from attrs import evolve, field, frozen
 
-from ..boundary.errors import HOW_TO_DEBUG
 from ..findings import suppression
 from ..findings.finding import Finding, Site, worst_first
 from ..findings.summary import RunSummary
@@ -18,6 +17,8 @@ from ..leakcheck.census import Printer
 from ..leakcheck.leftovers import kept_by_ipython
 from ..leakcheck.verdict import summarize
 from ..registry.frames import ipython_shell
+from ..registry.sites import HOW_TO_DEBUG
+from ..sanitizer import switch
 from . import formats
 from .formats import report_now
 
@@ -56,6 +57,7 @@ class Leaks(Sequence[Leak]):
 
     def __init__(self, summary: RunSummary) -> None:
         self._summary, self._report = summary, report_now(summary)
+        self._with_hazards = switch.with_hazards(summary)
         self._leaks = tuple(map(_leak, summary.leaks))
 
     @overload
@@ -76,7 +78,9 @@ class Leaks(Sequence[Leak]):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the page if the name ends in ``.html``, and else a snapshot with the findings."""
-        formats.save(self._report, path, formats.format_of(path))
+        formats.save(
+            evolve(self._report, summary=self._with_hazards), path, formats.format_of(path)
+        )
 
     def __str__(self) -> str:
         from . import text

@@ -16,6 +16,7 @@ from attrs import asdict, evolve, field, fields_dict, frozen
 from ..findings.finding import (
     CYCLE,
     LEAK,
+    UNUSED,
     Finding,
     Frame,
     Group,
@@ -113,6 +114,8 @@ class _StoredRun:
     excused: tuple[_StoredLeak, ...] = ()
     has_ended: bool = True
     checked: _StoredChecks | None = None
+    at_end: tuple[Group, ...] = ()
+    unused: tuple[_StoredLeak, ...] = ()
 
     @classmethod
     def of(cls, summary: RunSummary) -> _StoredRun:
@@ -128,6 +131,7 @@ class _StoredRun:
             leaks=tuple(map(_StoredLeak.of, summary.leaks)),
             collected=tuple(map(_StoredLeak.of, summary.collected)),
             undecided=tuple(map(_StoredLeak.of, summary.undecided)),
+            unused=tuple(map(_StoredLeak.of, summary.unused)),
             excused=tuple(map(_StoredLeak.of, summary.suppressed_leaks)),
             checked=checked if summary.coverage else None,
             **{name: getattr(summary, name) for name in _SHARED_FIELDS},
@@ -138,6 +142,7 @@ class _StoredRun:
         findings = [leak.finding() for leak in self.leaks]
         findings += [leak.finding(Severity.NOTE) for leak in self.undecided]
         findings += [leak.finding(Severity.NOTE, CYCLE) for leak in self.collected]
+        findings += [leak.finding(Severity.NOTE, UNUSED) for leak in self.unused]
         findings += [hazard.finding() for hazard in checked.hazards]
         suppressed = [leak.finding() for leak in self.excused]
         suppressed += [hazard.finding() for hazard in checked.excused]

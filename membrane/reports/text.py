@@ -13,12 +13,12 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from ..boundary.errors import HOW_TO_DEBUG
 from ..findings import phrases
 from ..findings.finding import Finding, Group
 from ..findings.summary import Coverage, RunSummary
 from ..leakcheck.census import Entry, Stats, groups_of
 from ..registry.formatting import counted, format_size, printable
+from ..registry.sites import HOW_TO_DEBUG
 from . import wording
 from .formats import Report
 
@@ -186,7 +186,7 @@ def _run(summary: RunSummary, alive: Sequence[Group], stats: Stats) -> Iterator[
         yield line(wording.children(summary))
     if not any(kind.peak_count for kind in stats.kinds.values()):
         return
-    holding = [group for group in alive if group.bytes or group.labels]
+    holding = [group for group in summary.at_end or alive if group.bytes or group.labels]
     if summary.peak_bytes:
         yield line(f"At the peak: {format_size(summary.peak_bytes)}.")
         if [(g.site, g.bytes) for g in summary.at_peak] != [(g.site, g.bytes) for g in holding]:

@@ -52,6 +52,9 @@ def _doubt(summary: RunSummary) -> str:
         return "nothing was watched: no OpenCL object was made"
     if grown:
         return f"memory grew by {format_size(grown)} that OpenCL objects do not explain"
+    if summary.unused:
+        unused = format_size(sum(each.retained.bytes for each in summary.unused))
+        return f"nothing keeps growing, but {unused} piled up early and was never used again"
     if summary.undecided or summary.seen is WorkSeen.TOO_LITTLE:
         return "the run was too short to judge"
     if cut_off := sum(not child.has_ended for child in summary.children):
@@ -115,6 +118,7 @@ def hazard_tone(summary: RunSummary) -> Tone:
 
 def lesser_findings(summary: RunSummary) -> list[tuple[str, Sequence[Finding]]]:
     titled = {
+        "No longer growing, but still held": summary.unused,
         "Still growing, but more steps are needed to tell": summary.undecided,
         "No leak, but left to the cycle collector": summary.collected,
     }
@@ -154,8 +158,12 @@ def remarks(summary: RunSummary) -> list[str]:
 def _rebuilt(rebuild: Rebuild) -> str:
     where = "".join(f" at {frame}{phrases.inside(frame)}" for frame in rebuild.site[:1])
     how = f"A program was built {rebuild.count:,} times from the same source"
-    if rebuild.sources > 1:
+    if rebuild.count == 1:
+        how = "A program was built once more from the same source"
+    elif rebuild.sources > 1:
         how = f"Programs were built {rebuild.count:,} times from the same {rebuild.sources} sources"
+    where += f", for the kernel {rebuild.kernel!r}" * bool(rebuild.kernel)
+    where += " and others" * bool(rebuild.kernel and rebuild.sources > 1)
     return f"{how}{where}, which took {rebuild.seconds:.2f} s. Build once, and keep the result."
 
 

@@ -10,10 +10,11 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NoReturn
 
 import pyopencl as cl
+from attrs import evolve
 
 from ..boundary.errors import ExplainedError
 from ..findings import phrases, suppression
-from ..findings.finding import Finding, worst_first
+from ..findings.finding import Finding, Severity, worst_first
 from ..findings.sets import FindingSet, distinct
 from ..findings.streams import safe_to_warn
 from ..findings.summary import Coverage
@@ -108,7 +109,26 @@ def refuse(finding: Finding, code: int, cause: cl.LogicError | None = None) -> N
     if cause is not None:
         message += f"\n  pyopencl said: {cause}"
     routine = "clSetKernelArg" if cause is None else cause.routine
-    raise HazardError(message, routine, code) from None
+    raise _with_finding(HazardError(message, routine, code), finding) from None
+
+
+def _with_finding(error: HazardError, finding: Finding) -> HazardError:
+    vars(error)["_mb_finding"] = finding  # it is pickled too, as when a worker hands the error on
+    return error
+
+
+def proved_by(error: BaseException | None, findings: Iterable[Finding]) -> tuple[Finding, ...]:
+    """A refusal is a note, since a program may expect it. Make errors of those that it did not."""
+    chain: list[BaseException] = []
+    while error is not None and not any(error is each for each in chain):
+        chain.append(error)
+        error = error.__cause__ or error.__context__
+    refusals = [vars(each)["_mb_finding"] for each in chain if "_mb_finding" in vars(each)]
+    fatal = [(each.rule, each.locations) for each in refusals]
+    return worst_first(
+        evolve(each, severity=Severity.ERROR) if (each.rule, each.locations) in fatal else each
+        for each in findings
+    )
 
 
 def _depth_of_user() -> int:

@@ -203,6 +203,11 @@ class NannyEvent(Event):
         self._mb_record = lifecycle.new_view(self._mb_type, self, address, 0, None)
         self._mb_native = event
 
+    def _mb_pinned(self) -> object:
+        """Return what owns the host array that it pins, or None."""
+        event: Any = self._mb_native
+        return None if event is None else hosts.root_of(driver.get_ward(event))
+
     def _mb_unpin(self) -> None:
         self._mb_waiter = None
         if self._mb_record.allocation is not None:

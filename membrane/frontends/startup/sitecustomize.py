@@ -1,6 +1,6 @@
-"""Import membrane in a child of ``membrane run``, if and when the child imports pyopencl.
+"""Import membrane under ``membrane run``, if and when the process imports pyopencl.
 
-This folder is on the child's PYTHONPATH. Any Python may run this file, Python 2 too, so its types
+This folder is on a child's PYTHONPATH. Any Python may run this file, Python 2 too, so its types
 are in comments, and it imports nothing new.
 """
 
@@ -15,12 +15,16 @@ if TYPE_CHECKING:
 
 
 class Hook:
-    """Finds nothing itself. It adds a step to the loading of pyopencl."""
+    """Adds a step to the loading of pyopencl."""
+
+    def __init__(self, membrane_spec=None):
+        # type: (ModuleSpec | None) -> None
+        self.membrane_spec = membrane_spec  # in the main process, whose sys.path may have lost it
 
     def find_spec(self, name, path=None, target=None):
         # type: (str, Sequence[str] | None, ModuleType | None) -> ModuleSpec | None
         if name != "pyopencl":
-            return None
+            return self.membrane_spec if name == "membrane" else None
         for finder in sys.meta_path:
             if finder is not self and hasattr(finder, "find_spec"):
                 spec = finder.find_spec(name, path, target)
@@ -38,9 +42,12 @@ class Hook:
             # type: (ModuleType) -> None
             load(module)
             if self in sys.meta_path and module.__name__ == "pyopencl":
+                if self.membrane_spec is None:
+                    import_membrane()
+                else:
+                    __import__("membrane")
                 # A new list, since the import system may be going through the old one.
                 sys.meta_path = [finder for finder in sys.meta_path if finder is not self]
-                import_membrane()
 
         spec.loader.exec_module = exec_module  # type: ignore[method-assign]
         return spec
@@ -71,6 +78,7 @@ def step_aside():
     __import__("sitecustomize")
 
 
-if sys.version_info[:2] >= (3, 10):  # noqa: UP036
-    sys.meta_path.insert(0, Hook())
-step_aside()
+if __name__ == "sitecustomize":
+    if sys.version_info[:2] >= (3, 10):  # noqa: UP036
+        sys.meta_path.insert(0, Hook())
+    step_aside()

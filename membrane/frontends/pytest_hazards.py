@@ -1,0 +1,109 @@
+"""Check each test for hazards, in its own process and in those that it starts."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from collections.abc import Generator, Sequence
+from typing import Any
+
+import pytest
+from attrs import evolve
+
+from ..findings import phrases, suppression
+from ..findings.finding import Finding
+from ..findings.sets import distinct
+from ..findings.summary import Coverage
+from ..sanitizer import reporting, switch
+from ..sanitizer.reporting import Period
+from . import children
+from .children import ChildReports
+from .options import Options
+from .pytest_summary import Summary, fail
+
+
+class _ChildHazards:
+    """Hands out what the children have found since it was last asked."""
+
+    def __init__(self) -> None:
+        self._variable, outer = os.environ.get(children.VARIABLE), children.invitation()
+        self._outer_folder = None if outer is None else outer[0]
+        options = Options(None, None) if outer is None else outer[1]
+        self._reports = ChildReports(within=self._outer_folder)
+        self._reports.invite(options._replace(allow=suppression.of_project[:], check=True))
+        self._known: dict[str, tuple[Sequence[Finding], Coverage]] = {}  # by the child's name
+
+    def take(self) -> tuple[list[Finding], Coverage]:
+        found, covered = [], Coverage()
+        for run in self._reports.read():
+            name, hazards = run.children[0].name, run.hazard_errors + run.hazard_notes
+            old, before = self._known.get(name, ((), Coverage()))
+            now = run.coverage or Coverage()
+            self._known[name] = hazards, now
+            found += [evolve(f, processes=(name,)) for f in distinct([*old, *hazards])[len(old) :]]
+            reasons = dict(Counter(now.reasons) - Counter(before.reasons))
+            covered += Coverage(
+                now.commands - before.commands, now.unprobed - before.unprobed, reasons
+            )
+        return found, covered
+
+    def close(self) -> None:
+        os.environ.pop(children.VARIABLE, None)
+        os.environ.update({} if self._variable is None else {children.VARIABLE: self._variable})
+        if self._outer_folder is None:
+            self._reports.close()
+        else:  # that run reads them too
+            self._reports.stop_inviting()
+
+
+class HazardCheck:
+    """Each phase of each test counts afresh, so a verdict does not depend on the order of tests."""
+
+    def __init__(self, summary: Summary) -> None:
+        self._summary = summary
+        self._errors: list[str] = []  # of the latest phase
+        self._children: _ChildHazards | None = None
+
+    def pytest_collection_finish(self) -> None:
+        """What ran at an import belongs to no test, so it fails the run as a whole."""
+        if (period := switch.so_far()) is not None:
+            self._summary.add_stray_errors(self._note("collection", period))
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None, None, None]:
+        __tracebackhide__ = True
+        # Not earlier, or xdist's workers would count as children.
+        self._children = self._children or _ChildHazards()
+        with switch.period() as period:
+            try:
+                yield
+            except BaseException as error:
+                self._conclude(item, period, error)
+                raise
+            self._conclude(item, period, None)
+
+    pytest_runtest_call = pytest_runtest_teardown = pytest_runtest_setup
+
+    def pytest_unconfigure(self) -> None:
+        if self._children is not None:
+            self._children.close()
+
+    def _conclude(self, item: pytest.Item, period: Period, error: BaseException | None) -> None:
+        switch.conclude(warns=False)
+        self._errors = self._note(item.nodeid, period, error)
+
+    def _note(self, test: str, period: Period, error: BaseException | None = None) -> list[str]:
+        """Give a period's findings to the summary, and return the text of each error."""
+        of_children, coverage = self._children.take() if self._children else ([], Coverage())
+        found = reporting.proved_by(error, [*period.findings.standing(), *of_children])
+        self._summary.add_coverage(period.coverage() + coverage)
+        self._summary.add_findings(test, found, period.findings.suppressed())
+        return [phrases.in_full(finding) for finding in found if finding.is_error]
+
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_runtest_makereport(self) -> Generator[None, Any, Any]:
+        report = yield
+        errors, self._errors = self._errors, []
+        if errors and not report.skipped:
+            fail(report, "\n\n".join(errors))
+        return report
