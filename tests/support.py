@@ -168,7 +168,9 @@ COUNTED = [name for name in MAKERS if "svm" not in name and "pooled" not in name
 class C:
     """An object's handle as a C library sees it, through the OpenCL library that pyopencl uses."""
 
-    library = ctypes.CDLL(cl._cl.__file__)
+    # On Windows, the module does not lead to the functions of the libraries that it has loaded.
+    bundled = Path(cl.__file__).parent.with_name("pyopencl.libs").glob("opencl*.dll")
+    library = ctypes.CDLL(str(next(bundled, "OpenCL")) if os.name == "nt" else cl._cl.__file__)
 
     def __init__(self, obj):
         families = {

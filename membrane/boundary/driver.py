@@ -12,6 +12,7 @@ import sys
 import warnings
 from collections.abc import Callable, Sequence
 from functools import cache
+from pathlib import Path
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -150,14 +151,17 @@ def status(event: _cl.Event) -> int:
     return event_info(event, _STATUS)  # type: ignore[return-value]
 
 
+def _library() -> ctypes.CDLL:
+    """Return the OpenCL library that pyopencl has loaded."""
+    if sys.platform == "win32":  # its wheel brings one, under another name
+        bundled = Path(_cl.__file__).parent.with_name("pyopencl.libs").glob("opencl*.dll")
+        return ctypes.WinDLL(str(next(bundled, "OpenCL")))
+    return ctypes.CDLL(_cl.__file__)  # a symbol is also looked for in its dependencies
+
+
 @cache
 def _get_event_info() -> Callable[..., int]:
-    """Return clGetEventInfo of the library that pyopencl has loaded."""
-    if sys.platform == "win32":
-        library = ctypes.WinDLL("OpenCL")
-    else:  # a symbol is also looked for in the libraries that the module depends on
-        library = ctypes.CDLL(_cl.__file__)
-    function, pointer = library.clGetEventInfo, ctypes.c_void_p
+    function, pointer = _library().clGetEventInfo, ctypes.c_void_p
     function.argtypes = pointer, ctypes.c_uint, ctypes.c_size_t, pointer, pointer
     return function
 

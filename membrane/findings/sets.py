@@ -20,8 +20,10 @@ _KERNEL_AND_PARAMETER = re.compile(r"kernel '[^']*'[^']*?('[^']*'|argument \d+)"
 def _key(finding: Finding) -> object:
     """Return what is equal for two findings that have one cause."""
     if finding.data is None:
-        # Whole stacks, so that the callers of one helper, and their buffers, stay apart.
-        places = tuple((location.role, location.site) for location in finding.locations)
+        # The callers of a helper, and their buffers, stay apart unless the helper alone is wrong.
+        functions = {(at.file, at.function) for each in finding.locations for at in each.site[:1]}
+        depth = 1 if finding.is_error and len(functions) == 1 else None
+        places = tuple((location.role, location.site[:depth]) for location in finding.locations)
         named = _KERNEL_AND_PARAMETER.match(finding.message)
         return finding.rule, finding.severity, places, named and named[1]
     holder = finding.data.holders[0].partition("[")[0]

@@ -172,7 +172,9 @@ def _import_membrane_with_pyopencl() -> None:
     """Forget the package, which the command has left empty, until the program imports pyopencl."""
     package = sys.modules["membrane"]
     if not hasattr(package, "wrap"):
-        del sys.modules["membrane"]
+        # These two as well, so that an import of one of their modules begins with the package.
+        for name in ("membrane", "membrane.leakcheck", "membrane.frontends"):
+            del sys.modules[name]
         others = [finder for finder in sys.meta_path if not hasattr(finder, "membrane_spec")]
         sys.meta_path[:] = [Hook(package.__spec__), *others]
     if "pyopencl" in sys.modules:

@@ -10,6 +10,8 @@ from collections import Counter, deque
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from attrs import evolve
+
 from ..boundary.objects.events import never_waiting
 from ..findings.finding import Finding, leak_finding, worst_first
 from ..registry import records
@@ -166,6 +168,12 @@ def _not_replacing(paths: Paths, ended: list[Record], taken: Counter[Kind]) -> I
             yield cause
 
 
+def _objects() -> list[Record]:
+    """Return the listed objects, and the maps, since one may be all that keeps its buffer."""
+    helpers = records.live_records([records.HELPER])
+    return records.live_records() + [each for each in helpers if each.title == "MemoryMap"]
+
+
 def is_live(record: Record) -> bool:
     return bool(record.owners) and record() is not None
 
@@ -179,7 +187,7 @@ class Interval:
     """The objects that were made, and the older ones that ended, between two moments."""
 
     def __init__(self) -> None:
-        self._older = list(filter(is_live, records.live_records()))  # the journal may lag
+        self._older = list(filter(is_live, _objects()))  # the journal may lag
         self.ticks = range(next(clock), 1 << 62)
         self._outlasting: set[Record] = set()
         self._narrowed: list[Record] | None = None
@@ -199,7 +207,7 @@ class Interval:
 
     def left(self) -> list[Record]:
         """Return what was made in it and is alive now."""
-        known = records.live_records() if self._narrowed is None else self._narrowed
+        known = _objects() if self._narrowed is None else self._narrowed
         made = (r for r in known if r.serial in self.ticks and is_made(r))
         return [r for r in made if is_live(r) and not _is_among(r, self.exempt)]
 
@@ -237,7 +245,7 @@ def by_holder(paths: Paths) -> list[Paths]:
 
 def _findings_of(causes: Iterable[Paths], heap: Heap) -> tuple[Finding, ...]:
     # Of all that is alive, since bytes that objects share go to the oldest.
-    entries = {entry.serial: entry for entry in entries_of(records.live_records())}
+    entries = {entry.serial: entry for entry in entries_of(_objects())}
     live = (
         {r: retention for r, retention in cause.items() if r.serial in entries} for cause in causes
     )
@@ -263,9 +271,12 @@ def _finding(cause: Paths, entries: Mapping[int, Entry], heap: Heap) -> Finding:
     if problem == remedies.PILING_UP:
         problem = "still alive"
         remedy = remedy if is_a(cause[member].holder, _CONTAINERS) else ""
-    others = tuple(each for each in groups if each is not main)
+    ranked = [main, *(each for each in groups if each is not main)]
+    named = [
+        evolve(each, kind="map") if each.kind == records.HELPER.name else each for each in ranked
+    ]
     more = _other_outputs(cause, path, heap) if root_kind is RootKind.OUTPUT else ()
-    return leak_finding([main, *others], problem, [holder, *more], remedy)
+    return leak_finding(named, problem, [holder, *more], remedy)
 
 
 def _other_outputs(cause: Paths, shown: list[Any], heap: Heap) -> tuple[str, ...]:

@@ -7,9 +7,14 @@ free by a later call, or while a listener wants the byte counts to be current.
 from __future__ import annotations
 
 import _thread
+import signal
+import sys
 import time
 from collections.abc import Callable, Iterable
+from functools import partial
 
+_NAMES = "SIGINT", "SIGTERM", "SIGHUP", "SIGALRM", "SIGUSR1", "SIGUSR2", "SIGCHLD"
+_FROM_OUTSIDE = [getattr(signal, name) for name in _NAMES if hasattr(signal, name)]
 _PAUSE = 0.02
 _IDLE_ROUNDS = 25  # it lingers, so that a loop of short commands does not start a thread for each
 
@@ -61,12 +66,29 @@ def start_thread(function: Callable[..., object], *args: object) -> bool:
     """Start a thread that the program does not see among its own. Return False if there is none."""
     try:
         # Not threading.Thread: its start() takes locks, and this may run in a finalizer.
-        _thread.start_new_thread(function, args)
+        _with_signals_blocked(partial(_thread.start_new_thread, function, args))
     except RuntimeError as error:
         if "thread" not in str(error):  # a signal handler's
             raise
         return False
     return True
+
+
+def _with_signals_blocked(start: Callable[[], object]) -> None:
+    """A new thread inherits the mask. If it took a signal, a waiting main thread would not wake."""
+    if sys.platform == "win32":
+        start()
+        return
+    restore = partial(
+        signal.pthread_sigmask, signal.SIG_SETMASK, signal.pthread_sigmask(signal.SIG_BLOCK, ())
+    )
+    try:
+        signal.pthread_sigmask(signal.SIG_BLOCK, _FROM_OUTSIDE)
+        start()
+        restore()
+    except BaseException:  # not `finally`, which a signal could cut short
+        restore()
+        raise
 
 
 def forbid(timeout: float = 0.0) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 import jinja2
@@ -78,48 +79,71 @@ class _Frames(dict[tuple[str, str, str], int]):
         return [self.setdefault(key, len(self)) for key in keys]
 
 
-def _chart_data(summary: RunSummary | None, alive: Sequence[Group], most: int) -> Data:
-    """Return what the page's script draws: each process's bytes by site over time."""
-    frames = _Frames()
-    main: Data = {"name": MAIN_PROCESS, "end": _groups(alive, frames, most)}
-    processes: list[Data] = [main | {"times": [], "series": []}]
-    if summary is not None:
-        processes[0] |= _chart(summary, frames, most)
-        processes[0]["peak"] = _groups(summary.at_peak, frames, most)
-        processes += [
-            {"name": printable(child.name), **_chart(child, frames, most)}
-            for child in summary.children
-            if child.series
+class _Drawing:
+    """Turns the figures of each process into what the page's script draws."""
+
+    def __init__(self, summary: RunSummary | None, most: int) -> None:
+        self.frames, self._most = _Frames(), most
+        self._holders: defaultdict[tuple[str, Site], dict[str, None]] = defaultdict(dict)
+        for finding in (*summary.findings, *summary.suppressed)[: 4 * most] if summary else ():
+            for group in finding.retained.groups[:most]:
+                self._holders[group.kind, group.site] |= dict.fromkeys(finding.retained.holders)
+
+    def _layer(self, kind: str, site: Site) -> Data:
+        is_total, shown = not site and kind in (POOLS, QUEUED, OTHER), site[:_MOST_FRAMES]
+        return {
+            "kind": kind if is_total else printable(noun(kind)),
+            "isTotal": is_total,
+            "stack": self.frames.stack(shown),
+            "own": len(shown),
+            "holders": [*map(printable, self._holders.get((kind, site), ()))][: self._most],
+        }
+
+    def groups(self, groups: Sequence[Group]) -> list[Data]:
+        shown, rest = groups[: self._most], groups[self._most :]
+        others = [Group(OTHER, (), 0, sum(group.bytes for group in rest))] * bool(rest)
+        return [
+            self._layer(group.kind, group.site)
+            | {"bytes": group.bytes, "count": group.count, "labels": list(map(repr, group.labels))}
+            for group in (*shown, *others)
         ]
-    return {"processes": processes, "frames": list(frames)}
+
+    def process(self, name: str, figures: RunSummary | Child, alive: Sequence[Group] = ()) -> Data:
+        """`alive` is for a file that does not have the end in full."""
+        shown, rest = list(figures.series[: self._most]), figures.series[self._most :]
+        if rest:
+            sizes = zip(*(series.bytes for series in rest), strict=True)
+            shown.append(Series(OTHER, (), tuple(map(sum, sizes))))
+        return {
+            "name": printable(name),
+            "times": figures.times,
+            "peakTime": round(figures.peak_seconds, 6),
+            "peakBytes": figures.peak_bytes,
+            "peak": self.groups(figures.at_peak),
+            "end": self.groups(figures.at_end or alive),
+            "series": [
+                self._layer(each.name, each.site) | {"bytes": each.bytes, "counts": each.counts}
+                for each in shown
+            ],
+        }
 
 
-def _layer(kind: str, site: Site, frames: _Frames) -> Data:
-    is_total, site = not site and kind in (POOLS, QUEUED, OTHER), site[:_MOST_FRAMES]
-    name = kind if is_total else printable(noun(kind))
-    return {"kind": name, "isTotal": is_total, "stack": frames.stack(site), "own": len(site)}
+def _chart_data(summary: RunSummary | None, alive: Sequence[Group], most: int) -> Data:
+    drawing = _Drawing(summary, most)
+    if summary is None:
+        moment = {"name": MAIN_PROCESS, "end": drawing.groups(alive), "times": [], "series": []}
+        return {"processes": [moment], "first": 0, "frames": list(drawing.frames)}
+    children = [child for child in summary.children if child.series or child.at_end]
+    processes = [drawing.process(MAIN_PROCESS, summary, alive)]
+    processes += [drawing.process(child.name, child) for child in children]
+    first = _first_shown(summary, children)
+    return {"processes": processes, "first": first, "frames": list(drawing.frames)}
 
 
-def _groups(groups: Sequence[Group], frames: _Frames, most: int) -> list[Data]:
-    rest = [Group(OTHER, (), 0, sum(group.bytes for group in groups[most:]))] * (len(groups) > most)
-    return [
-        _layer(group.kind, group.site, frames)
-        | {"bytes": group.bytes, "count": group.count, "labels": list(map(repr, group.labels))}
-        for group in (*groups[:most], *rest)
-    ]
-
-
-def _chart(process: RunSummary | Child, frames: _Frames, most: int) -> Data:
-    shown, rest = list(process.series[:most]), process.series[most:]
-    if rest:
-        sizes = zip(*(series.bytes for series in rest), strict=True)
-        shown.append(Series(OTHER, (), tuple(map(sum, sizes))))
-    return {
-        "times": process.times,
-        "peakTime": round(process.peak_seconds, 6),
-        "peakBytes": process.peak_bytes,
-        "series": [
-            _layer(each.name, each.site, frames) | {"bytes": each.bytes, "counts": each.counts}
-            for each in shown
-        ],
-    }
+def _first_shown(summary: RunSummary, children: Sequence[Child]) -> int:
+    """Return the process of the largest leak. A main process may only hand out work."""
+    names = [MAIN_PROCESS, *(child.name for child in children)]
+    leaking = (name for leak in summary.leaks for name in leak.processes or [MAIN_PROCESS])
+    peaks = [summary.peak_bytes, *(child.peak_bytes for child in children)]
+    otherwise = 0 if summary.peak_bytes else peaks.index(max(peaks))
+    return next((names.index(name) for name in leaking if name in names), otherwise)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from datetime import timedelta
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from ..findings import phrases
 from ..findings.finding import Finding, Group
@@ -114,6 +114,24 @@ def hazard_tone(summary: RunSummary) -> Tone:
     assert summary.coverage is not None
     is_unsure = summary.hazard_notes or summary.coverage.unprobed or not summary.coverage.commands
     return "bad" if summary.hazard_errors else "unsure" if is_unsure else "good"
+
+
+class Verdict(NamedTuple):
+    tone: Tone
+    text: str
+    is_of_hazards: bool
+
+
+def verdicts(summary: RunSummary) -> list[Verdict]:
+    """Return that on hazards, if the checks were on, and that on leaks. Bad news comes first."""
+    found = [Verdict(leak_tone(summary), leak_verdict(summary), False)]
+    if summary.coverage is not None:
+        found.insert(0, Verdict(hazard_tone(summary), hazard_verdict(summary), True))
+    # Most checked programs are too short for a verdict on leaks, and that is no bad news.
+    is_in_doubt = summary.unused or summary.unexplained_bytes
+    return sorted(
+        found, key=lambda each: (each.tone != "bad", each.tone == "good" and bool(is_in_doubt))
+    )
 
 
 def lesser_findings(summary: RunSummary) -> list[tuple[str, Sequence[Finding]]]:

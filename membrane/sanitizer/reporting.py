@@ -44,7 +44,7 @@ class HazardNote(RuntimeWarning):
 
 
 class Gap(enum.Enum):
-    """Why a command could be checked only in part. Each completes "3 because"."""
+    """Why a command could be checked only in part. A report puts each after "because"."""
 
     PENDING = "work was behind a user event, slow, or free to wait for the host"
     NO_REDZONE = "memory had no redzone to show a stray write"

@@ -87,7 +87,7 @@ class Change(NamedTuple):
     is_whole: bool  # no element has kept its value
 
 
-class Block(Stateful):
+class Storage(Stateful):
     """The bytes behind an allocation. The successive leases of a pooled block share them."""
 
 
@@ -109,7 +109,7 @@ class Shadow(Stateful):
     declared: np.dtype[Any] | None = None  # by the Array that it was made for
 
     def __init__(self, previous: Shadow | None = None) -> None:
-        self.block: Block = Block() if previous is None else previous.block
+        self.block: Storage = Storage() if previous is None else previous.block
         self.owner: int = 0 if previous is None else previous.owner + 1  # of that block, in turn
         self.contents: dict[range, Content] = {}  # they do not overlap; the rest is unknown
         self.maps: dict[object, MappedRange] = {}  # by the map's record; for SVM, by its command
@@ -134,7 +134,7 @@ class ObservedAccess(Access, Stateful):
     parameter: Parameter | None = None
     array: Any = None  # the Array that it was given as
     declared: np.dtype[Any] | None = None  # by the Array or the SVM array that it was given as
-    first_block: Block | None = None  # of a lease that has moved: the one that pyopencl would use
+    first_block: Storage | None = None  # of a lease that has moved: the one that pyopencl would use
     gap: Gap | None = None  # a rule sets this if it has to leave something unchecked
     map_key: object = None  # of an unmap: that of its map in the shadow
 

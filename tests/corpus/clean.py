@@ -10,6 +10,37 @@ CLEAN = {
         for dtype in "bBhHiIlLfd":
             cla.zeros(queue, 4, dtype) + 1
     """,
+    "the kernels of one program": """
+        source = "".join(f"kernel void k{i}(global int *p) {{ *p = {i}; }}" for i in range(12))
+        program = cl.Program(ctx, source).build()
+        kernels, by_name = program.all_kernels(), [cl.Kernel(program, f"k{i}") for i in range(12)]
+    """,
+    "sizes that peter out": """
+        levels = []
+        for level in range(12):
+            levels.append(cl.Buffer(ctx, RW, 64 * MIB >> 2 * level))
+            work(levels[-1])
+    """,
+    "the events of copies from an array that is held anyway": """
+        host, buffer, events = np.ones((10, 4 * MIB), np.uint8), cl.Buffer(ctx, RW, 4 * MIB), []
+        for row in host:
+            events.append(cl.enqueue_copy(queue, buffer, row))
+    """,
+    "a user event for each step": """
+        side, gate = cl.CommandQueue(ctx), cl.UserEvent(ctx)
+        for _ in range(200):
+            rig.stamp(side, (1,), None, rig.buffer(0, 65536), wait_for=[gate])
+            gate, earlier = cl.UserEvent(ctx), gate
+            cl.enqueue_marker(side, [gate])
+            earlier.set_status(COMPLETE)
+        import atexit; atexit.register(gate.set_status, COMPLETE)
+    """,
+    "one batch behind a user event": """
+        side = cl.CommandQueue(ctx)
+        with rig.gate() as gate:
+            for _ in range(200):
+                rig.stamp(side, (1,), None, rig.buffer(0, 65536), wait_for=[gate])
+    """,
     "an array's own events": """
         x = cla.zeros(queue, 64, np.float32)
         for _ in range(11):

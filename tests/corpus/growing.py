@@ -13,6 +13,32 @@ LEAKING = {
         ["1 leak found", "20 buffers, 80 KiB", "x = model.states[step] = x + 1",
          "__main__.model.states[0].base_data (through Model.states)"],
     ),
+    "behind a user event": (
+        """
+        side, gate = cl.CommandQueue(ctx), cl.UserEvent(ctx)
+        for _ in range(100):
+            rig.stamp(side, (1,), None, cl.Buffer(ctx, RW, 65536), wait_for=[gate])  # named
+            work()
+        import atexit; atexit.register(gate.set_status, COMPLETE)
+        """,
+        ["1 leak found", "100 buffers", "waits for a user event", "set_status()"],
+    ),
+    "the events of copies from one array": (
+        """
+        host, buffer, events = np.ones(MIB, np.uint8), cl.Buffer(ctx, RW, MIB), []
+        for _ in range(100):
+            events.append(cl.enqueue_copy(queue, buffer, host))  # named
+        """,
+        ["1 leak found.", "100 events: piling up"],
+    ),
+    "all the kernels of a program, again and again": (
+        """
+        kept = []
+        for _ in range(10):
+            kept.append(rig.program.all_kernels())  # named
+        """,
+        ["1 leak found", "30 kernels"],
+    ),
     "one in many": (
         """
         kept = []

@@ -52,13 +52,21 @@ def make_setter():
         value = new()
     return set_it
 
+by_size = functools.cache(lambda size: new(size))
+
+def remember(container, value):
+    container.append(value)
+
+def memoized(n, memo={}):
+    memo[n] = new()
+
 set_it, registry, plans = make_setter(), [], {}
 def reset():
     registry.clear()
 """
 
 TESTS = """
-import collections, types
+import collections, operator, types
 import cachetools, numpy as np, pyopencl as cl, pyopencl.array as cla, pytest
 import library
 from library import device, new
@@ -66,6 +74,7 @@ from library import device, new
 thrice = pytest.mark.parametrize("n", range(3))
 kept, by_key, named, ring, scratch, callbacks = [], {}, {}, [None] * 4, [], []
 recent, lru = collections.deque(maxlen=2), cachetools.LRUCache(2)
+history, pair = [], [None, None]
 state = types.SimpleNamespace()
 last = total = None
 
@@ -126,7 +135,7 @@ def test_freed_by_teardown(tidy, n, monkeypatch):
 @pytest.fixture(scope="module")
 def tidy_later():
     yield
-    library.reset()
+    getattr(library, "res" + "et")()
 
 @thrice
 def test_freed_by_a_later_teardown(tidy_later, n):
@@ -175,6 +184,31 @@ def test_leak_beside_a_replacement(n):
 def test_leak_through_a_closure(n):
     buffer = new()
     callbacks.append(lambda: buffer)
+
+@thrice
+def test_leak_whatever_the_text_says(n):
+    'history[0] = x'
+    library.remember(history, new())  # history[0] = x
+
+@thrice
+def test_leak_into_a_cached_lambda(n):
+    library.by_size(64 + n)
+
+@thrice
+def test_leak_into_a_default_argument(n):
+    library.memoized(n)
+
+@thrice
+def test_a_slot_whatever_the_text_says(n):
+    operator.setitem(pair, n % 2, new())  # pair.append(x)
+
+@thrice
+def test_a_value_whose_length_varies(n):
+    for count in (n + 1, 2 * n + 2):
+        setattr(state, "results", [new() for _ in range(count)])
+
+def test_leak_of_a_map():
+    kept.append(cl.enqueue_map_buffer(device().queue, new(), 1, 0, 4, np.int32)[0])
 
 def test_leak_into_a_chain():
     for _ in range(20):

@@ -1,5 +1,6 @@
 """Leaks and hazards are counted, merged and suppressed by one set."""
 
+import pytest
 from attrs import evolve
 
 from membrane.findings import phrases
@@ -62,3 +63,24 @@ def test_the_findings_of_children_are_joined():
 def test_a_leak_of_many_sites_lists_ten_more():
     text = phrases.in_full(leak("m.a[0]", *range(14)))
     assert text.count("with 10 buffers") == 10 and "with the objects of 3 more sites" in text
+
+
+def test_a_pattern_for_one_caller_leaves_the_others_under_that_holder():
+    groups = [Group("buffer", (*site(1), *site(line)), 10, 100) for line in (2, 3)]
+    found, companion = FindingSet(), Group("event", site(4), 10, 0)
+    found.add(leak_finding([*groups, companion], "piling up", ["m.kept[0]"], ""), ["p.py:2"])
+    assert [each.retained.groups for each in found.standing()] == [(groups[1],)]
+    assert found.standing()[0].site == groups[1].site
+
+
+@pytest.mark.parametrize("file", ["C:\\app\\vendor\\p.py", "/app/vendor/p.py"])
+@pytest.mark.parametrize("pattern", ["*/vendor/*", "*\\vendor\\*"])
+def test_either_separator_of_a_path_matches(file, pattern):
+    finding = evolve(hazard(1), locations=(Location("the copy", (Frame(file, 1, ""),)),))
+    assert not FindingSet().add(finding, [pattern])
+
+
+def test_two_parameters_of_one_launch_are_two_findings():
+    found = FindingSet()
+    messages = [f"kernel 'f' was given int32 {n} for 'x{n % 2}' (float)" for n in range(4)]
+    assert [found.add(evolve(hazard(1), message=each)) for each in messages] == [1, 1, 0, 0]

@@ -1,6 +1,7 @@
 """Each way to turn the checks on, and where their findings go."""
 
 import json
+import re
 import signal
 import textwrap
 import warnings
@@ -235,3 +236,90 @@ def test_an_error_at_an_import_fails_the_run(suite, pytester):
     pytester.makepyfile(test_it=f"{START}launch(1024)\ndef test_nothing(): launch(1)")
     result = suite("--membrane-check")
     assert result.ret == 1 and "This came outside any test" in result.stdout.str()
+
+
+HELPERS = """
+def fetch(buffer):
+    cl.enqueue_copy(queue, np.empty(1000, np.int32), buffer)
+def warm_up():
+    fetch(cl.Buffer(ctx, 1, 4000))
+def compute():
+    fetch(cl.Buffer(ctx, 1, 4000))
+"""
+
+
+@pytest.mark.parametrize(
+    "source, pattern, verdict",
+    [
+        ("warm_up(); compute()", "nothing", "2 hazards found."),
+        ("warm_up(); compute()", "*warm_up*", "1 hazard found; 1 excused."),
+        (
+            "fetch(launch(9)); compute()",
+            "uninitialized note at p.py:* in fetch",
+            "1 hazard found; 1",
+        ),
+        (
+            "import membrane\nfor allow in (['uninitialized'], []):\n"
+            "    with membrane.check(allow=allow): compute()",
+            "nothing",
+            "1 hazard found; 1 excused.",
+        ),
+    ],
+)
+def test_suppression_and_merging_hide_nothing_else(run, source, pattern, verdict):
+    done = run(HELPERS + source, "--check", "--allow", pattern)
+    assert done.returncode == 4 and f"membrane: {verdict}" in done.stderr, done.stderr
+
+
+REFUSED = "stamp(queue, (1,), None, 5)"
+
+
+@pytest.mark.parametrize(
+    "source, status, verdict",
+    [
+        (REFUSED, 1, "1 hazard found"),
+        (f"try: {REFUSED}\nexcept cl.Error as error: raise ValueError from error", 1, "1 hazard"),
+        (f"try: {REFUSED}\nexcept cl.Error: pass", 0, "no hazard is certain"),
+    ],
+)
+def test_a_refusal_that_ends_the_program_is_an_error(run, source, status, verdict):
+    done = run(source, "--check")
+    assert done.returncode == status and f"membrane: {verdict}" in done.stderr, done.stderr
+
+
+def test_saved_leaks_have_the_hazards(run, tmp_path):
+    run(f"import membrane\n{OVERFLOW}membrane.leaks().save('saved.json')", "--check")
+    shown = python("-m", "membrane", "show", tmp_path / "saved.json").stdout
+    assert shown.startswith("membrane: 1 hazard found.")
+
+
+def test_a_child_that_is_killed_at_once_has_saved_its_hazard(run, tmp_path):
+    end = "import os\nlaunch(1024)\nos.kill(os.getpid(), 9)"
+    (tmp_path / "child.py").write_text(START + end)
+    done = run("import subprocess, sys\nsubprocess.run([sys.executable, 'child.py'])", "--check")
+    assert done.returncode == 4 and "in child.py (pid" in done.stderr
+
+
+WITH_CHILDREN = """
+import multiprocessing, subprocess, sys, pytest
+def work(count):
+    import child
+    child.launch(count)
+@pytest.mark.parametrize("count", [1000, 1024, 999])
+def test_subprocess(count):
+    subprocess.run([sys.executable, "-c", f"import child; child.launch({count})"], check=True)
+@pytest.mark.parametrize("method", multiprocessing.get_all_start_methods()[:2])
+def test_pool_1024(method):
+    with multiprocessing.get_context(method).Pool(1) as pool:
+        pool.map(work, [1024])
+"""
+
+
+@pytest.mark.parametrize("flags", [[], ["-n2"]])
+def test_a_hazard_in_a_tests_child_fails_that_test(tmp_path, flags):
+    (tmp_path / "child.py").write_text(START)
+    (tmp_path / "test_it.py").write_text(WITH_CHILDREN)
+    output = python("-m", "pytest", "--membrane-check", "-rA", *flags, cwd=tmp_path).stdout
+    outcomes = re.findall(r"^(PASSED|FAILED|ERROR) \S+::(\S+)", output, re.M)
+    assert len(outcomes) >= 4 and "no hazards found" not in output
+    assert all((outcome == "FAILED") == ("1024" in name) for outcome, name in outcomes), output

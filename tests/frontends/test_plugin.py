@@ -105,7 +105,7 @@ def test_verdicts_depend_neither_on_order_nor_on_xdist(pytester, run, monkeypatc
     output = run("--membrane-leaks", "-n", workers, "-rA").stdout.str()
     outcomes = re.findall(r"^(PASSED|FAILED|ERROR) \S+::(\S+)", output, re.M)
     wrong = [each for each in outcomes if each[0] != ("FAILED" if "leak" in each[1] else "PASSED")]
-    assert wrong == [] and len(outcomes) == 56, output
+    assert wrong == [] and len(outcomes) == 72, output
     assert '"library.Session.plan.<*" in 3 tests' in output and "lru_cache(maxsize" in output
 
 
@@ -149,12 +149,56 @@ def test_bad_settings_exit_with_2(pytester, run, settings, cause):
     assert result.ret == 2 and cause in result.stderr.str() and "pyproject" in result.stderr.str()
 
 
-def test_what_a_wider_teardown_does_not_free_after_all_is_an_error_there(pytester, run):
-    fixture = "@pytest.fixture(scope='module', autouse=True)\ndef peek():\n    yield\n    len(kept)"
-    pytester.makepyfile(SMALL + fixture)
+WIDER = """
+@pytest.fixture(scope="module", autouse=True)
+def wider():
+    yield
+    {teardown}
+def test_later(): {later}
+"""
+
+
+@pytest.mark.parametrize(
+    "teardown, later, flags, failed",
+    [
+        ("len(kept)", "pass", [], ["test_also", "test_kept"]),
+        ("globals()['ke' + 'pt'].clear()", "pass", [], ["test_also"]),
+        ("globals()['ke' + 'pt'].clear()", "pass", ["-n1"], ["test_also"]),
+        ("pass", "kept.clear()", [], ["test_also", "test_kept"]),
+        ("pass", "pytest.exit('cut short')", [], ["test_also", "test_kept"]),
+    ],
+)
+def test_a_leak_is_looked_at_again_after_a_wider_teardown(
+    pytester, run, teardown, later, flags, failed
+):
+    pytester.makepyfile(SMALL + WIDER.format(teardown=teardown, later=later))
+    output = run("--membrane-leaks", *flags).stdout.str()
+    assert sorted(re.findall(r"^(?:FAILED|ERROR) \S+::(\w+)", output, re.M)) == failed, output
+    assert f"{len(failed)} failed" in output and "error" not in output
+
+
+def test_memory_that_a_test_leaves_behind_a_user_event(pytester, run, threads_rig):
+    pytester.makepyfile("""
+        import atexit, pytest
+        from support import *
+        rig = Rig()
+        side, gate = cl.CommandQueue(rig.ctx), cl.UserEvent(rig.ctx)
+        atexit.register(gate.set_status, COMPLETE)
+        def test_it():
+            rig.stamp(side, (1,), None, rig.buffer(), wait_for=[gate])
+    """)
     result = run("--membrane-leaks")
-    result.assert_outcomes(passed=1, failed=1, errors=1)
-    result.stdout.fnmatch_lines(["After the teardown of its fixtures, *::test_kept is left with*"])
+    result.assert_outcomes(failed=1)
+    result.stdout.fnmatch_lines(["*held by queued work that waits for a user event"])
+
+
+def test_a_container_of_a_module_that_the_test_imports(pytester, run):
+    pytester.makepyfile(
+        late="cache = {}",
+        test_it="from support import Rig\nrig = Rig()\n"
+        "def test_it(): __import__('late').cache[1] = rig.buffer()",
+    )
+    run("--membrane-leaks").assert_outcomes(failed=1)
 
 
 def test_a_leak_is_still_reported_if_another_plugin_runs_the_tests(pytester, run):

@@ -2,10 +2,12 @@
 
 import json
 import os
-import pty
+import re
+import shutil
 import signal
 import subprocess
 import sys
+import sysconfig
 import zipfile
 
 import pytest
@@ -15,9 +17,10 @@ from membrane import Snapshot
 
 pytestmark = pytest.mark.sampled(5)
 
+SCRIPTS = sysconfig.get_path("scripts")
 FACTS = """
 import sys, __main__
-print(sys.argv, __name__, sys.path[0], __file__, vars(__main__) is globals())
+print(sys.argv, sys.orig_argv, __name__, sys.path[0], __file__, vars(__main__) is globals())
 """
 LEAK = "from support import *\nrig = Rig()\nkept = [rig.buffer() for _ in range(50)]\n"
 
@@ -51,13 +54,16 @@ def test_argv_main_and_path_are_pythons(tmp_path, words):
     "ending",
     ["sys.exit()", "sys.exit(7)", "sys.exit('text')", "1 / 0", "def", "signal.raise_signal(2)",
      "sys.stderr = None", "threading.Timer(0.2, print, ['late']).start()",
-     "atexit.register(print, 'last')"],
+     "atexit.register(print, 'last')", "sys.stderr.close(); sys.exit('text')",
+     "sys.excepthook = lambda *_: sys.exit(9); 1 / 0", "sys.excepthook = lambda *_: [][0]; 1 / 0",
+     "import io; sys.stderr = io.TextIOWrapper(sys.stderr.detach()); sys.exit('text')"],
 )  # fmt: skip
 def test_endings_are_pythons_and_the_report_follows(tmp_path, ending):
     (tmp_path / "p.py").write_text(f"import atexit, signal, sys, threading\n{ending}\n")
     plain, ours = python(tmp_path / "p.py"), run(tmp_path / "p.py")
     assert (ours.returncode, ours.stdout) == (plain.returncode, plain.stdout)
-    assert ours.stderr.startswith(plain.stderr + "membrane: nothing was watched")
+    own, _, report = ours.stderr.partition("membrane: ")
+    assert report.startswith("nothing was watched") and (own == plain.stderr or "close" in ending)
 
 
 @pytest.mark.parametrize(
@@ -156,6 +162,7 @@ for _ in range(3000): rig.buffer()
 
 @pytest.mark.parametrize("no_color", ["", "1"])
 def test_colour_only_on_a_terminal_that_wants_it(no_color):
+    pty = pytest.importorskip("pty")
     reader, terminal = pty.openpty()
     command = [sys.executable, "-m", "membrane", "show", ROOT / "tests/data/snapshot-v1.json"]
     env = {**os.environ, "NO_COLOR": no_color, "TERM": "xterm"}
@@ -213,3 +220,100 @@ if not os.fork():
         assert run("p.py", cwd=tmp_path, timeout=50).returncode == 0
     finally:
         (tmp_path / "stop").touch()
+
+
+@pytest.mark.parametrize(
+    "command",
+    [["-m", "membrane"], [shutil.which("membrane", path=SCRIPTS)]],
+    ids=["module", "script"],
+)
+@pytest.mark.parametrize(
+    "first", ["pyopencl", "membrane", "membrane.testing", "membrane.leakcheck.debug"]
+)
+def test_nothing_reads_a_variable_before_the_program_can_set_it(tmp_path, command, first):
+    source = f"""if True:
+        import os, sys
+        assert not {{"numpy", "pyopencl", "membrane"}} & sys.modules.keys()
+        os.environ["PYOPENCL_NO_CACHE"] = "1"
+        import {first}, pyopencl
+        assert pyopencl._PYOPENCL_NO_CACHE
+    """
+    (tmp_path / "p.py").write_text(f"{source}\n{LEAK}")
+    flags = "--every=0.01", "--json=r.json", "--html=r.html", "--fail-on-leak"
+    done = python(*command, "run", *flags, "p.py", cwd=tmp_path)
+    assert done.returncode == 3, done.stderr
+
+
+HAZARD = "rig.stamp(rig.queue, (1,), None, cl.Buffer(rig.ctx, RW, 2)).wait()\n"
+AGAIN = """#!{python}
+import os, sys
+from support import *
+rig = Rig()
+if "AGAIN" not in os.environ:
+    {hazard}
+    os.environ["AGAIN"] = "1"
+    os.chdir("elsewhere")
+    {call}
+print(sys.flags.optimize, sys.argv[1:])
+kept = [rig.buffer() for _ in range(50)]
+"""
+EXECS = [
+    "os.execv(sys.executable, [sys.executable, '-O', '-W', 'ignore', __file__, *sys.argv[1:]])",
+    "os.execle(sys.executable, sys.executable, '-Oum', 'p', '-x', "
+    "{'PYTHONPATH': os.pathsep.join(sys.path), "
+    "**{k: v for k, v in os.environ.items() if 'CL' in k or k == 'AGAIN'}})",
+    "os.execv(sys.executable, [*sys.orig_argv[:1], __file__, *sys.orig_argv[2:]])",
+    "os.execv(__file__, sys.argv)",
+]
+
+
+@pytest.mark.skipif(os.name == "nt", reason="there an exec ends the process, and starts another")
+@pytest.mark.parametrize("call", EXECS)
+@pytest.mark.parametrize("children", ["--children", "--no-children"])
+def test_a_program_that_execs_itself_gets_one_report_of_both_parts(tmp_path, call, children):
+    (tmp_path / "elsewhere").mkdir()
+    (tmp_path / "p.py").write_text(AGAIN.format(python=sys.executable, hazard=HAZARD, call=call))
+    (tmp_path / "p.py").chmod(0o755)
+    env = {"TMPDIR": str(tmp_path / "elsewhere")}
+    done = run("--check", children, "--json=r.json", "p.py", "-x", cwd=tmp_path, env=env)
+    assert (done.returncode, done.stdout) == (4, f"{int('-O' in call)} ['-x']\n"), done.stderr
+    assert re.findall("^membrane: (1 [a-z]+)", done.stderr, re.M) == ["1 hazard", "1 leak"]
+    assert (tmp_path / "r.json").exists() and not list(tmp_path.glob("elsewhere/membrane-*"))
+
+
+@pytest.mark.skipif(os.name == "nt", reason="it needs echo")
+def test_the_report_comes_before_an_exec_of_another_program(tmp_path):
+    (tmp_path / "p.py").write_text(f"{LEAK}os.execvp('echo', ['echo', 'next'])")
+    done = run("p.py", cwd=tmp_path)
+    assert done.stdout == "next\n" and done.stderr.startswith("membrane: 1 leak found")
+
+
+def test_a_warning_survives_a_closed_stderr(tmp_path):
+    (tmp_path / "p.py").write_text(f"{LEAK}sys.stderr.close()\n{HAZARD}print('went on')")
+    done = run("--check", "p.py", cwd=tmp_path)
+    assert (done.returncode, done.stdout) == (4, "went on\n") and "HazardWarning" in done.stderr
+
+
+@pytest.mark.parametrize("maker", ["pip", "conda"])
+def test_a_launcher_for_windows_is_found(tmp_path, monkeypatch, maker):
+    """The stand-in has the layout of a real one, but for the program at its start."""
+    (exe := tmp_path / "tool.exe").write_bytes(b"MZ\x90\0#!\n" + f"#!{sys.executable}\n".encode())
+    if maker == "pip":
+        with zipfile.ZipFile(exe, "a") as archive:
+            archive.writestr("__main__.py", "print('ran')")
+    else:
+        (tmp_path / "tool-script.py").write_text("print('ran')")
+    exe.chmod(0o755)
+    done = run("tool.exe", env={"PATH": str(tmp_path)})
+    assert done.stdout == "ran\n", done.stderr
+
+
+@pytest.mark.parametrize("platform", ["win32", "linux"])
+def test_windows_gets_no_stack_for_each_handled_exception(platform):
+    source = f"""import faulthandler, sys, types
+from membrane.findings import streams
+streams.standard_error()
+streams.sys = types.SimpleNamespace(platform={platform!r})
+streams.print_stack_on_crash()
+print(faulthandler.is_enabled())"""
+    assert python("-c", source).stdout == f"{platform != 'win32'}\n"

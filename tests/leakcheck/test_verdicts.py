@@ -1,9 +1,11 @@
 """What a report says beside its leaks: doubts, growth of the host, builds, the peak and faults."""
 
 import json
+import re
 from itertools import product
 
 import pytest
+from support import python
 
 from membrane.leakcheck.growth import RunTicks, StepTicks
 
@@ -151,3 +153,47 @@ def test_thinned_steps_keep_their_pace():
     assert steps.count == 100_000 and len(steps.ticks) <= 256
     assert RunTicks(0, 100_000).shows_growth(steps.ticks)
     assert not RunTicks(0, 400_000).shows_growth(steps.ticks)
+
+
+EARLY = """
+    def main(kept):
+        for _ in range(25):
+            kept.append(cl.Buffer(ctx, RW, 4 * MIB))
+            work(kept[-1])
+        for step in range(1000):
+            work({argument})
+    main({holder})
+"""
+
+
+@pytest.mark.parametrize(
+    "holder, argument, is_noted",
+    [
+        ("(early := [])", "", True),
+        ("[]", "", True),
+        ("[]", "kept[step % 25]", False),
+        ("collections.deque(maxlen=30)", "", False),
+    ],
+)
+def test_memory_that_piled_up_early_and_was_never_used_again(
+    report, tmp_path, holder, argument, is_noted
+):
+    status, text = report(EARLY.format(holder=holder, argument=argument), "--json=r.json")
+    assert status == 0 and ("no leaks found" in text) != is_noted, text
+    assert ("25 buffers, 100 MiB: piled up early, and never used again" in text) == is_noted
+    assert python("-m", "membrane", "show", tmp_path / "r.json").stdout == text
+
+
+def test_each_line_is_blamed_for_its_own_builds(report):
+    _, text = report("""
+        source = "kernel void blur(global int *p) { *p = 1; }"
+        cl.Program(ctx, source).build()
+        for _ in range(3):
+            cl.Program(ctx, source).build().blur(queue, (1,), None, rig.buffer())
+        for _ in range(2):
+            cl.Program(ctx, source).build()
+    """, "--check")  # fmt: skip
+    found = re.findall(
+        r"built (\d) times from the same source at p.py:(\d+), for the kernel 'blur'", text
+    )
+    assert sorted(found) == [("2", "13"), ("3", "11")] and text.count("was built") == 2, text

@@ -1,12 +1,13 @@
 """The registry's own machinery, on its rare paths."""
 
+import signal
 import threading
 
 import numpy as np
 import pyopencl as cl
 import pytest
 from injection import collecting
-from support import MIB, RW, C, script
+from support import MIB, RW, C, eventually, script
 
 import membrane
 from membrane.registry import allocations, background, lifecycle, listeners, locks, upkeep
@@ -270,3 +271,11 @@ def test_a_native_kernel_is_set_up_through_its_wrapper(rig):
     membrane.release(native)
     with pytest.raises(membrane.UseAfterReleaseError):
         native.set_args(buffer, np.int32(5))
+
+
+@pytest.mark.skipif(not hasattr(signal, "pthread_sigmask"), reason="there are no masks")
+def test_membranes_threads_take_no_signal():
+    masks, before = [], signal.pthread_sigmask(signal.SIG_BLOCK, ())
+    background.start_thread(lambda: masks.append(signal.pthread_sigmask(signal.SIG_BLOCK, ())))
+    assert eventually(lambda: masks) and {signal.SIGTERM, signal.SIGINT} <= masks[0]
+    assert signal.pthread_sigmask(signal.SIG_BLOCK, ()) == before

@@ -173,14 +173,18 @@ def test_a_plateau_stays_flat_in_a_days_run(visit, tmp_path, monkeypatch):
     now = 0.0
     monkeypatch.setattr(memory_profile, "monotonic", lambda: now)
     monkeypatch.setattr(memory_profile, "_totals", lambda: (0, 0))
-    day, state, scratch = memory_profile.MemoryProfile(0), Layer("state"), Layer("scratch")
+    level = 0
+    day = memory_profile.MemoryProfile(lambda: level)
+    state, scratch = Layer("state"), Layer("scratch")
     for step in range(4):  # an hour of bustle, a step up, and five hours of rest
         for second in range(3600):
             now = 6 * 3600 * step + second
-            day.change(scratch, MIB * (-1) ** second, state.bytes + MIB * (1 - second % 2))
-        day.change(state, 10 * MIB, state.bytes + 10 * MIB)
+            level += MIB * (-1) ** second
+            day.change(scratch, MIB * (-1) ** second)
+        level += 10 * MIB
+        day.change(state, 10 * MIB)
     now = 24 * 3600
-    times, layers = zip(*day.samples(), strict=True)
+    times, layers = zip(*day.read().samples, strict=True)
     assert len(times) <= 410
     report = snapshot_file.load(SAMPLE)
     summary = evolve(
@@ -249,3 +253,125 @@ def test_hazards_come_first_and_a_race_is_drawn(visit, tmp_path):
     edge = picture.locator(".mb-missing").bounding_box()
     assert first["y"] + first["height"] < second["y"] and picture.locator(".mb-queue").count() == 2
     assert first["x"] < edge["x"] < edge["x"] + edge["width"] <= second["x"]
+
+
+AGREEMENT = """() => data.processes.flatMap((process, number) => {
+    chooseProcess(number);
+    return process.times.map((_, at) => {
+        view.moment = at;
+        const table = sum(aliveNow().map(layer => layer.bytes));
+        return [table, sum(bands().map(band => band.bytes[at])), process.peakBytes];
+    });
+})"""
+RANDOM = """
+import random
+from support import *
+rig, rng, kept = Rig(), random.Random(SEED), []
+pool, other = rig.pool(), cl.CommandQueue(rig.ctx)
+def size():
+    return rng.choice([4096, 65536, MIB])
+def mapped():
+    return cl.enqueue_map_buffer(rig.queue, cl.Buffer(rig.ctx, RW, size()), 1, 0, 4, np.int32)[0]
+MAKERS = [
+    lambda: cl.Buffer(rig.ctx, RW, size()), lambda: pool(size()), mapped,
+    lambda: cl.Buffer(rig.ctx, RW, size())[:1024], lambda: C(each := rig.buffer()).retain(),
+    lambda: cl.Buffer(rig.ctx, USE_HOST, hostbuf=np.zeros(size(), np.uint8)),
+    lambda: [cl.enqueue_copy(rig.queue, rig.buffer(), h) for h in [np.zeros(size())[:4]] * 2],
+    *(eval(compile("lambda: rig.buffer()", f"{n}.py", "eval")) for n in range(70)),
+]
+kept += [make() for make in MAKERS]
+for _ in range(600):
+    action, at = rng.random(), rng.randrange(len(kept))
+    if action < 0.4:
+        kept[at] = rng.choice(MAKERS[:8])()
+    elif action < 0.7 and isinstance(kept[at], cl.MemoryObjectHolder):
+        rig.stamp(rig.queue, (4,), None, kept[at])
+        kept[at] = None
+    elif action < 0.8 and type(kept[at]) is list:
+        del kept[at][:1]
+    elif action > 0.9:
+        rng.choice([rig.queue.finish, pool.free_held, lambda: time.sleep(0.003)])()
+rig.queue.finish()
+"""
+
+
+@pytest.mark.sampled(4)
+@pytest.mark.parametrize("seed", range(8))
+def test_at_every_moment_the_table_is_the_chart_and_within_the_peak(visit, tmp_path, seed):
+    (tmp_path / "p.py").write_text(RANDOM.replace("SEED", str(seed)))
+    flags = "--html", "r.html", "--json", "r.json"
+    assert python("-m", "membrane", "run", *flags, "p.py", cwd=tmp_path).returncode == 0
+    moments = visit(tmp_path / "r.html").evaluate(AGREEMENT)
+    assert len(moments) > 30 and all(table == chart <= peak for table, chart, peak in moments)
+    saved = snapshot_file.load(tmp_path / "r.json")
+    assert max(chart for _, chart, _ in moments) == saved.summary.peak_bytes
+    assert sum(group.bytes for group in saved.summary.at_peak) == saved.summary.peak_bytes
+    assert moments[-1][0] == sum(now for _, now, _ in saved.stats._totals())
+    assert len(saved.summary.at_end) > 8
+
+
+KEPT_UNSEEN = (
+    """
+from support import *
+rig = Rig()
+pool, maps = rig.pool(), []
+pool(8 * MIB)
+for _ in range(3):
+    C(buffer := cl.Buffer(rig.ctx, RW, MIB)).retain()
+    buffer = cl.Buffer(rig.ctx, RW, 2 * MIB)
+    maps.append(cl.enqueue_map_buffer(rig.queue, buffer, 2, 0, 4, np.int32)[0])
+    buffer.release()
+worker = """
+    + repr("""
+from support import *
+rig, events = Rig(), []
+for _ in range(50):
+    events.append(rig.finished(cl.enqueue_marker(rig.queue)))
+""")
+    + """
+subprocess.run([sys.executable, "-c", worker])
+"""
+)
+
+
+def test_a_leak_in_a_child_leads_the_page_and_the_end_has_all_that_is_kept(visit, tmp_path):
+    (tmp_path / "p.py").write_text(KEPT_UNSEEN)
+    python("-m", "membrane", "run", "--check", "--html", "r.html", "p.py", cwd=tmp_path)
+    page = visit(tmp_path / "r.html")
+    assert page.inner_text("h1.bad").startswith("1 leak found")
+    assert page.inner_text("h2.verdict").lower().startswith("no hazards found")
+    assert "-c (pid" in page.evaluate("view.process.name")
+    assert any("50 events" in row for row in rows(page))
+    page.select_option("#process", index=0)
+    page.click("#to-end")
+    assert re.fullmatch(r"Alive at the end: 17(\.\d)? MiB", page.inner_text("#moment"))
+    assert "unused in pools" in rows(page)[0] and "3 buffers" in rows(page)[1]
+
+
+def test_a_holder_can_be_searched_for(visit, report):
+    page = visit(report)
+    page.fill("#search", "__main__.kept")
+    page.click("#to-end")
+    assert len(rows(page)) == page.locator("#legend li").count() == 1
+    assert page.inner_text("#moment").endswith("1.3 MiB of 1.3 MiB matches the search")
+
+
+def test_the_controls_agree_with_the_chart_after_back(visit, report):
+    page = visit(report)
+    page.select_option("#process", index=1)
+    page.fill("#search", "string")
+    page.goto("about:blank")
+    page.go_back()
+    page.wait_for_function("""() => data.processes[byId("process").selectedIndex] === view.process
+        && byId("search").value === view.words.join(" ")""")
+    assert page.evaluate("byId('process').selectedIndex") == 1
+
+
+def test_on_a_phone_the_cards_fit_and_a_races_rows_name_the_queues(visit, tmp_path):
+    (tmp_path / "p.py").write_text(RACE)
+    python("-m", "membrane", "run", "--check", "--html", "r.html", "p.py", cwd=tmp_path)
+    page = visit(tmp_path / "r.html")
+    page.set_viewport_size({"width": 390, "height": 800})
+    page.wait_for_function("document.documentElement.scrollWidth <= 390")
+    assert all(each.bounding_box()["width"] > 300 for each in page.locator("#hazards dd").all())
+    assert sum(", on queue" in each for each in page.locator("#hazards dt").all_inner_texts()) == 2

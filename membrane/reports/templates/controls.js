@@ -80,13 +80,15 @@ byId("to-peak").addEventListener("click", () => pick(peakIndex()));
 byId("to-end").addEventListener("click", () => pick(lastIndex()));
 byId("zoom-out").addEventListener("click", () => { zoom(0, duration()); byId("chart").focus(); });
 
-byId("search").addEventListener("input", event => {
-  view.words = event.target.value.toLowerCase().split(/\s+/).filter(Boolean);
-  const box = event.target, before = box.getBoundingClientRect().top;
+function search() {
+  const box = byId("search"), before = box.getBoundingClientRect().top;
+  view.words = box.value.toLowerCase().split(/\s+/).filter(Boolean);
   for (const card of document.querySelectorAll(".mb-findings > li")) card.hidden = !isWanted(card.textContent);
   draw();
   scrollBy(0, box.getBoundingClientRect().top - before);  // findings above it may have gone
-});
+}
+
+byId("search").addEventListener("input", search);
 document.addEventListener("keydown", event => {
   if (event.key === "/" && event.target !== byId("search")) {
     event.preventDefault();
@@ -111,7 +113,12 @@ byId("process").append(...data.processes.map(each =>
 byId("process").addEventListener("change", event => chooseProcess(event.target.selectedIndex));
 addEventListener("resize", draw);
 
-// A main process that only hands out work has nothing to show.
-const peaks = data.processes.map(each => each.peakBytes ?? 0);
-byId("process").selectedIndex = peaks[0] ? 0 : peaks.indexOf(Math.max(...peaks));
-chooseProcess(byId("process").selectedIndex);
+byId("process").selectedIndex = data.first;
+chooseProcess(data.first);
+
+// After Back or a reload, a browser may put its own memory of the controls into them.
+addEventListener("pageshow", () => setTimeout(() => {
+  const chosen = Math.max(byId("process").selectedIndex, 0);
+  if (data.processes[chosen] !== view.process) chooseProcess(chosen);
+  if (byId("search").value) search();
+}));

@@ -2,10 +2,12 @@
 function aliveNow() {
   const {series, peak, end} = view.process, at = view.moment;
   // These two moments are known in full, and the others by their largest sites.
-  if (end && at >= lastIndex()) return end;
-  if (peak?.length && at === peakIndex()) return peak;
-  return series.map(layer => ({...layer, bytes: layer.bytes[at], count: layer.counts[at]}))
+  const full = at >= lastIndex() ? end : at === peakIndex() ? peak : [];
+  const drawn = series.map(layer => ({...layer, bytes: layer.bytes[at], count: layer.counts[at]}))
     .filter(layer => layer.bytes);
+  const total = layers => sum(layers.map(layer => layer.bytes));
+  // A file from an earlier release may lack a part of either.
+  return full.length && (!series.length || total(full) === total(drawn)) ? full : drawn;
 }
 
 function objects(layer) {
