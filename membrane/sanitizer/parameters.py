@@ -8,6 +8,7 @@ program's own build as it was, and also serves one that was built before the che
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -21,6 +22,7 @@ from ..boundary.objects.programs import BuildInputs, build_inputs_of, native_of_
 from ..registry.frames import ignoring
 from ..registry.listeners import building
 from ..registry.records import Record
+from . import typedefs
 
 _MOST_PROGRAMS = 4096
 _INFO = cl.kernel_arg_info
@@ -42,7 +44,7 @@ _CODES = {
 class Parameter(NamedTuple):
     name: str
     type: str
-    number: np.dtype[Any] | None  # of one component; None for a typedef, a struct or an object
+    number: np.dtype[Any] | None  # of one component; None for a struct or an object
     width: int  # the components that it has room for
     is_pointer: bool
     is_local: bool
@@ -60,59 +62,100 @@ class Parameter(NamedTuple):
 
 Parameters = tuple[Parameter, ...]  # empty if they are unknown
 
-_known: dict[int, dict[str, Parameters]] = {}  # by `_key`, then by kernel
+
+class _Source:
+    """What further builds have shown of one source, with its options and devices."""
+
+    def __init__(self, inputs: BuildInputs) -> None:
+        self._kernels: dict[str, Parameters] | None = None
+        self._typedefs: dict[str, str] = {}
+        self._is_outdated = inputs.may_have_headers and inputs.has_newer_header()
+
+    def parameters(self, build: Build) -> dict[str, Parameters]:
+        if self._kernels is None:
+            self._kernels = {}
+            with ignoring(cl.Error):
+                kernels = [] if self._is_outdated else build("")
+                self._kernels = {_name_of(each): _ask(each) for each in kernels}
+        return self._kernels
+
+    def resolved(self, parameters: Parameters, build: Build) -> Parameters:
+        """Give a number type to each parameter whose type is a typedef of one."""
+        names = {each.type.removesuffix("*") for each in parameters if each.number is None}
+        if new := sorted(filter(typedefs.may_be_number, names - self._typedefs.keys())):
+            self._typedefs |= dict.fromkeys(new, "")
+            with ignoring(cl.Error):
+                kernels = [] if self._is_outdated else build(typedefs.questions(new))
+                self._typedefs |= typedefs.answers(new, {_name_of(each): each for each in kernels})
+        plain = (self._typedefs.get(each.type.removesuffix("*")) for each in parameters)
+        return tuple(
+            each._replace(**_number_fields(name)) if name else each
+            for each, name in zip(parameters, plain, strict=True)
+        )
+
+
+Build = Callable[[str], list[native.Kernel]]  # builds a source again, with some text appended
+
+_sources: dict[int, _Source] = {}
+
+
+def _source(record: Record, context: native.Context, inputs: BuildInputs) -> tuple[_Source, Build]:
+    devices = typed(driver.context_info(context, cl.context_info.DEVICES), list)
+    # Headers may change, so what is known of a source that has some holds for one build alone.
+    identity = inputs if inputs.may_have_headers else (inputs.source, inputs.options)
+    key = hash((identity, *map(driver.device_address, devices)))
+    if key not in _sources and len(_sources) >= _MOST_PROGRAMS:
+        _sources.clear()
+
+    def build(appended: str) -> list[native.Kernel]:
+        with building(record, None):  # the compiler's memory is no leak
+            options = inputs.options + b" -cl-kernel-arg-info -w"
+            return driver.build_kernels(context, inputs.text + appended.encode(), options)
+
+    return _sources.get(key) or _sources.setdefault(key, _Source(inputs)), build
+
+
+def _of_kernels(
+    record: Record, kernels: list[native.Kernel], inputs: BuildInputs | None
+) -> Parameters:
+    """Return the parameters of some kernels of one program, one after another."""
+    found = None
+    with ignoring(cl.Error):
+        found = sum(map(_ask, kernels), ())
+    with ignoring(cl.Error):
+        if inputs is not None and kernels:
+            context = typed(driver.kernel_info(kernels[0], cl.kernel_info.CONTEXT), native.Context)
+            source, build = _source(record, context, inputs)
+            if found is None:
+                found = sum((source.parameters(build).get(_name_of(k), ()) for k in kernels), ())
+            return source.resolved(found, build)
+    return found or ()
 
 
 def parameters_of(kernel: KernelBase) -> Parameters:
-    state, handle = kernel._mb_state, kernel._mb_native
-    if handle is None:
-        return ()
-    with ignoring(cl.Error):
-        return _ask(handle)
-    with ignoring(cl.Error):
-        if (inputs := state.build_inputs) is not None:
-            context = typed(driver.kernel_info(handle, cl.kernel_info.CONTEXT), native.Context)
-            return _from_second_build(kernel._mb_record, context, inputs).get(state.name, ())
-    return ()
+    kernels = [] if kernel._mb_native is None else [kernel._mb_native]
+    return _of_kernels(kernel._mb_record, kernels, kernel._mb_state.build_inputs)
 
 
 def note_build(record: Record) -> None:
-    """Build the second copy at once if it has headers: by a launch, they may be changed or gone."""
+    """Ask at once about a program with headers: by its first launch they may be changed or gone."""
     program = native_of_program(record())
     inputs = None if program is None else build_inputs_of(program)
-    if program is None or inputs is None or not inputs.may_have_headers:
-        return
-    with ignoring(cl.Error):
-        for kernel in driver.all_kernels(program):
-            _ask(kernel)
-        return
-    with ignoring(cl.Error):
-        context = typed(driver.program_info(program, cl.program_info.CONTEXT), native.Context)
-        _from_second_build(record, context, inputs)
+    if program is not None and inputs is not None and inputs.may_have_headers:
+        with ignoring(cl.Error):
+            _of_kernels(record, list(driver.all_kernels(program)), inputs)
 
 
-def _key(context: native.Context, inputs: BuildInputs) -> int:
-    devices = typed(driver.context_info(context, cl.context_info.DEVICES), list)
-    build = inputs if inputs.may_have_headers else (inputs.source, inputs.options)
-    return hash((build, *map(driver.device_address, devices)))
+def _name_of(kernel: native.Kernel) -> str:
+    return str(driver.kernel_info(kernel, cl.kernel_info.FUNCTION_NAME))
 
 
-def _from_second_build(
-    record: Record, context: native.Context, inputs: BuildInputs
-) -> dict[str, Parameters]:
-    key = _key(context, inputs)
-    if (known := _known.get(key)) is not None:
-        return known
-    known = {}
-    if not (inputs.may_have_headers and inputs.has_newer_header()):
-        with building(record, None), ignoring(cl.Error):  # the compiler's memory is no leak
-            options = inputs.options + b" -cl-kernel-arg-info -w"
-            kernels = driver.build_kernels(context, inputs.source, options)
-            names = cl.kernel_info.FUNCTION_NAME
-            known = {str(driver.kernel_info(each, names)): _ask(each) for each in kernels}
-    if len(_known) >= _MOST_PROGRAMS:
-        _known.clear()
-    return _known.setdefault(key, known)
+def _number_fields(kind: str) -> dict[str, Any]:
+    """Return the `number` and the `width` of a type that is built in."""
+    if (match := _TYPE.fullmatch(kind)) is None:
+        return {"number": None, "width": 1}
+    code, width = _CODES[match[2]], int(match[3] or 1)
+    return {"number": np.dtype("u" + code[1] if match[1] else code), "width": width + (width == 3)}
 
 
 def _ask(kernel: native.Kernel) -> Parameters:
@@ -124,17 +167,12 @@ def _ask(kernel: native.Kernel) -> Parameters:
 
 def _parameter(info: partial[Any]) -> Parameter:
     kind, space = info(_INFO.TYPE_NAME), info(_INFO.ADDRESS_QUALIFIER)
-    number, width = None, 1
-    if match := _TYPE.fullmatch(kind):
-        code = _CODES[match[2]]
-        number, width = np.dtype("u" + code[1] if match[1] else code), int(match[3] or 1)
     qualifiers, is_constant = info(_INFO.TYPE_QUALIFIER), space == _SPACE.CONSTANT
     is_read_only = info(_INFO.ACCESS_QUALIFIER) == _ACCESS.READ_ONLY
     return Parameter(
         name=info(_INFO.NAME).removesuffix(driver.ARRAY_SUFFIX),
         type=kind,
-        number=number,
-        width=width + (width == 3),
+        **_number_fields(kind),
         is_pointer=kind.endswith("*"),
         is_local=space == _SPACE.LOCAL,
         is_const=is_constant or is_read_only or bool(qualifiers & _QUALIFIER.CONST),

@@ -10,29 +10,25 @@ from typing import TypeVar
 import pyopencl as cl
 
 from ..boundary import driver
-from ..boundary.callers import dtype_of_new_array
 from ..boundary.driver import typed
 from ..boundary.objects.arguments import KernelBase
 from ..boundary.objects.memory import Memory
-from ..boundary.objects.queues import CommandQueue
-from ..boundary.objects.svm import SVMPointer
 from ..boundary.wrapper import Wrapper
 from ..findings.finding import Finding
-from ..registry import records
-from ..registry.allocations import Allocation
 from ..registry.frames import ignoring
 from ..registry.listeners import Access, Command
-from ..registry.records import IMAGE, ContextTotal, Record
+from ..registry.records import Record
 from ..registry.state import StateKey
 from ..registry.timelines import Timeline
 from . import contents, probes, reporting, rules
 from .command_order import CommandOrder
 from .comparison import Comparison, LaunchHistory
+from .new_memory import NewMemory
 from .parameters import Parameters, parameters_of
 from .pending import MOST_LAUNCHES, PendingWork
 from .reporting import Gap
 from .rule import Rule
-from .shadow import EMPTY, Accesses, ObservedAccess, Shadow, ShadowMemory, Unprepared, read_probes
+from .shadow import Accesses, ObservedAccess, Shadow, ShadowMemory, open_readers, read_probes
 
 _MOST_HISTORIES = 4096
 
@@ -61,59 +57,7 @@ class Sanitizer:
             for hook, default in vars(Rule).items()
             if not hook.startswith("_")
         }
-
-    def prepare(self, memory: Memory, context_total: ContextTotal, host: object) -> None:
-        """Show new memory to the rules. It needs no lock, since nothing else knows that memory."""
-        record = memory._mb_record
-        if record.allocation is None or not record.size:
-            return
-        access = self.shadows.observe_whole(memory, record.allocation)
-        access.host, shadow = host, access.shadow
-        if not access.flags & cl.mem_flags.USE_HOST_PTR:
-            shadow.declared = dtype_of_new_array()
-            if self.pending.may_write(record.allocation) or self.pending.may_fill_device():
-                shadow.gap = Gap.NO_POISON if host is None else None
-            else:
-                with ignoring(cl.Error):
-                    _open_first_reader(access, context_total)
-        if shadow.unprepared is None:
-            self._tell_allocated(access)
-        if record.kind is not IMAGE and not (access.is_on_host and host is None):
-            content = EMPTY if host is None else contents.of_host(host, record.site or ())
-            contents.put(self.shadows.of(record.allocation), access.span, content)
-
-    def _tell_allocated(self, access: ObservedAccess) -> None:
-        with ignoring(cl.Error):  # if there is no room for it, the program's own use will say so
-            try:
-                for rule in self._rules["allocated"]:
-                    rule.allocated(access)
-            finally:
-                if access.reader is not None:
-                    access.reader.finish()
-            return
-        self.shadows.renew(access.allocation).gap = Gap.NO_POISON  # the fills cannot be trusted
-
-    def _prepare_late(self, command: Command, accesses: Accesses) -> None:
-        """Fill new memory on the device of its first command."""
-        for access in accesses:
-            unprepared, access.shadow.unprepared = access.shadow.unprepared, None
-            if unprepared is None or access.operand is None:
-                continue
-            is_exposed = any(record.exposed for record in unprepared.routes)
-            if is_exposed or self.pending.has_shared_queue() or self.pending.may_fill_device():
-                access.shadow.gap = Gap.NO_POISON
-                continue
-            whole = self.shadows.observe_whole(access.operand, access.allocation)
-            whole.flags = unprepared.flags
-            with ignoring(cl.Error):
-                _open_readers([whole], command.timeline)
-            self._tell_allocated(whole)
-
-    def note_route(self, allocation: Allocation | None, record: Record) -> None:
-        """Note an object that leads to some memory. It needs no lock."""
-        shadow = allocation and self.shadows.get(allocation)
-        if shadow and (unprepared := shadow.unprepared) and record not in unprepared.routes:
-            unprepared.routes.append(record)
+        self.new_memory = NewMemory(self.shadows, self.pending, self._rules["allocated"])
 
     def parameters_of(self, command: Command) -> Parameters:
         """Return those of a command's kernel. It needs no lock."""
@@ -172,7 +116,7 @@ class Sanitizer:
         self.order.add(command, command.waits)
         for rule in self._rules["submitting"]:
             self.found += rule.submitting(command, accesses)
-        self._prepare_late(command, accesses)
+        self.new_memory.prepare_late(command, accesses)
         history = self._history_of(command)
         if self.pending.is_in_the_way(command, accesses) or _may_wait_for_host(history, accesses):
             return []
@@ -243,7 +187,7 @@ class Sanitizer:
         self, command: Command, accesses: Accesses, history: LaunchHistory | None
     ) -> Comparison | None:
         if command.kind != "unmap":
-            _open_readers(accesses, command.timeline)
+            open_readers(accesses, command.timeline)
         if history is not None:
             history.begin(accesses)
         for rule in self._rules["before"]:
@@ -317,7 +261,7 @@ class Sanitizer:
         if isinstance(memory, Memory) and record.allocation and is_clear and is_complete:
             with ignoring(cl.Error):
                 access = self.shadows.observe_whole(memory, record.allocation)
-                _open_readers([access], timeline)
+                open_readers([access], timeline)
                 for rule in self._rules["caught_up"]:
                     self.found += list(rule.caught_up(launches, shadow, access))
                 return
@@ -336,26 +280,3 @@ def _run_to_end(command: Command, proceed: Proceed) -> tuple[Wrapper | None, int
 
 def _may_wait_for_host(history: LaunchHistory | None, accesses: Accesses) -> bool:
     return history is not None and (history.is_slow or any(a.may_be_polled for a in accesses))
-
-
-def _open_first_reader(access: ObservedAccess, context_total: ContextTotal) -> None:
-    """Give new memory a reader, or else leave it to be prepared for its first command."""
-    memory, record = typed(access.operand, Memory), typed(access.record, Record)
-    queue = probes.only_queue(context_total, memory)
-    if queue is None and isinstance(memory, SVMPointer):  # the host may write it before any command
-        queues = records.wrappers([records.QUEUE])
-        own = [each for each in queues if each._mb_context_total is context_total]
-        queue = probes.queue_beside(own[-1]) if own else None
-        access.shadow.gap = None if queue else Gap.NO_POISON
-    elif queue is None:
-        access.shadow.unprepared = Unprepared(access.flags, [record])
-    access.reader = probes.reader_for(memory, access.flags, queue) if queue else None
-
-
-def _open_readers(accesses: Accesses, timeline: Timeline) -> None:
-    queue = timeline.handle.record()
-    if accesses and isinstance(queue, CommandQueue):
-        own = probes.queue_beside(queue)
-        for access in accesses:
-            if own is not None and access.operand is not None:
-                access.reader = probes.reader_for(access.operand, access.flags, own)

@@ -13,6 +13,7 @@ from ..boundary.callers import arrays_in_call
 from ..boundary.driver import native, typed
 from ..boundary.objects import hosts
 from ..boundary.objects.memory import Memory
+from ..boundary.objects.queues import CommandQueue
 from ..boundary.objects.svm import ATOMICS, FINE_GRAINED, SVM, SVMPointer
 from ..registry import records
 from ..registry.allocations import Allocation, HostAllocation
@@ -21,9 +22,10 @@ from ..registry.pools import Lease
 from ..registry.records import HELPER, PIPE, POOLED_SVM, Record
 from ..registry.sites import RawSite
 from ..registry.state import Stateful, StateKey
+from ..registry.timelines import Timeline
 from .extents import Extent
 from .parameters import Parameter, Parameters
-from .probes import Bytes, Reader, read_all
+from .probes import Bytes, Reader, queue_beside, read_all, reader_for
 from .reporting import Gap
 
 Shape = tuple[int, ...]
@@ -257,6 +259,16 @@ class ShadowMemory(StateKey[Shadow]):
         access = Access([range(record.offset, record.offset + record.size)], True, True, False)
         access.operand = memory
         return ObservedAccess(access, allocation, self.of(allocation))
+
+
+def open_readers(accesses: Accesses, timeline: Timeline) -> None:
+    """Give each access a reader on the device of a queue, if it can be probed."""
+    queue = timeline.handle.record()
+    if accesses and isinstance(queue, CommandQueue):
+        own = queue_beside(queue)
+        for access in accesses:
+            if own is not None and access.operand is not None:
+                access.reader = reader_for(access.operand, access.flags, own)
 
 
 def read_probes(accesses: Accesses) -> None:

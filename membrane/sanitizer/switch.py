@@ -112,13 +112,15 @@ class SanitizerListener(Listener):
     def allocated(self, memory: Wrapped, context_total: ContextTotal, host: object) -> None:
         if self._sanitizer.pending.add_shared_queues() or self._sanitizer.pending:
             self._locked(id)  # to find out whether a fill would have to wait
-        self._sanitizer.prepare(typed(memory, Memory), context_total, host)
+        self._sanitizer.new_memory.prepare(typed(memory, Memory), context_total, host)
 
     def setting(self, command: Command, proceed: Callable[[], None]) -> None:
         sanitizer = self._sanitizer
         for value in command.arguments.values():
             if isinstance(value, Memory):
-                sanitizer.note_route(value._mb_record.allocation, command.operands[0]._mb_record)
+                sanitizer.new_memory.note_route(
+                    value._mb_record.allocation, command.operands[0]._mb_record
+                )
         sanitizer.set_arguments(command, sanitizer.parameters_of(command), (), proceed)
 
     def submit(self, command: Command, proceed: Callable[[], Any]) -> Any:
@@ -170,7 +172,7 @@ class SanitizerListener(Listener):
         if created and type(wrapper) is MemoryMap:
             self._sanitizer.maps.adopt(record)
         elif isinstance(wrapper, Memory):
-            self._sanitizer.note_route(record.allocation, record)
+            self._sanitizer.new_memory.note_route(record.allocation, record)
         elif isinstance(wrapper, CommandQueue):
             probes.put_behind_overdue(wrapper)
 

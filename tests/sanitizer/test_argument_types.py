@@ -49,9 +49,9 @@ def test_forms_of_one_type_are_silent(lab):
             np.ones(64, np.uint8),
             b"x" * 64,
         ):
-            memory = [lab.holding(each) for each in (data, np.ones(8), np.ones(8, i32), pairs)]
+            memory = [lab.holding(each) for each in (data, np.ones(8), np.ones(8, f32), pairs)]
             for z in (np.complex64(1j), cltypes.make_float2(1, 2)):
-                lab.forms(lab.queue, (1,), None, *memory, z, i32(1), i32(-1), cl.LocalMemory(4))
+                lab.forms(lab.queue, (1,), None, *memory, z, f32(1), i32(-1), cl.LocalMemory(4))
     assert found == []
 
 
@@ -356,3 +356,23 @@ def test_a_header_that_changed_before_the_checks_began_is_not_believed(lab, tmp_
     except cl.Error:
         known = None
     assert found == [] and (known or Gap.NO_TYPES in found.gaps)
+
+
+@pytest.mark.parametrize(
+    "kind, data, expected",
+    [
+        ("float", f32, []),
+        ("float", np.float64, ERROR),
+        ("float4", np.float64, ERROR),
+        ("double", f32, ERROR),
+        ("uchar", np.float64, []),
+        ("struct { float x; }", np.float64, []),
+    ],
+)
+def test_a_typedef_has_the_type_that_it_stands_for(lab, kind, data, expected):
+    source = f"""typedef {kind} inner; typedef inner real;
+        kernel void f(global real *out, global const real *p) {{ *out = *p; }}  // the end"""
+    with checking() as found:
+        kernel = cl.Program(lab.ctx, source).build().f
+        kernel(lab.queue, (1,), None, lab.zeros(), lab.holding(np.ones(8, data)))
+    assert found == expected and ("for 'p' (real*)" in found.text) == bool(found)

@@ -53,15 +53,16 @@ class BuildInputs(NamedTuple):
     @property
     def may_have_headers(self) -> bool:
         """Tell whether it may depend on a file that is not pyopencl's."""
-        return any(map(_INCLUDE.search, (self._encoded(), self.options)))
+        return any(map(_INCLUDE.search, (self.text, self.options)))
 
     def has_newer_header(self) -> bool:
         """Tell whether a header that pyopencl finds for it has been written since the build."""
         folders = driver.include_path(os.fsdecode(self.options))
-        headers = driver.dependencies(self._encoded(), folders)
+        headers = driver.dependencies(self.text, folders)
         return any(modified >= self.began for _, modified, _ in headers)
 
-    def _encoded(self) -> bytes:
+    @property
+    def text(self) -> bytes:
         return self.source.encode() if isinstance(self.source, str) else self.source
 
 
