@@ -75,7 +75,7 @@ class Rig:
 
     def first(self, memory, queue=None):
         out = np.empty(1, np.int32)
-        extra = {"byte_count": 4} if isinstance(memory, cl.SVMPointer) else {}
+        extra = {"byte_count": 4} if isinstance(memory, getattr(cl, "SVMPointer", ())) else {}
         cl.enqueue_copy(queue or self.queue, out, memory, **extra)
         return int(out[0])
 
