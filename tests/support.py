@@ -29,6 +29,11 @@ kernel void sample(global float *out, read_only image2d_t image, sampler_t sampl
 """
 
 
+def is_svm(memory):
+    """A pyopencl that was built for OpenCL 1.2, as for macOS, has no such class."""
+    return isinstance(memory, getattr(cl, "SVMPointer", ()))
+
+
 class Rig:
     """A context, a queue and ways to make each kind of object."""
 
@@ -75,7 +80,7 @@ class Rig:
 
     def first(self, memory, queue=None):
         out = np.empty(1, np.int32)
-        extra = {"byte_count": 4} if isinstance(memory, getattr(cl, "SVMPointer", ())) else {}
+        extra = {"byte_count": 4} if is_svm(memory) else {}
         cl.enqueue_copy(queue or self.queue, out, memory, **extra)
         return int(out[0])
 
@@ -137,7 +142,9 @@ ABILITIES = {
         _has_threads(rig) and rig.ctx.devices[0].queue_properties & OUT_OF_ORDER
     ),
     "sub-devices": lambda rig: rig.ctx.devices[0].partition_max_sub_devices > 1,
-    "kernel clones": lambda rig: rig.ctx._get_cl_version() >= (2, 1),
+    "kernel clones": lambda rig: (
+        min(rig.ctx._get_cl_version(), cl.get_cl_header_version()) >= (2, 1)
+    ),
     "context checks": _checks_contexts,
     "context checks of events": _checks_contexts_of_events,
     "dropped programs": lambda rig: cl.Program(rig.ctx, SOURCE).build().stamp.program,

@@ -24,7 +24,7 @@ def test_an_example(tmp_path, code, shown):
     assert [line for line in without_what_varies(shown).splitlines() if line not in output] == []
 
 
-def test_values_have_the_types_that_the_hints_promise():
+def test_values_have_the_types_that_the_hints_promise(svm_rig):
     script(f"""
         import runpy, types, typing, typing_extensions
         def has_type(value, hint):

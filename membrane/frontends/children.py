@@ -150,6 +150,7 @@ def _invite_forks(invited: Invitation) -> None:
 
 @cache
 def _hook_forks() -> None:
+    monitor.hook_forks()  # first, so that a child abandons the old monitor and not the new one
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=_in_forked_child)
 

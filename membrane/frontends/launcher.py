@@ -199,7 +199,7 @@ def _objection(path: str) -> str:
                 file.seek(max(data.rfind(b"#!", 0, data.find(b"\nPK\3\4")), 0))
             else:
                 file.seek(0)
-            first, second = (os.fsdecode(file.readline(4096)) for _ in range(2))
+            first, second = (file.readline(4096).decode(errors="replace") for _ in range(2))
     except OSError as error:
         return str(error.strerror)
     if second.startswith("'''exec'"):  # what pip writes if the path is long, or has a space

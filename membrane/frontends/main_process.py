@@ -32,7 +32,7 @@ _FOR_CHILDREN = 2.0  # seconds, after SIGTERM
 
 
 class Plan(NamedTuple):
-    """What a run is to do. A program that execs Python hands it on, as JSON."""
+    """What a run is to do. A program that execs Python hands it on."""
 
     options: Options
     paths: dict[str, str]  # of the output files, by format
@@ -41,9 +41,13 @@ class Plan(NamedTuple):
     has_children: bool  # that are watched
     folder: str | None = None  # with the reports of other processes, if there is one already
 
+    def as_argument(self) -> str:
+        """Return it in hexadecimal, since on Windows an exec does not quote its arguments."""
+        return f"--plan={json.dumps(self).encode().hex()}"
+
     @classmethod
     def parse(cls, text: str) -> Plan:
-        options, *rest = json.loads(text)
+        options, *rest = json.loads(bytes.fromhex(text))
         return cls(Options(*options), *rest)
 
 
@@ -97,7 +101,7 @@ class MainMonitor(Monitor):
         plan = plan._replace(folder=self._children.folder if self._children else None)
         python, program = command
         path = path if python[0] == args[0] else python[0]
-        return path, [*python, "-m", "membrane", "run", f"--plan={json.dumps(plan)}", *program]
+        return path, [*python, "-m", "membrane", "run", plan.as_argument(), *program]
 
     def _final_report(self) -> Report:
         self.conclude()

@@ -36,7 +36,7 @@ class Monitor(ABC):
 
     def start(self) -> None:
         current[:] = [self]
-        _hook_forks()
+        hook_forks()
 
     def attach(self) -> None:
         """Begin to watch. membrane has to be installed in pyopencl. Safe to repeat."""
@@ -95,7 +95,7 @@ class Monitor(ABC):
 
 
 @cache
-def _hook_forks() -> None:
+def hook_forks() -> None:
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(
             before=block_sigterm, after_in_parent=unblock_sigterm, after_in_child=_in_forked_child

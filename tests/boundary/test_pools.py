@@ -3,7 +3,7 @@ import threading
 import numpy as np
 import pyopencl as cl
 import pytest
-from support import COMPLETE
+from support import COMPLETE, is_svm
 
 import membrane
 
@@ -16,7 +16,7 @@ def pool(request, rig):
 
 
 def address(block):
-    return block.svm_ptr if isinstance(block, cl.SVMPointer) else block.int_ptr
+    return block.svm_ptr if is_svm(block) else block.int_ptr
 
 
 def test_reuse_on_one_in_order_queue_is_immediate(rig, pool):

@@ -78,9 +78,10 @@ def test_platforms_and_root_devices_refuse(rig):
         assert obj.name
 
 
-def test_pools_and_tags_refuse(rig):
+def test_pools_and_tags_refuse(rig, need):
     with pytest.raises(TypeError, match="no reference"):
         membrane.release(rig.pool())
+    need("SVM")
     with pytest.raises(TypeError, match="owns nothing"):
         membrane.release(cl.SVM(np.zeros(1)))
 

@@ -81,7 +81,7 @@ def test_errors_of_pyopencls_own():
         attempt(lambda: cl.wait_for_events([]))
         attempt(lambda: rig.stamp.set_arg(5, rig.buffer()))
         attempt(lambda: rig.stamp.set_args())
-        attempt(lambda: cl.Pipe(ctx, RW, 4, 4, (1,)))
+        hasattr(cl, "Pipe") and attempt(lambda: cl.Pipe(ctx, RW, 4, 4, (1,)))
     """)
 
 

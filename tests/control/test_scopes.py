@@ -10,7 +10,7 @@ import numpy as np
 import pyopencl as cl
 import pyopencl.array as cla
 import pytest
-from support import C, script
+from support import C, is_svm, script
 
 import membrane
 from membrane import is_released
@@ -21,7 +21,7 @@ def test_a_scope_releases_memory_and_nothing_else_even_on_an_exception(make, kin
     with pytest.raises(KeyError), membrane.scope():
         obj = make()
         raise KeyError
-    assert is_released(obj) == isinstance(obj, cl.MemoryObjectHolder | cl.SVMPointer)
+    assert is_released(obj) == (isinstance(obj, cl.MemoryObjectHolder) or is_svm(obj))
     assert not is_released(older)
 
 

@@ -13,7 +13,7 @@ import pyopencl.array as cla
 import pytest
 from corpus import libraries
 from hazards import checking, f32, i32
-from support import COMPLETE, MIB, RW, C, script
+from support import COMPLETE, MIB, RW, C, is_svm, script
 
 import membrane
 from membrane.boundary import driver
@@ -57,7 +57,7 @@ QUESTIONS = {
     "a fill that does not": lambda lab, p: cl.enqueue_fill(lab.queue, p, ONE, 4004) and None,
     "a copy of the default length": lambda lab, p: (
         copied(lab, p, lab.holding(np.ones(2000, i32)))
-        if not isinstance(p, cl.SVMPointer)
+        if not is_svm(p)
         else cl.enqueue_copy(lab.queue, lab.blank("svm", 8000), p)
     ),
     "a copy that is too long": lambda lab, p: copied(lab, p, lab.zeros(size=8000), byte_count=4004),

@@ -190,8 +190,10 @@ class Kernel(KernelBase, metaclass=WrapperType):
         known[param, call.operands[-1]._mb_record.key] = value
         return value
 
-    def clone(self) -> Kernel:
-        clone = create(Kernel, driver.clone_kernel(native_of(self, "Kernel.clone")))
-        clone._mb_state.bound = self._mb_state.bound
-        clone._mb_state.build_inputs = self._mb_state.build_inputs
-        return clone
+    if hasattr(native.Kernel, "clone"):  # not in a build for OpenCL 1.2
+
+        def clone(self) -> Kernel:
+            clone = create(Kernel, driver.clone_kernel(native_of(self, "Kernel.clone")))
+            clone._mb_state.bound = self._mb_state.bound
+            clone._mb_state.build_inputs = self._mb_state.build_inputs
+            return clone
