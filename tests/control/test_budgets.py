@@ -141,7 +141,7 @@ ALLOCATIONS = {
 def test_past_the_hard_limit_nothing_is_allocated_and_the_program_goes_on(
     rig, ctx, allocation, debug
 ):
-    if not hasattr(cl, "Pipe") and allocation.startswith(("pipe", "svm")):
+    if not hasattr(cl, "SVM") and allocation.startswith(("pipe", "svm")):
         pytest.skip("this pyopencl was built for OpenCL 1.2")
     kept = membrane.wrap(cl.Buffer(ctx, RW, 3 * MIB), label="big")
     with membrane.budget(hard="4 MiB", context=ctx):
