@@ -42,10 +42,10 @@ def test_values_have_the_types_that_the_hints_promise(svm_rig):
 
 
 def test_the_walk_through_a_leak(tmp_path):
-    page, source = (ROOT / "docs/leaks.md").read_text(), ROOT / "examples/leaky_solver.py"
+    page, source = (ROOT / "docs/leaks.md").read_text("utf-8"), ROOT / "examples/leaky_solver.py"
     shown = re.search(r"\$ membrane run examples/leaky_solver.py\n(.*?)```", page, re.S)[1]
     assert python("-m", "membrane", "run", source).stderr.startswith(shown)
-    fixed = "import collections\n" + source.read_text()
+    fixed = "import collections\n" + source.read_text("utf-8")
     for old, new in re.findall(r"^-(  .*)\n\+(.*)", page, re.M):
         fixed = fixed.replace(old, new)
     (tmp_path / "fixed.py").write_text(fixed)
@@ -53,7 +53,7 @@ def test_the_walk_through_a_leak(tmp_path):
 
 
 def test_the_reference_has_every_public_name():
-    reference = (ROOT / "docs/api.md").read_text()
+    reference = (ROOT / "docs/api.md").read_text("utf-8")
     for module in (membrane, membrane.testing):
         for name in module.__all__:
             assert getattr(module, name).__doc__ and re.search(rf"[` ]{name}[`(.]", reference), name
@@ -61,8 +61,8 @@ def test_the_reference_has_every_public_name():
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_links_lead_somewhere(page):
-    for target, anchor in re.findall(r"\]\((?!http)([^)#]+)#?([^)]*)\)", page.read_text()):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]+)#?([^)]*)\)", page.read_text("utf-8")):
         assert (page.parent / target).exists(), target
         if anchor:
-            headings = re.findall(r"^#+ (.*)", (page.parent / target).read_text(), re.M)
+            headings = re.findall(r"^#+ (.*)", (page.parent / target).read_text("utf-8"), re.M)
             assert anchor in [text.lower().replace(" ", "-").replace("`", "") for text in headings]

@@ -148,11 +148,11 @@ def _matches(text: str, pattern: str) -> bool:
 
 
 def _mentions(site: Site, file: str) -> bool:
+    """Both separators of a path are alike, since a snapshot may come from another system."""
+    file, paths = file.replace("\\", "/"), (frame.file.replace("\\", "/") for frame in site)
     return any(
-        frame.file.endswith(os.sep + file)
-        or _matches(frame.file, file)
-        or _matches(os.path.basename(frame.file), file)
-        for frame in site
+        path.endswith("/" + file) or _matches(path, file) or _matches(path.rpartition("/")[2], file)
+        for path in paths
     )
 
 

@@ -1,5 +1,6 @@
 """Forks, and the end of the process."""
 
+import os
 import sys
 
 import pytest
@@ -21,7 +22,10 @@ def in_child(action):
 AFTER = "import membrane\nfrom support import *\n" + FORK
 USED = AFTER + "rig = Rig()\nctx, queue = rig.ctx, rig.queue\n"
 
+forks = pytest.mark.skipif(not hasattr(os, "fork"), reason="this system cannot fork")
 
+
+@forks
 def test_every_use_in_a_forked_child_raises():
     output = script(
         """
@@ -48,6 +52,7 @@ def test_every_use_in_a_forked_child_raises():
     assert output == "True\n" * 15 + "1\n"
 
 
+@forks
 def test_a_child_that_leaves_opencl_alone_releases_nothing():
     script(
         """
@@ -74,10 +79,12 @@ def test_a_child_that_leaves_opencl_alone_releases_nothing():
     )
 
 
+@forks
 def test_forking_before_any_use_works():
     assert script("in_child(lambda: print((r := Rig()).first(r.buffer(5))))", AFTER) == "5\n"
 
 
+@forks
 def test_use_from_before_the_import_counts():
     output = script(
         """
@@ -127,6 +134,7 @@ def test_exit_with_work_in_flight_neither_crashes_nor_hangs(svm_rig, gated):
 
 
 @pytest.mark.parametrize("listed", ["before", "after"])
+@forks
 def test_a_parent_that_only_listed_platforms_may_fork(listed):
     steps = ["import membrane\n", "platforms = cl.get_platforms()\n"]
     prelude = "from support import *\n" + "".join(steps[:: 1 if listed == "after" else -1]) + FORK
@@ -134,6 +142,7 @@ def test_a_parent_that_only_listed_platforms_may_fork(listed):
     assert script(child, prelude) == "True 5\n"
 
 
+@forks
 def test_a_child_finds_frozen_events():
     output = script(
         """

@@ -33,7 +33,7 @@ def test_leaks_are_values_that_print_and_save(tmp_path):
     """)
     assert output.startswith("membrane: 1 leak found, 80 KiB.\n")
     assert python("-m", "membrane", "show", tmp_path / "s.json").stdout == output
-    assert "__main__.kept[0]" in (tmp_path / "s.html").read_text()
+    assert "__main__.kept[0]" in (tmp_path / "s.html").read_text("utf-8")
 
 
 SERVICE = """

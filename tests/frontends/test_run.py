@@ -145,7 +145,7 @@ def test_a_killed_job_leaves_its_last_state(tmp_path):
     finally:
         job.kill()
         job.wait()
-    assert buffers() == 50 and (tmp_path / "s.html").read_text().endswith("</html>")
+    assert buffers() == 50 and (tmp_path / "s.html").read_text("utf-8").endswith("</html>")
 
 
 def test_history_is_bounded(tmp_path):
@@ -156,7 +156,7 @@ for _ in range(3000): rig.buffer()
 """
     (tmp_path / "p.py").write_text(LEAK + loop)
     run("--json", tmp_path / "s.json", tmp_path / "p.py")
-    times = json.loads((tmp_path / "s.json").read_text())["findings"]["times"]
+    times = json.loads((tmp_path / "s.json").read_text("utf-8"))["findings"]["times"]
     assert 50 < len(times) <= 410 and times == sorted(times)
 
 
@@ -182,7 +182,7 @@ def test_an_output_is_added_to_a_redirected_stream(tmp_path, flag, start, name, 
         stream.seek(0, os.SEEK_END)
         command = [sys.executable, "-m", "membrane", "run", flag, name, "p.py"]
         subprocess.run(command, cwd=tmp_path, stdout=stream, check=True, timeout=100)
-    assert log.read_text().startswith("earlier\nresult\n" + start)
+    assert log.read_text("utf-8").startswith("earlier\nresult\n" + start)
 
 
 @pytest.mark.parametrize(

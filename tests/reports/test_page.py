@@ -160,7 +160,7 @@ def test_show_draws_any_saved_file(visit, report, tmp_path):
         assert title in page.inner_text("h1") and page.is_visible("#chart") == has_chart
         assert "sample.py:" in page.inner_text("#tree")
     python("-m", "membrane", "show", "--html", tmp_path / "o.html", report.with_suffix(".json"))
-    assert (tmp_path / "o.html").read_text() == report.read_text()
+    assert (tmp_path / "o.html").read_text("utf-8") == report.read_text("utf-8")
     done = python("-m", "membrane", "show", "--html", *[tmp_path / "plain.json"] * 2)
     assert done.returncode == 2 and "the snapshot itself" in done.stderr
 

@@ -46,6 +46,7 @@ def test_filters(rig, debug):
     assert snapshot.filter(label="w[0]").count == snapshot.filter(label="w*").count == len(kept)
     assert snapshot.filter(kind=cl.Buffer, file="reports/test_snapshots.py").bytes == 64
     assert snapshot.filter(kind="event", label="w*", file="test_snap*.py").count == 1
+    assert snapshot.filter(kind=cl.Buffer, file="reports\\test_snapshots.py").bytes == 64
     assert snapshot.filter(file="snapshots.py").count == 0
 
 
