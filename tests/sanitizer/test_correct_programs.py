@@ -259,7 +259,8 @@ def test_objects_from_before_and_between(lab, memory_kind):
     assert found == later == []
 
 
-def test_objects_from_before_the_import():
+def test_objects_from_before_the_import(need):
+    need("redzones")
     prelude = """if True:
         from support import *
         rig = Rig()
@@ -507,7 +508,8 @@ def test_tables_that_fit_constant_memory_still_do(lab, shares, kind, route):
     assert found == [] and lab.get(out, 4).tolist() == [4] * 4
 
 
-def test_a_migration_may_wipe_a_redzone(lab):
+def test_a_migration_may_wipe_a_redzone(lab, need):
+    need("redzones")
     with checking() as found:
         buffer = lab.blank()
         undefined = cl.mem_migration_flags.CONTENT_UNDEFINED
