@@ -61,8 +61,8 @@ class EarlierLengths:
                 if sized and child is not todo:
                     key, length = (id(parent), id(child)), length_of(child)
                     old = self._known.get(key)
-                    is_kept = old is not None and old.length <= length
-                    known[key] = old if old is not None and is_kept else Earlier(length, is_first)
+                    known[key] = old if old and old.length <= length else Earlier(length, is_first)
+        todo.clear()  # it may have this frame, which would make a cycle
         modules = [each for each in list(sys.modules.values()) if is_a(each, ModuleType)]
         self._namespaces = {id(namespace_of(module)) for module in modules}
         self._known, self._modules, self._literals = known, len(sys.modules), None
