@@ -113,7 +113,7 @@ def test_a_programs_own_handler_wins(stop, body, status):
 def test_a_handler_may_end_by_the_default_action(stop):
     status, out, err = stop("""
         def handle(*_):
-            print("tidied", flush=True)
+            os.write(1, b"tidied\\n")  # print() may still be running
             signal.signal(15, signal.SIG_DFL)
             os.kill(os.getpid(), 15)
         signal.signal(15, handle)

@@ -347,12 +347,12 @@ def test_each_build_has_the_types_of_its_own_header(lab, tmp_path):
 
 
 def test_a_header_that_changed_before_the_checks_began_is_not_believed(lab, tmp_path):
-    program = built_with_header(lab, tmp_path, "float")
+    kernel = built_with_header(lab, tmp_path, "float").f
     built_with_header(lab, tmp_path, "int")
     with checking() as found:
-        program.f(lab.queue, (1,), None, lab.zeros(), f32(1))
+        kernel(lab.queue, (1,), None, lab.zeros(), f32(1))
     try:
-        known = program.f.get_arg_info(0, cl.kernel_arg_info.NAME)
+        known = kernel.get_arg_info(0, cl.kernel_arg_info.NAME)
     except cl.Error:
         known = None
     assert found == [] and (known or Gap.NO_TYPES in found.gaps)
