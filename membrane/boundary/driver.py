@@ -236,7 +236,11 @@ all_kernels = native._Program.all_kernels
 ARRAY_SUFFIX = "__base"  # what pyopencl's generated kernels add to the name of an Array parameter
 
 
-dependencies = pyopencl.cache.get_dependencies
+def dependencies(source: bytes, folders: list[str]) -> Sequence[tuple[str, float, str]]:
+    """Return the name, time and checksum of each header. pyopencl 2025.1 wants a str."""
+    takes_text = isinstance(pyopencl.cache.C_INCLUDE_RE.pattern, str)
+    given: Any = source.decode(errors="replace") if takes_text else source
+    return pyopencl.cache.get_dependencies(given, folders)
 
 
 def include_path(options: str) -> list[str]:

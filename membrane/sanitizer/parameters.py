@@ -110,7 +110,7 @@ def _source(record: Record, context: native.Context, inputs: BuildInputs) -> tup
     def build(appended: str) -> list[native.Kernel]:
         with building(record, None):  # the compiler's memory is no leak
             options = inputs.options + b" -cl-kernel-arg-info -w"
-            return driver.build_kernels(context, inputs.text + appended.encode(), options)
+            return driver.build_kernels(context, inputs.with_appended(appended), options)
 
     return _sources.get(key) or _sources.setdefault(key, _Source(inputs)), build
 

@@ -53,16 +53,18 @@ class BuildInputs(NamedTuple):
     @property
     def may_have_headers(self) -> bool:
         """Tell whether it may depend on a file that is not pyopencl's."""
-        return any(map(_INCLUDE.search, (self.text, self.options)))
+        return any(map(_INCLUDE.search, (self._encoded(), self.options)))
 
     def has_newer_header(self) -> bool:
         """Tell whether a header that pyopencl finds for it has been written since the build."""
         folders = driver.include_path(os.fsdecode(self.options))
-        headers = driver.dependencies(self.text, folders)
+        headers = driver.dependencies(self._encoded(), folders)
         return any(modified >= self.began for _, modified, _ in headers)
 
-    @property
-    def text(self) -> bytes:
+    def with_appended(self, text: str) -> str | bytes:
+        return self.source + text if isinstance(self.source, str) else self.source + text.encode()
+
+    def _encoded(self) -> bytes:
         return self.source.encode() if isinstance(self.source, str) else self.source
 
 
