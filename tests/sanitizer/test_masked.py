@@ -1,5 +1,7 @@
 """Mistakes that membrane repairs, or that the checks hide, and that are wrong without them."""
 
+import sys
+
 import numpy as np
 import pyopencl as cl
 import pyopencl.array as cla
@@ -165,6 +167,12 @@ def too_late(lab):
     assert event and host.all()
 
 
+def drops_the_array_first(lab):
+    host, event = cla.to_device(lab.queue, np.ones(4)).get_async()
+    assert host.all()
+    del host, event
+
+
 def of_an_array(lab, waits):
     host, event = cla.to_device(lab.queue, np.ones(4)).get_async()
     waits and event.wait()
@@ -184,10 +192,15 @@ def of_a_map(lab, waits):
     view.base.release().wait()
 
 
+# Where the event goes before the array, its drop is a wait like any other, and no note is given.
+EVENT_GOES_FIRST = pytest.mark.xfail(
+    sys.version_info >= (3, 14), reason="a function drops its last variable first", strict=True
+)
 READS = {
     "never": (never, True),
-    "as its function returns": (too_late, True),
-    "of an Array": (lambda lab: of_an_array(lab, False), True),
+    "as its function returns": pytest.param(too_late, True, marks=EVENT_GOES_FIRST),
+    "after its array is dropped": (drops_the_array_first, True),
+    "of an Array": pytest.param(lambda lab: of_an_array(lab, False), True, marks=EVENT_GOES_FIRST),
     "of an Array, with a wait": (lambda lab: of_an_array(lab, True), False),
     "by dropping the event": (by_the_drop, False),
     "by a later wait": (lambda lab: (never(lab), lab.queue.finish()), False),
