@@ -10,6 +10,7 @@ from support import C
 
 import membrane
 from membrane import UseAfterReleaseError
+from membrane.boundary.objects import kernels
 
 MEMORY = ["buffer", "host buffer", "sub-buffer", "pooled buffer", "svm", "pooled svm"]
 
@@ -162,3 +163,12 @@ def test_a_finalizer_in_a_cycle_can_still_bind_launch_and_release(rig, kernel):
     del owner
     gc.collect()
     assert results == [99]
+
+
+def test_launchers_of_generated_kernel_names_do_not_pile_up(rig, monkeypatch):
+    monkeypatch.setattr(kernels, "_MOST_INVOKERS", 2)
+    source = "".join(f"kernel void made{n}(global int *p) {{ *p = {n}; }}" for n in range(5))
+    program, buffer = cl.Program(rig.ctx, source).build(), rig.buffer()
+    for n in range(5):
+        cl.Kernel(program, f"made{n}")(rig.queue, (1,), None, buffer)
+        assert rig.first(buffer) == n and len(kernels._untyped) <= 2

@@ -128,3 +128,10 @@ def test_a_pool_keeps_its_books_without_its_first_wrapper(rig):
     del pool
     block.release()
     assert membrane.wrap(native).held_blocks == 1 and native(4096).size == native.managed_bytes
+
+
+def test_a_pool_refuses_a_negative_size_and_stays_usable(rig):
+    pool = rig.pool()
+    with pytest.raises(TypeError):
+        pool.allocate(-1)
+    assert pool.active_blocks == 0 and pool.allocate(64).size >= 64
