@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 import pyopencl as cl
 import pyopencl.tools
+from pyopencl.characterize import get_pocl_version
 
 ROOT = Path(__file__).resolve().parent.parent
 MIB = 1 << 20
@@ -129,11 +130,19 @@ def _has_threads(rig):
     return rig.queue.device.platform.name != "Oclgrind"
 
 
+def _frees_svm_in_a_queue(rig):
+    # PoCL 3.0 reads the caller's list of pointers after clEnqueueSVMFree has returned. So dropping
+    # SVM that is bound to a queue corrupts the heap now and then, in plain pyopencl too.
+    pocl = get_pocl_version(rig.queue.device.platform)
+    return rig.has_svm and (pocl is None or pocl >= (3, 1))
+
+
 ABILITIES = {
     "SVM": lambda rig: getattr(rig.ctx.devices[0], "svm_capabilities", 0),
     "SVM atomics": lambda rig: (
         rig.has_svm and rig.ctx.devices[0].svm_capabilities & cl.device_svm_capabilities.ATOMICS
     ),
+    "SVM frees in a queue": _frees_svm_in_a_queue,
     "redzones": lambda rig: rig.queue.device.platform.name != "Oclgrind",
     "threads": _has_threads,
     "writes that overtake": _has_writes_that_overtake,

@@ -123,7 +123,7 @@ def mapped(lab):
         array[:] = 1
 
 
-ENDS = {
+ENDS_IN_A_QUEUE = {
     "bound to its queue": (
         lambda lab: lab.put(lab.queue, (9,), None, bound(lab, lab.queue), ONE),
         [],
@@ -131,6 +131,10 @@ ENDS = {
     "bound to another": (lambda lab: bound_elsewhere(lab, False), FREED),
     "bound to one that waits": (lambda lab: bound_elsewhere(lab, True), []),
     "bound afterwards": (ended_by(lambda lab, memory: memory.bind_to_queue(lab.queue)), []),
+    "Arrays": (of_arrays, []),
+}
+ENDS = {
+    **ENDS_IN_A_QUEUE,
     "released": (ended_by(lambda lab, memory: memory.release()), FREED),
     "released in its turn": (ended_by(lambda lab, memory: memory.enqueue_release(lab.queue)), []),
     "released elsewhere": (ended_by(lambda lab, each: each.enqueue_release(lab.other())), FREED),
@@ -139,13 +143,14 @@ ENDS = {
     "freed by its pool": (emptied, FREED),
     "a buffer on an array that is kept": (array_is_kept, []),
     "the source of a copy": (from_a_temporary, FREED),
-    "Arrays": (of_arrays, []),
     "after an unmap": (mapped, []),
 }
 
 
-@pytest.mark.parametrize("program, expected", ENDS.values(), ids=ENDS)
-def test_ways_to_let_go(lab, svm_rig, program, expected):
+@pytest.mark.parametrize("way", ENDS)
+def test_ways_to_let_go(lab, need, way):
+    need("SVM frees in a queue" if way in ENDS_IN_A_QUEUE else "SVM")
+    program, expected = ENDS[way]
     with checking() as found:
         kept = program(lab)
         lab.queue.finish()
