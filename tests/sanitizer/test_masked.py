@@ -1,13 +1,15 @@
 """Mistakes that membrane repairs, or that the checks hide, and that are wrong without them."""
 
+import _thread
 import sys
+import weakref
 
 import numpy as np
 import pyopencl as cl
 import pyopencl.array as cla
 import pytest
 from hazards import checking, i32
-from support import USE_HOST
+from support import USE_HOST, eventually
 
 import membrane
 
@@ -197,17 +199,32 @@ def of_a_map(lab, waits):
     view.base.release().wait()
 
 
-# Where the event goes before the array, its drop is a wait like any other, and no note is given.
-EVENT_GOES_FIRST = pytest.mark.xfail(
-    sys.version_info >= (3, 14), reason="a function drops its last variable first", strict=True
-)
+def by_a_return(lab):
+    def fetch():
+        host = np.empty(4, i32)
+        event = start_download(lab, host)
+        return event and host
+
+    for _ in range(3):
+        assert fetch().all()
+
+
+def by_del(lab):
+    event = start_download(lab, host := np.empty(4, i32))
+    del event
+    assert host.all()
+
+
 READS = {
     "never": (never, True),
-    "as its function returns": pytest.param(too_late, True, marks=EVENT_GOES_FIRST),
+    "as its function returns": (too_late, True),
+    "as it returns to compiled code": (lambda lab: list(map(too_late, [lab])), True),
     "after its array is dropped": (drops_the_array_first, True),
-    "of an Array": pytest.param(lambda lab: of_an_array(lab, False), True, marks=EVENT_GOES_FIRST),
+    "of an Array": (lambda lab: of_an_array(lab, False), True),
     "of an Array, with a wait": (lambda lab: of_an_array(lab, True), False),
     "by dropping the event": (by_the_drop, False),
+    "by a helper that returns the array": (by_a_return, False),
+    "by deleting the event": (by_del, False),
     "by a later wait": (lambda lab: (never(lab), lab.queue.finish()), False),
     "a map": (lambda lab: of_a_map(lab, False), True),
     "a map, with a wait": (lambda lab: of_a_map(lab, True), False),
@@ -220,3 +237,13 @@ def test_a_download_that_is_not_waited_for(lab, program, is_reported):
         kept = program(lab)
     del kept
     assert found == ["host-memory?"] * is_reported
+
+
+def test_an_event_that_is_dropped_where_no_python_code_runs(lab, threads_rig, monkeypatch):
+    monkeypatch.setattr(sys, "unraisablehook", (errors := []).append)
+    with checking():
+        target = weakref.ref(host := np.empty(4, i32))
+        _thread.start_new_thread(start_download, (lab, host))  # it drops the result, in C
+        del host
+        assert eventually(lambda: target() is None)
+    assert errors == []

@@ -6,7 +6,13 @@ No read by the host can be seen, so these findings are notes.
 
 from __future__ import annotations
 
+import sys
 import weakref
+from collections.abc import Callable
+from functools import partial
+from itertools import starmap
+from operator import attrgetter
+from threading import get_ident
 from typing import NamedTuple
 
 import numpy as np
@@ -31,20 +37,39 @@ class _Sentinel:
     pass
 
 
+def _instruction_recorder(instructions: list[object]) -> Callable[[object], object] | None:
+    """Return a weakref callback that appends the running instruction, if Python code is running.
+
+    Only Python 3.14 and later need one: there a function that returns drops its last variable, the
+    event, first. It is a chain of compiled callables, since Python code in a callback would swallow
+    the exception of a signal handler.
+    """
+    if sys.version_info < (3, 14):
+        return None
+    # Called from C, sys._getframe can return one of the interpreter's own frames, and crash.
+    stacks, threads = starmap(sys._current_frames, [()]), starmap(get_ident, [()])
+    running = map(attrgetter("f_code", "f_lasti"), filter(None, map(dict.get, stacks, threads)))
+    return partial(next, map(instructions.append, running))
+
+
 class _DeathOrder:
-    """Tells whether the program had let go of an array by the time that it dropped an event.
+    """Tells whether the program let go of an array before it dropped an event, or along with it.
 
     Such a drop waits, but nothing can read the array after it. The event's wrapper holds the array
     and then a sentinel, so the array dies first only if the event was its last holder.
     """
 
     def __init__(self, event: NannyEvent, array: object) -> None:
-        self._event, sentinel = event._mb_record, _Sentinel()
+        self._event, both = event._mb_record, (array, _Sentinel())
         self._deaths: list[weakref.ref[object]] = []
-        self._refs = [weakref.ref(each, self._deaths.append) for each in (array, sentinel)]
-        vars(event).update(_mb_target=array, _mb_sentinel=sentinel)
+        self._instructions: list[object] = []
+        self._refs = [weakref.ref(each, self._deaths.append) for each in both]
+        self._refs += [weakref.ref(e, _instruction_recorder(self._instructions)) for e in both]
+        vars(event).update(_mb_target=array, _mb_sentinel=both[1])
 
-    def has_array_died_first(self) -> bool:
+    def is_drop_too_late(self) -> bool:
+        if len(self._instructions) == 2 and self._instructions[0] == self._instructions[1]:
+            return True
         return any(ref is self._refs[0] for ref in self._deaths[:1])
 
     def let_go(self) -> None:
@@ -91,8 +116,10 @@ class UnwaitedDownload(Rule):
 
     def waited(self, is_late: bool) -> Findings:
         for command, read in self._running.copy().items():
-            if read.deaths is not None and read.deaths.has_array_died_first():
-                yield self._finding(read, "was not waited for until its array had been dropped")
+            if read.deaths is not None and read.deaths.is_drop_too_late():
+                yield self._finding(
+                    read, "was not waited for until the program let go of its array"
+                )
                 self._end(command)
             elif self.order.is_waited_for(command):
                 self._end(command)
