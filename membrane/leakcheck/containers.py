@@ -6,7 +6,7 @@ is longer than it was. One that the test has made and put in a slot goes when th
 
 from __future__ import annotations
 
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple, Protocol
@@ -70,7 +70,7 @@ class Containers:
         return type(key) is tuple and not key
 
     def _earlier_length(self, container: object, root: object) -> int | None:
-        """Return None unless the container itself is older than the test."""
+        """Return None unless the container is older than the test, or is made only once."""
         if not is_a(container, SIZED):
             return None
         parents = self._graph.parents(container)
@@ -78,10 +78,18 @@ class Containers:
         owners = (owner for p in parents if type(p) is dict for owner in self._graph.parents(p))
         earlier = self._lengths.of(container, [*parents, *owners])
         if earlier is None:
-            return 0 if not parents or self._lengths.is_new_module(root) else None
+            is_default = any(self._has_added_default(p, container, root) for p in parents)
+            return 0 if is_default or not parents or self._lengths.is_new_module(root) else None
         # A test's own value may have been replaced by one with the same id.
         is_same = earlier.is_original or not earlier.length or self._older_in(container)
         return earlier.length if is_same else None
+
+    def _has_added_default(self, parent: Any, container: object, root: object) -> bool:
+        """Tell whether it is an older defaultdict of such containers, and has gained a key."""
+        if not is_a(parent, defaultdict) or parent.default_factory is not type(container):
+            return False
+        earlier = self._earlier_length(parent, root)
+        return earlier is not None and length_of(parent) > earlier
 
     def _older_in(self, holder: object) -> list[Record]:
         if id(holder) not in self._older:

@@ -74,7 +74,7 @@ from library import device, new
 thrice = pytest.mark.parametrize("n", range(3))
 kept, by_key, named, ring, scratch, callbacks = [], {}, {}, [None] * 4, [], []
 recent, lru = collections.deque(maxlen=2), cachetools.LRUCache(2)
-history, pair = [], [None, None]
+history, pair, by_name = [], [None, None], collections.defaultdict(list)
 state = types.SimpleNamespace()
 last = total = None
 
@@ -197,6 +197,15 @@ def test_leak_into_a_cached_lambda(n):
 @thrice
 def test_leak_into_a_default_argument(n):
     library.memoized(n)
+
+@thrice
+def test_leak_into_a_defaultdict(n):
+    by_name["loss"].append(new())
+
+@thrice
+def test_a_defaultdict_that_is_replaced(n):
+    state.groups = collections.defaultdict(list)
+    state.groups["loss"].append(new())
 
 @thrice
 def test_a_slot_whatever_the_text_says(n):

@@ -105,7 +105,7 @@ def test_verdicts_depend_neither_on_order_nor_on_xdist(pytester, run, monkeypatc
     output = run("--membrane-leaks", "-n", workers, "-rA").stdout.str()
     outcomes = re.findall(r"^(PASSED|FAILED|ERROR) \S+::(\S+)", output, re.M)
     wrong = [each for each in outcomes if each[0] != ("FAILED" if "leak" in each[1] else "PASSED")]
-    assert wrong == [] and len(outcomes) == 72, output
+    assert wrong == [] and len(outcomes) == 78, output
     assert '"library.Session.plan.<*" in 3 tests' in output and "lru_cache(maxsize" in output
 
 
