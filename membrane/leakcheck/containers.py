@@ -76,10 +76,11 @@ class Containers:
         parents = self._graph.parents(container)
         # An instance gets a dict of its own only when something asks for that.
         owners = (owner for p in parents if type(p) is dict for owner in self._graph.parents(p))
-        earlier = self._lengths.of(container, [*parents, *owners])
+        earlier = self._lengths.of(container, [*parents, *owners], self._since)
         if earlier is None:
-            is_default = any(self._has_added_default(p, container, root) for p in parents)
-            return 0 if is_default or not parents or self._lengths.is_new_module(root) else None
+            if not parents or self._lengths.is_new_module(root, self._since):
+                return 0
+            return 0 if any(self._has_added_default(p, container, root) for p in parents) else None
         # A test's own value may have been replaced by one with the same id.
         is_same = earlier.is_original or not earlier.length or self._older_in(container)
         return earlier.length if is_same else None

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..boundary.reachable import all_objects
+from ..registry.journal import clock
 from .introspection import is_a
 from .roots import namespace_of
 
@@ -33,12 +34,13 @@ def length_of(container: object) -> int:
 class Earlier(NamedTuple):
     length: int
     is_original: bool  # it was there before the first test, and so is no test's own value
+    tick: int  # when it was first seen: a test may be judged again after later updates
 
 
 class EarlierLengths:
     def __init__(self) -> None:
         self._known: dict[tuple[int, int], Earlier] = {}
-        self._namespaces: set[int] = set()  # of the modules that there were
+        self._namespaces: dict[int, int] = {}  # by the id of a module's: when it was first seen
         self._modules = 0
         self._literals: dict[str, set[str]] | None = None
         self.is_stale = True  # set this when containers may have been made that are to last
@@ -47,7 +49,7 @@ class EarlierLengths:
         """Go through the heap if it may have changed much. A length that is known can only fall."""
         if not self.is_stale and self._modules == len(sys.modules):
             return
-        known, is_first = {}, not self._known
+        known, is_first, now = {}, not self._known, next(clock)
         is_sized: dict[int, bool] = {}  # by the id of a class
         todo = all_objects()
         for parent in todo:
@@ -61,20 +63,24 @@ class EarlierLengths:
                 if sized and child is not todo:
                     key, length = (id(parent), id(child)), length_of(child)
                     old = self._known.get(key)
-                    known[key] = old if old and old.length <= length else Earlier(length, is_first)
+                    if old is None or length < old.length:
+                        old = Earlier(length, is_first, old.tick if old else now)
+                    known[key] = old
         todo.clear()  # it may have this frame, which would make a cycle
         modules = [each for each in list(sys.modules.values()) if is_a(each, ModuleType)]
-        self._namespaces = {id(namespace_of(module)) for module in modules}
+        keys = (id(namespace_of(module)) for module in modules)
+        self._namespaces = {key: self._namespaces.get(key, now) for key in keys}
         self._known, self._modules, self._literals = known, len(sys.modules), None
         self.is_stale = False
 
-    def of(self, container: object, parents: Iterable[object]) -> Earlier | None:
-        """Return None for a container that has been made, or put in its place, since then."""
+    def of(self, container: object, parents: Iterable[object], tick: int) -> Earlier | None:
+        """Return None for a container that had not been seen in its place by this tick."""
         found = (self._known.get((id(parent), id(container))) for parent in parents)
-        return next(filter(None, found), None)
+        return next((each for each in found if each and each.tick < tick), None)
 
-    def is_new_module(self, root: object) -> bool:
-        return type(root) is dict and "__spec__" in root and id(root) not in self._namespaces
+    def is_new_module(self, root: object, tick: int) -> bool:
+        is_module = type(root) is dict and "__spec__" in root
+        return is_module and self._namespaces.get(id(root), tick) >= tick
 
     def is_literal(self, key: str, files: Iterable[object]) -> bool:
         """Tell whether a function from one of these files has a key among its constants."""

@@ -109,6 +109,24 @@ def test_verdicts_depend_neither_on_order_nor_on_xdist(pytester, run, monkeypatc
     assert '"library.Session.plan.<*" in 3 tests' in output and "lru_cache(maxsize" in output
 
 
+def test_a_second_look_goes_by_the_lengths_from_before_the_test(pytester, run):
+    pytester.makepyfile(
+        late="kept = []",
+        test_late="""
+        import collections, pytest
+        from support import Rig
+        rig, by_name = Rig(), collections.defaultdict(list)
+        @pytest.fixture(scope="module", autouse=True)
+        def frees_nothing():
+            yield
+        def test_default(): by_name["loss"].append(rig.buffer())
+        def test_import(): __import__("late").kept.append(rig.buffer())
+        def test_after_the_lengths_are_read_again(): pass
+        """,
+    )
+    run("--membrane-leaks").assert_outcomes(failed=2, passed=1)
+
+
 SMALL = """
 import pytest, types
 from support import Rig
