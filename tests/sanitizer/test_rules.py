@@ -8,6 +8,7 @@ import pyopencl as cl
 import pyopencl.array as cla
 import pytest
 from hazards import checking, f32, i32
+from pyopencl.algorithm import copy_if, partition
 from pyopencl.elementwise import ElementwiseKernel
 from support import RW, USE_HOST, C
 
@@ -266,6 +267,14 @@ UNWRITTEN = {
     ),
     "rows that end inside words": (odd_rows, []),
     "pyopencl's scan": (lambda lab: cla.cumsum(cla.zeros(lab.queue, 9, i32)).get(), []),
+    "copy_if without a match": (
+        lambda lab: copy_if(cla.zeros(lab.queue, 9, i32), "ary[i] > 0")[0].get(),
+        ["uninitialized?"],
+    ),
+    "the empty side of a partition": (
+        lambda lab: partition(cla.zeros(lab.queue, 9, f32), "ary[i] == 0")[1].get(),
+        ["uninitialized?"],
+    ),
     "a captured call": (
         lambda lab: cl.Kernel(lab.program, "put").capture_call(
             io.StringIO(), lab.queue, (1,), None, lab.blank(), ONE

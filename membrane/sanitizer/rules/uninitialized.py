@@ -38,6 +38,8 @@ class _Poisoned:
         # The fewest bytes that a kernel or the host may have stored there unseen, or 0 if neither
         # has had the chance. A store of one or two bytes often equals the poison that it replaces.
         self.unit = unit
+        # pyopencl's scan has had it. In copy_if and the like, that writes nothing without a match.
+        self.may_stay_empty = False
 
     def note_writer(self, unit: int) -> None:
         self.unit = min(self.unit or 4, unit)
@@ -108,6 +110,8 @@ class Uninitialized(Rule):
             is_error = not (command.kind == "map" and reader.flags & cl.mem_flags.ALLOC_HOST_PTR)
             message += ", and none of them was ever written"
             remedy = _REMEDY + " What is computed from it looks the same." * bool(unit)
+            if poisoned.may_stay_empty:
+                is_error, remedy = False, f"{_REMEDY} All is well if its scan had no output."
         else:
             is_error, remedy = False, f"{_REMEDY} All is well if those bytes are padding."
             message += f", and {'up to ' * (found == total)}{found:,} of them were never written"
@@ -146,6 +150,7 @@ class Uninitialized(Rule):
                 poisoned.replace(without(poisoned.spans, access.spans))
             elif access.writes and (access.change is not None or not access.is_const):
                 poisoned.note_writer(_unit_of(access))
+                poisoned.may_stay_empty |= command.kind == "launch" and is_called_from("scan.py")
             elif command.kind == "copy" and any(common(access.spans, poisoned.spans)):
                 copied = 1 if without(access.spans, poisoned.spans) else poisoned.unit or 4
         return ()
