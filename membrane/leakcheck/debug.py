@@ -43,7 +43,7 @@ class ScanScheduler(Listener):
     It subscribes only during a scan, to hold other threads up.
     """
 
-    def __init__(self, tracker: Tracker, on_progress: Callable[[], None] = lambda: None) -> None:
+    def __init__(self, tracker: Tracker, on_progress: Callable[[], None]) -> None:
         """`on_progress` is called at the first birth, after a scan, and as the work grows."""
         self.seconds = self._latest = self._not_before = 0.0
         self._members = 0  # of all sites, at the latest scan

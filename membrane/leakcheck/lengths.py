@@ -40,7 +40,7 @@ class Earlier(NamedTuple):
 class EarlierLengths:
     def __init__(self) -> None:
         self._known: dict[tuple[int, int], Earlier] = {}
-        self._namespaces: dict[int, int] = {}  # by the id of a module's: when it was first seen
+        self._namespaces: dict[int, int] = {}  # the tick at which each module was first seen
         self._modules = 0
         self._literals: dict[str, set[str]] | None = None
         self.is_stale = True  # set this when containers may have been made that are to last

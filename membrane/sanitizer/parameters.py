@@ -71,12 +71,15 @@ class _Source:
         self._typedefs: dict[str, str] = {}
         self._is_outdated = inputs.may_have_headers and inputs.has_newer_header()
 
+    def _built(self, build: Build, appended: str) -> dict[str, native.Kernel]:
+        """Return the kernels of a further build by name, or none if a header has changed."""
+        return {} if self._is_outdated else {_name_of(each): each for each in build(appended)}
+
     def parameters(self, build: Build) -> dict[str, Parameters]:
         if self._kernels is None:
             self._kernels = {}
             with ignoring(cl.Error):
-                kernels = [] if self._is_outdated else build("")
-                self._kernels = {_name_of(each): _ask(each) for each in kernels}
+                self._kernels = {name: _ask(each) for name, each in self._built(build, "").items()}
         return self._kernels
 
     def resolved(self, parameters: Parameters, build: Build) -> Parameters:
@@ -85,8 +88,7 @@ class _Source:
         if new := sorted(filter(typedefs.may_be_number, names - self._typedefs.keys())):
             self._typedefs |= dict.fromkeys(new, "")
             with ignoring(cl.Error):
-                kernels = [] if self._is_outdated else build(typedefs.questions(new))
-                self._typedefs |= typedefs.answers(new, {_name_of(each): each for each in kernels})
+                self._typedefs |= typedefs.answers(new, self._built(build, typedefs.questions(new)))
         plain = (self._typedefs.get(each.type.removesuffix("*")) for each in parameters)
         return tuple(
             each._replace(**_number_fields(name)) if name else each

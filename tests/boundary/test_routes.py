@@ -51,7 +51,7 @@ def parameters(function):
 def test_every_command_has_a_row_that_matches_pyopencls_signature():
     commands = {name: f for name, f in vars(native).items() if "enqueue" in name and is_compiled(f)}
     commands["MemoryMap.release"] = driver.unmap
-    assert len(commands) > 20
+    assert len(commands) > (25 if hasattr(cl, "SVM") else 20)
     for name, function in commands.items():
         assert SPECS[name].names == parameters(function), name
 

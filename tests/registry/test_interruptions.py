@@ -286,7 +286,7 @@ def test_the_history_survives(rig, debug, no_gc, injected):
 
     def scenario(run):
         tracker = Tracker()
-        ScanScheduler(tracker)
+        ScanScheduler(tracker, lambda: None)
         tracker.subscribe()
         try:
             if injected == "an exception":

@@ -37,15 +37,11 @@ class _Sentinel:
     pass
 
 
-def _instruction_recorder(instructions: list[object]) -> Callable[[object], object] | None:
+def _instruction_recorder(instructions: list[object]) -> Callable[[object], object]:
     """Return a weakref callback that appends the running instruction, if Python code is running.
 
-    Only Python 3.14 and later need one: there a function that returns drops its last variable, the
-    event, first. It is a chain of compiled callables, since Python code in a callback would swallow
-    the exception of a signal handler.
+    It is a chain of compiled callables: Python code would swallow a signal handler's exception.
     """
-    if sys.version_info < (3, 14):
-        return None
     # Called from C, sys._getframe can return one of the interpreter's own frames, and crash.
     stacks, threads = starmap(sys._current_frames, [()]), starmap(get_ident, [()])
     running = map(attrgetter("f_code", "f_lasti"), filter(None, map(dict.get, stacks, threads)))
@@ -64,7 +60,8 @@ class _DeathOrder:
         self._deaths: list[weakref.ref[object]] = []
         self._instructions: list[object] = []
         self._refs = [weakref.ref(each, self._deaths.append) for each in both]
-        self._refs += [weakref.ref(e, _instruction_recorder(self._instructions)) for e in both]
+        if sys.version_info >= (3, 14):  # a function that returns drops its last variable first
+            self._refs += [weakref.ref(e, _instruction_recorder(self._instructions)) for e in both]
         vars(event).update(_mb_target=array, _mb_sentinel=both[1])
 
     def is_drop_too_late(self) -> bool:
