@@ -13,6 +13,8 @@ USER, LIBRARY, LAUNCHER, STANDARD, PYOPENCL, MEMBRANE = range(6)
 
 _MEMBRANE_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _STANDARD_FOLDER = os.path.dirname(os.__file__) + os.sep
+# Asked at the import, since sysconfig's first use is not thread-safe before Python 3.12.
+_SCRIPTS_FOLDER = sysconfig.get_path("scripts") + os.sep
 
 # By a part of the file's name. Beyond this one lies a worker's start-up, or its parent's stack.
 _assigned = {os.path.join(_STANDARD_FOLDER, "multiprocessing", "process.py"): LAUNCHER}
@@ -26,8 +28,7 @@ def _role_of(file: str) -> int:
         return MEMBRANE
     if "site-packages" in file or "dist-packages" in file:
         return STANDARD if f"{os.sep}pytools{os.sep}" in file else LIBRARY
-    scripts = sysconfig.get_path("scripts") + os.sep
-    return STANDARD if file.startswith(("<frozen", _STANDARD_FOLDER, scripts)) else USER
+    return STANDARD if file.startswith(("<frozen", _STANDARD_FOLDER, _SCRIPTS_FOLDER)) else USER
 
 
 class _Roles(dict[str, int]):

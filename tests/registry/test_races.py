@@ -262,6 +262,18 @@ def test_eight_threads_for_a_hundred_thousand_operations(threads_rig):
     """)
 
 
+@pytest.mark.parametrize("mode", ["MEMBRANE_DEBUG", "MEMBRANE_CHECK"])
+def test_a_first_site_loads_no_module(mode):
+    # What is set up on first use is set up in any thread, or in a finalizer.
+    source = """
+        import sys, membrane, pyopencl as cl
+        loaded = set(sys.modules)
+        cl.Buffer(cl.Context(cl.get_platforms()[0].get_devices()), cl.mem_flags.READ_WRITE, 4)
+        assert sys.modules.keys() == loaded, sys.modules.keys() - loaded
+    """
+    script(source, prelude="", env={mode: "1"})
+
+
 def test_release_from_event_callbacks(threads_rig):
     script("""
         import threading
