@@ -35,9 +35,15 @@ def holding(lock: Lock, seconds: float) -> Iterator[bool]:
     had_it = lock._is_owned()
     try:
         yield had_it or lock.acquire(True, seconds)
-    finally:
-        if not had_it and lock._is_owned():
-            lock.release()
+        _give_back(lock, had_it)
+    except BaseException:  # not `finally`, which a signal could cut short
+        _give_back(lock, had_it)
+        raise
+
+
+def _give_back(lock: Lock, had_it: bool) -> None:
+    if not had_it and lock._is_owned():
+        lock.release()
 
 
 def completely(step: Callable[[], object]) -> None:

@@ -20,6 +20,7 @@ from membrane.leakcheck.debug import ScanScheduler
 from membrane.leakcheck.tracker import Tracker
 from membrane.leakcheck.verdict import summarize
 from membrane.registry import lifecycle
+from membrane.registry.locks import holding, new_lock
 
 pytestmark = pytest.mark.sampled(5)
 
@@ -318,3 +319,16 @@ def test_an_interrupted_allocation_leaves_no_reservation_in_a_budget(rig, figure
 
     with membrane.budget(hard=4096, context=context):
         sweep(scenario)
+
+
+def test_an_exception_leaves_no_lock_held():
+    def scenario(run):
+        def action():
+            with holding(lock, 1):
+                pass
+
+        lock = new_lock()
+        interrupted(run, action)
+        assert not lock._is_owned()
+
+    sweep(scenario)
