@@ -10,7 +10,9 @@ from types import FrameType
 from typing import Generic, TypeVar
 
 from ..registry.listeners import Listener
+from ..registry.locks import holding, new_lock
 
+_LOCK_TIMEOUT = 10.0  # seconds behind another thread, whose finalizers may be waiting for us
 _GENERATOR = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
 # Functions that enter a block, or start a generator that does, on behalf of their caller.
 _ENTERING = {"__enter__", "__aenter__", "enter_context", "enter_async_context"}
@@ -64,6 +66,7 @@ class BlockStack(Generic[B]):
         self._name, self._listener = name, listener
         self._blocks: ContextVar[tuple[B, ...]] = ContextVar(name, default=())
         self._open: set[B] = set()
+        self._lock = new_lock()
 
     def open(self, block: B) -> None:
         if block._owner is not None:
@@ -72,16 +75,17 @@ class BlockStack(Generic[B]):
         block._owner = _current_owner()
         self._blocks.set((block, *self._others(block)))
         self._open.add(block)
-        self._listener.subscribe()
+        self._update()
 
     def close(self, block: B) -> None:
         block._owner, block._generator, block._outer = None, None, ()
         self._blocks.set(self._others(block))  # generators can close blocks out of order
         self._open.discard(block)
-        if not self._open:
-            self._listener.unsubscribe()
-        if self._open:  # another thread may have just opened one
-            self._listener.subscribe()
+        self._update()
+
+    def _update(self) -> None:
+        with holding(self._lock, _LOCK_TIMEOUT):  # another thread may be opening a block
+            (self._listener.subscribe if self._open else self._listener.unsubscribe)()
 
     def _others(self, block: B) -> tuple[B, ...]:
         return tuple(each for each in self._blocks.get() if each._owner and each is not block)

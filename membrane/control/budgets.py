@@ -31,6 +31,9 @@ _LOCK_TIMEOUT = 10.0  # seconds behind another thread, whose finalizers may be w
 
 # By context, with None for the whole process. The last of each list is in force.
 _budgets: dict[ContextTotal | None, list[Budget]] = {}
+_lock = new_lock()  # for changing them
+# Budgets in a row that have not been entered. Each may be about to be, by a thread of its own.
+_MOST_NOT_ENTERED = 256
 
 
 class BudgetExceededError(errors.ExplainedError, cl.MemoryError):
@@ -58,11 +61,11 @@ class Budget:
         self._entered = False
         if context_total is not None:
             lifecycle.enable_total(context_total)
-        stack = _budgets.setdefault(context_total, [])
-        if len(stack) > 1 and not stack[-1]._entered and not stack[-2]._entered:
-            del stack[-2]  # it will never be put back
-        stack.append(self)
-        _update()
+        with _changing(context_total) as stack:
+            latest = stack[-_MOST_NOT_ENTERED:]
+            if len(latest) == _MOST_NOT_ENTERED and not any(each._entered for each in latest):
+                stack.remove(latest[0])  # it will never be put back
+            stack.append(self)
 
     @property
     def soft(self) -> int | None:
@@ -76,17 +79,19 @@ class Budget:
         return f"<Budget soft={self._soft} hard={self._hard}>"
 
     def __enter__(self) -> Budget:
-        self._entered = True
+        with _changing(self._context_total) as stack:
+            self._entered = True
+            if self not in stack:  # another thread's block has ended, and taken it for a plain call
+                stack.append(self)
         return self
 
     def __exit__(self, *exc_info: object) -> None:
         # Blocks in different tasks or threads can end in any order.
-        stack = _budgets.get(self._context_total, [])
-        if self in stack:
-            later = stack[stack.index(self) + 1 :]
-            for ended in (self, *takewhile(lambda each: not each._entered, later)):
-                stack.remove(ended)
-        _update()
+        with _changing(self._context_total) as stack:
+            if self in stack:
+                later = stack[stack.index(self) + 1 :]
+                for ended in (self, *takewhile(lambda each: not each._entered, later)):
+                    stack.remove(ended)
 
     def _is_lifted(self) -> bool:
         return self._soft is None and self._hard is None
@@ -191,14 +196,16 @@ def _admission(size: int, context_total: ContextTotal | None) -> AbstractContext
     return in_force[0]._admit(size)
 
 
-def _update() -> None:
-    for context_total, stack in _budgets.copy().items():
+@contextmanager
+def _changing(context_total: ContextTotal | None) -> Iterator[list[Budget]]:
+    """Yield the budgets of a context or of the process, and then enforce those that are left."""
+    with holding(_lock, _LOCK_TIMEOUT):
+        yield (stack := _budgets.setdefault(context_total, []))
         if not stack:
             _budgets.pop(context_total, None)
-    is_limited = any(
-        not each._is_lifted() for stack in _budgets.copy().values() for each in stack[-1:]
-    )
-    (_enforcer.subscribe if is_limited else _enforcer.unsubscribe)()
+        in_force = (each for others in _budgets.copy().values() for each in others[-1:])
+        is_lifted = all(each._is_lifted() for each in in_force)
+        (_enforcer.unsubscribe if is_lifted else _enforcer.subscribe)()
 
 
 def budget(
