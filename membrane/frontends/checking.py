@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 
 from ..findings import suppression
+from ..registry.locks import holding, new_lock
 from ..sanitizer import switch
 from .options import CHECK, path_for_children
 
@@ -14,19 +15,35 @@ from .options import CHECK, path_for_children
 _whole_process: list[ExitStack] = []
 _blocks: list[ExitStack] = []
 
+_LOCK_TIMEOUT = 10.0  # seconds
+_lock = new_lock()  # for the environment, and these two
+_users: set[object] = set()
+_changed_variables = ExitStack()
+
 
 @contextmanager
 def _for_children() -> Iterator[None]:
-    changes = {CHECK: "1", "PYTHONPATH": path_for_children()}
-    before = {name: os.environ.get(name) for name in changes}
-    os.environ.update(changes)
+    """Blocks in different tasks or threads can end in any order, so the last restores it all."""
+    user = object()
     try:
+        with holding(_lock, _LOCK_TIMEOUT):
+            _users.add(user)
+            for name, value in {CHECK: "1", "PYTHONPATH": path_for_children()}.items():
+                if (before := os.environ.get(name)) != value:
+                    _changed_variables.callback(_restore, name, value, before)
+                    os.environ[name] = value
         yield
     finally:
-        for name, value in before.items():
-            if os.environ.get(name) == changes[name]:  # or the program has set it since
-                del os.environ[name]
-                os.environ.update({} if value is None else {name: value})
+        with holding(_lock, _LOCK_TIMEOUT):
+            _users.discard(user)
+            if not _users:
+                _changed_variables.close()
+
+
+def _restore(name: str, value: str, before: str | None) -> None:
+    if os.environ.get(name) == value:  # or the program has set it since
+        del os.environ[name]
+        os.environ.update({} if before is None else {name: before})
 
 
 def check_process() -> None:

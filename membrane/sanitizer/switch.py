@@ -76,7 +76,8 @@ class SanitizerListener(Listener):
             if self._lock._is_owned():
                 self._lock.release()
             raise
-        if found:
+        # A call in another thread can outlast the checks, which have then missed the latest waits.
+        if found and self is _switch.listener:
             (reporting.issue if warns else reporting.record)(found)
         return result
 
@@ -218,9 +219,9 @@ def stop(forgets: bool = False) -> None:
     """If it `forgets`, reports are as if the sanitizer had never been on."""
     with holding(_switch.lock, 1.0):
         _switch.users -= 1
-        if not _switch.users and _switch.listener is not None:
-            _switch.listener.unsubscribe()
-            _switch.listener, _switch.was_ever_on = None, not forgets
+        if not _switch.users and (listener := _switch.listener) is not None:
+            _switch.listener, _switch.was_ever_on = None, not forgets  # before it misses a wait
+            listener.unsubscribe()
 
 
 def conclude(warns: bool) -> None:

@@ -1,6 +1,7 @@
 """Each way to turn the checks on, and where their findings go."""
 
 import json
+import os
 import re
 import signal
 import textwrap
@@ -155,6 +156,15 @@ def test_children_follow_the_variable_and_a_block(run, variable):
     """
     done = run(source, before=(), MEMBRANE_CHECK=variable)
     assert done.returncode == 0 and done.stderr.count("HazardWarning: overflow") == 2, done.stderr
+
+
+def test_children_are_checked_until_the_last_of_overlapping_blocks_ends():
+    before, first = dict(os.environ), membrane.check()
+    with membrane.check():
+        during = dict(os.environ)
+        first.__exit__(None, None, None)  # as that of another thread or task may
+        assert os.environ == during != before
+    assert os.environ == before
 
 
 def test_a_bare_call_lasts_and_the_exit_is_quiet(run):

@@ -2,7 +2,10 @@
 
 import _thread
 import sys
+import threading
+import warnings
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pyopencl as cl
@@ -12,6 +15,7 @@ from hazards import checking, i32
 from support import USE_HOST, eventually
 
 import membrane
+from membrane.registry.listeners import Listener, subscribed
 
 ONE, FREED = i32(1), ["use-after-free"]
 
@@ -237,6 +241,35 @@ def test_a_download_that_is_not_waited_for(lab, program, is_reported):
         kept = program(lab)
     del kept
     assert found == ["host-memory?"] * is_reported
+
+
+@pytest.mark.parametrize("has_ended", [False, True])
+def test_another_thread_may_yet_wait_for_its_download(lab, threads_rig, has_ended):
+    with ThreadPoolExecutor(1) as executor, checking() as found:
+        kept = executor.submit(never, lab).result()
+        has_ended and executor.shutdown()
+    del kept
+    assert found == ["host-memory?"] * has_ended
+
+
+def test_a_call_that_outlasts_the_checks_reports_nothing(lab, threads_rig):
+    class Entry(Listener):
+        def submit(self, command, proceed):
+            has_entered.set()
+            return proceed()
+
+    has_entered, other, buffer = threading.Event(), lab.other(), lab.zeros()
+    with warnings.catch_warnings(), ThreadPoolExecutor(1) as executor, lab.rig.gate() as gate:
+        warnings.simplefilter("error", membrane.HazardWarning)
+        with membrane.check():
+            memory = cl.Buffer(lab.ctx, USE_HOST, hostbuf=np.zeros(8, i32))
+            lab.put(lab.queue, (8,), None, memory, ONE)
+            with subscribed(Entry()):
+                download = executor.submit(lab.get, buffer, on=other, wait_for=[gate])
+                assert has_entered.wait(60)
+        lab.queue.finish()  # the checks no longer hear of it
+        del memory
+    assert not download.result().any()
 
 
 def test_an_event_that_is_dropped_where_no_python_code_runs(lab, threads_rig, monkeypatch):

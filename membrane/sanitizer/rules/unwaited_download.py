@@ -7,12 +7,12 @@ No read by the host can be seen, so these findings are notes.
 from __future__ import annotations
 
 import sys
+import threading
 import weakref
 from collections.abc import Callable
 from functools import partial
 from itertools import starmap
 from operator import attrgetter
-from threading import get_ident
 from typing import NamedTuple
 
 import numpy as np
@@ -43,7 +43,7 @@ def _instruction_recorder(instructions: list[object]) -> Callable[[object], obje
     It is a chain of compiled callables: Python code would swallow a signal handler's exception.
     """
     # Called from C, sys._getframe can return one of the interpreter's own frames, and crash.
-    stacks, threads = starmap(sys._current_frames, [()]), starmap(get_ident, [()])
+    stacks, threads = starmap(sys._current_frames, [()]), starmap(threading.get_ident, [()])
     running = map(attrgetter("f_code", "f_lasti"), filter(None, map(dict.get, stacks, threads)))
     return partial(next, map(instructions.append, running))
 
@@ -81,6 +81,7 @@ class _Read(NamedTuple):
     record: Record | None
     deaths: _DeathOrder | None
     failures: int  # of gates, so far
+    thread: int  # that enqueued it
 
 
 class UnwaitedDownload(Rule):
@@ -105,7 +106,7 @@ class UnwaitedDownload(Rule):
                 deaths = _DeathOrder(event, root)
             text = f"{command} of {access}"
             self._running[command] = _Read(
-                command, text, access.record, deaths, self.order.failures
+                command, text, access.record, deaths, self.order.failures, threading.get_ident()
             )
             for old in list(self._running)[:-_MOST] if len(self._running) > _MOST else ():
                 self._end(old)
@@ -122,9 +123,13 @@ class UnwaitedDownload(Rule):
                 self._end(command)
 
     def concluded(self) -> Findings:
+        # Another thread that still runs may be about to wait.
+        others = {each.ident for each in threading.enumerate()} - {threading.get_ident()}
         for command, read in self._running.copy().items():
-            self._end(command)
-            yield from self._unless_waited(read, "was never waited for")
+            if read.thread not in others:
+                self._end(command)
+                fate = "was not waited for by the end of the program, test or block"
+                yield from self._unless_waited(read, fate)
 
     def _end(self, command: Command) -> None:
         read = self._running.pop(command, None)
