@@ -41,7 +41,8 @@ def records_in(value: object) -> Iterator[Record]:
             if record is not None:
                 yield record
             if not issubclass(cls, SVM):
-                todo += [each for name, each in vars(obj).items() if not name.startswith("_mb_")]
+                attributes = vars(obj).copy().items()
+                todo += [each for name, each in attributes if not name.startswith("_mb_")]
         elif type(obj) is FunctionType:
             todo += (obj.__closure__, obj.__defaults__, obj.__kwdefaults__, vars(obj))
         elif not (type(obj) is dict and "__builtins__" in obj):  # a module's globals

@@ -110,8 +110,8 @@ class Wrapper:
         """Note that the native object just attached is also in the user's hands."""
         if hasattr(native, "__dict__"):
             self.__dict__ = native.__dict__
-            for key in [key for key in vars(self) if key.startswith("_info_cache_")]:
-                del self.__dict__[key]
+            for key in [key for key in vars(self).copy() if key.startswith("_info_cache_")]:
+                self.__dict__.pop(key, None)
         self._mb_lend(native)
 
     def _mb_lend(self, native: object) -> None:
@@ -257,7 +257,7 @@ def look_up(cls: type[W], native: object, borrowed: bool = False) -> W:
             wrapper._mb_borrow(native)
         return lifecycle.offer(wrapper)
     if borrowed and found._mb_native is not native:
-        for key, value in getattr(native, "__dict__", {}).items():
+        for key, value in getattr(native, "__dict__", {}).copy().items():
             if not key.startswith(("_mb_", "_info_cache_")):
                 vars(found).setdefault(key, value)
     return found

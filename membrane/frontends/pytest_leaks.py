@@ -256,7 +256,7 @@ def _limit_of(item: pytest.Item) -> int | None:
 def _allocations(tracker: Tracker) -> list[tuple[str, int]]:
     return [
         (_first_line(site), history.made_bytes)
-        for (kind, site), history in tracker.histories.items()
+        for (kind, site), history in tracker.histories.copy().items()
         if kind.is_memory and history.made_bytes
     ]
 

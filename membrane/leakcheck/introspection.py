@@ -98,7 +98,7 @@ def locals_of(frame: FrameType, held: Container[int] = ()) -> dict[str, Any]:
 def attributes(obj: object) -> Iterator[tuple[str, Any]]:
     """Yield slots, built-in attributes and the instance dict itself."""
     for cls in _of_type(type(obj), "__mro__"):
-        for name, member in list(_of_type(cls, "__dict__").items()):
+        for name, member in _of_type(cls, "__dict__").copy().items():
             kind = type(member)
             if kind is MemberDescriptorType or (
                 kind is GetSetDescriptorType and name in _SAFE_GETTERS

@@ -127,7 +127,7 @@ class PendingWork:
             marker = pending.marker = pending.marker or timeline.handle.marker()
             seconds = 0 if self.may_fill_device() else probes.LONGEST_WAIT
             if marker is None:  # the queue is gone
-                for shadow in pending.shadows:
+                for shadow in pending.shadows.copy():
                     shadow.is_lost = True
             elif probes.wait(timeline.handle, marker, seconds) > 0:
                 if seconds:
@@ -135,7 +135,7 @@ class PendingWork:
                 continue
             if pending.marker is marker:  # or more has come meanwhile
                 del self._queues[timeline]
-                for shadow, launches in pending.launches.items():
+                for shadow, launches in pending.launches.copy().items():
                     yield timeline, shadow, launches
 
     def __bool__(self) -> bool:

@@ -1,9 +1,11 @@
 """In debug mode, memory that compiled code still owns goes on being counted."""
 
 import pytest
+from injection import sweep
 from support import MAKERS, MIB, RW, C, cl, eventually
 
 import membrane
+from membrane.boundary.objects import orphans
 from membrane.registry import allocations
 
 
@@ -59,6 +61,23 @@ def test_many_are_all_let_go_of(rig, debug, growth):
     for handle in handles:
         handle.release()
     assert growth()[0] == 0
+
+
+def test_another_comes_while_they_are_asked_about(rig, debug, growth):
+    def orphan():
+        handles.append(C(buffer := cl.Buffer(rig.ctx, RW, 64)).retain())
+        buffer.release()
+        membrane.stats()
+
+    def scenario(run):
+        orphan()
+        run(orphan, orphans.owned_elsewhere)
+        while handles:
+            handles.pop().release()
+        assert eventually(lambda: growth()[0] == 0)
+
+    handles = []
+    sweep(scenario)
 
 
 def test_a_fast_loop_does_not_pile_up_what_was_given_back(rig, debug, no_gc):

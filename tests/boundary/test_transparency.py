@@ -233,6 +233,21 @@ def test_installing_twice_changes_nothing():
     """)
 
 
+def test_the_import_while_another_thread_imports():
+    source = """
+        import sys, types
+        def trace(frame, event, arg):
+            code, name = frame.f_code, f"other{len(sys.modules)}"
+            if code.co_filename.endswith("install.py") and code.co_name != "_rebind":
+                sys.modules[name] = types.ModuleType(name)
+                return trace
+        sys.settrace(trace)
+        import membrane, pyopencl
+        assert pyopencl.get_platforms()[0] is pyopencl.get_platforms()[0]
+    """
+    script(source, prelude="")
+
+
 @pytest.mark.parametrize("module", ["rich", "jinja2", "cattrs"])
 def test_report_libraries_are_imported_only_for_a_report(module):
     check = f"import sys, membrane; membrane.snapshot(); sys.exit({module!r} in sys.modules)"

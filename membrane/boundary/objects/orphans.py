@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections import OrderedDict
 from contextlib import suppress
-from itertools import islice
+from itertools import chain, islice
 
 from ...registry import background
 from ...registry.allocations import Allocation
@@ -42,7 +42,8 @@ def _ask_in_turn() -> bool:
 def _let_go_of_some(most: int | None) -> bool:
     """Ask about the next few, and tell whether any had no other owner."""
     before = len(orphans)
-    for address in list(islice(orphans, most)):
+    # `chain` makes the iterator inside `list`, so that no other thread runs between the two.
+    for address in list(islice(chain(orphans), most)):
         with suppress(KeyError):  # another thread was first
             if driver.memory_count(orphans[address].native) == 1:
                 del orphans[address]

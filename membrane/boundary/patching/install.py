@@ -64,7 +64,8 @@ def install() -> bool:
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(before=process.before_fork, after_in_child=process.in_forked_child)
     atexit.register(process.at_exit)
-    vars(_cl)["_mb_modules"] = {n: m for n, m in sys.modules.items() if n.startswith("membrane.")}
+    modules = sys.modules.copy()  # another thread may be importing
+    vars(_cl)["_mb_modules"] = {n: m for n, m in modules.items() if n.startswith("membrane.")}
     return True
 
 
@@ -83,7 +84,7 @@ def _rebind(replacements: dict[int, object]) -> None:
     for namespace in namespaces:
         if str(namespace.get("__name__")).startswith("membrane."):
             continue
-        for name, value in list(namespace.items()):
+        for name, value in dict.copy(namespace).items():
             if id(value) in replacements:
                 namespace[name] = replacements[id(value)]
             elif type(value) is tuple and len(value) < 32:  # kept for isinstance

@@ -59,7 +59,7 @@ def at_exit() -> None:
         events.stop_waiting()
     # Shutdown empties the modules in sys.modules while the program's finalizers may still call
     # membrane. Give it copies to empty.
-    for name, module in list(sys.modules.items()):
+    for name, module in sys.modules.copy().items():
         if name.partition(".")[0] == "membrane":
             sys.modules[name] = copy = ModuleType(name)
             vars(copy).update(vars(module))

@@ -198,7 +198,7 @@ def _rest_of_parent(access: ObservedAccess, reader: Reader, accesses: Accesses) 
     start = record.offset + record.size
     stop = min(start + _WATCHED, reader.span.stop, asked_size(access.allocation))
     if start < stop:
-        taken = [each.extent for each in access.shadow.maps.values()]
+        taken = [each.extent for each in access.shadow.maps.copy().values()]
         for other in accesses:
             sibling = other.record if other.shadow is access.shadow and not other.is_const else None
             if sibling and sibling is not record and sibling.offset + sibling.size > start:
