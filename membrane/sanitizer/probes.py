@@ -8,8 +8,8 @@ a bound, since a kernel that fills the device may be waiting for the host.
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import pyopencl as cl
@@ -34,6 +34,7 @@ _SPIN = 0.0003  # seconds; most commands end sooner than the shortest sleep woul
 _CHUNK = 4 << 20
 _NOTHING = np.empty(0, np.uint8)
 _UNREADABLE = int(cl.mem_flags.HOST_NO_ACCESS | cl.mem_flags.HOST_WRITE_ONLY)
+_STATUS = cl.event_info.COMMAND_EXECUTION_STATUS
 _CONTEXT = cl.command_queue_info.CONTEXT
 _BUFFERS = native.Buffer, native.PooledBuffer
 
@@ -45,8 +46,10 @@ def wait(queue: QueueHandle, event: native.Event, seconds: float) -> int:
 
 
 def _poll(event: native.Event, seconds: float) -> int:
-    start = time.monotonic()
-    while (status := driver.status(event)) > 0 and (spent := time.monotonic() - start) < seconds:
+    # No Python function is called here: one that returns while a kernel's crash prints this
+    # thread's stack cuts that short.
+    start, ask = time.monotonic(), cast("Callable[..., int]", driver.event_info)
+    while (status := ask(event, _STATUS)) > 0 and (spent := time.monotonic() - start) < seconds:
         if spent > _SPIN:
             time.sleep(min(spent / 16, 0.005))
     return status

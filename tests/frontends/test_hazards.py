@@ -184,8 +184,12 @@ def test_a_bare_call_lasts_and_the_exit_is_quiet(run):
 
 
 def test_the_last_words_name_the_kernel_that_crashed(run, threads_rig):
-    source = """
-        wild = cl.Program(ctx, "kernel void wild(global int *p) { p[1L << 44] = 1; }").build().wild
+    # It takes a while, since a stack that is printed while the launch returns may be cut short.
+    code = """kernel void wild(volatile global int *p) {
+        for (*p = 0; *p < 1 << 28;) ++*p;
+        p[1L << 44] = 1; }"""
+    source = f"""
+        wild = cl.Program(ctx, {code!r}).build().wild
         wild(queue, (1,), None, launch(1))
         print("went on")
     """
