@@ -46,8 +46,8 @@ def wait(queue: QueueHandle, event: native.Event, seconds: float) -> int:
 
 
 def _poll(event: native.Event, seconds: float) -> int:
-    # No Python function is called here: one that returns while a kernel's crash prints this
-    # thread's stack cuts that short.
+    # Not `driver.status`: a kernel's crash prints this thread's stack from another thread, and
+    # stops at a Python frame that has just returned.
     start, ask = time.monotonic(), cast("Callable[..., int]", driver.event_info)
     while (status := ask(event, _STATUS)) > 0 and (spent := time.monotonic() - start) < seconds:
         if spent > _SPIN:
