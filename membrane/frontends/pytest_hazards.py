@@ -19,6 +19,7 @@ from ..sanitizer.reporting import Period
 from . import children
 from .children import ChildReports
 from .options import Options
+from .pytest_start import keep_notes_from_raising
 from .pytest_summary import Summary, fail
 
 
@@ -64,6 +65,9 @@ class HazardCheck:
         self._errors: list[str] = []  # of the latest phase
         self._children: _ChildHazards | None = None
 
+    def pytest_collectstart(self) -> None:
+        keep_notes_from_raising()
+
     def pytest_collection_finish(self) -> None:
         """What ran at an import belongs to no test, so it fails the run as a whole."""
         if (period := switch.so_far()) is not None:
@@ -74,6 +78,7 @@ class HazardCheck:
         __tracebackhide__ = True
         # Not earlier, or xdist's workers would count as children.
         self._children = self._children or _ChildHazards()
+        keep_notes_from_raising()
         with switch.period() as period:
             try:
                 yield

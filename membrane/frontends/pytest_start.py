@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import warnings
+from typing import Any
+
 from _membrane_settings import Settings
 
 from ..registry.listeners import SiteRecorder
+from ..sanitizer.reporting import HazardNote
 from . import watch
 from .checking import check_process, undo_check_process
 from .options import Options
@@ -18,4 +22,19 @@ def start(settings: Settings) -> None:
     undo_check_process()  # the settings have taken the variable into account
     if settings.check:
         check_process()
+        keep_notes_from_raising()
     _sites.subscribe()
+
+
+def keep_notes_from_raising() -> None:
+    """Let only a filter that names HazardNote make an error of a note, which may be deliberate.
+
+    pytest sets the filters afresh for the conftests, the collection and each test.
+    """
+    filters: list[Any] = list(warnings.filters)
+    if any(action == "error" and issubclass(HazardNote, cls) for action, _, cls, _, _ in filters):
+        warnings.simplefilter("always", HazardNote)
+        for action, text, cls, module, line in reversed(filters):
+            if cls is HazardNote:
+                text, module = (each.pattern if each else "" for each in (text, module))
+                warnings.filterwarnings(action, text, cls, module, line)

@@ -246,6 +246,35 @@ def test_the_plugins_setting_and_its_patterns(suite, pytester):
     assert "membrane" not in suite("-k", "clean", "-q", "--no-membrane").stdout.str()
 
 
+@pytest.mark.parametrize(
+    "start, flags, fails",
+    [
+        (NOTE, ["-Werror::RuntimeWarning"], False),
+        ("", ["-Werror::RuntimeWarning", "-Wignore:other:membrane.HazardNote"], False),
+        ("pytestmark = pytest.mark.filterwarnings('error')", [], False),
+        ("@pytest.fixture(autouse=True)\ndef strict(): warnings.simplefilter('error')", [], False),
+        ("", ["-Werror::membrane.HazardNote"], True),
+        ("", ["-Werror:uninit:membrane.HazardNote", "-Werror::RuntimeWarning"], True),
+    ],
+)
+def test_only_a_filter_that_names_notes_lets_one_fail_a_test(suite, pytester, start, flags, fails):
+    source = f"import warnings, pytest\n{START}{start}\ndef test_note():\n    {NOTE}"
+    pytester.makepyfile(test_it=source, conftest="" if fails else START + NOTE)
+    result = suite("--membrane-check", *flags)
+    result.assert_outcomes(passed=not fails, failed=fails)
+    assert "HazardNote: uninitialized: a download" in result.stdout.str()
+
+
+@pytest.mark.parametrize("flags", [[], ["-n1"]])
+def test_what_starts_pytest_is_not_blamed_for_an_installed_test(tmp_path, flags):
+    (folder := tmp_path / "site-packages").mkdir()
+    (folder / "test_it.py").write_text(f"{START}def test_overflow():\n    launch(1024)")
+    (tmp_path / "start.py").write_text("import pytest\npytest.main()")
+    output = python("start.py", "--membrane-check", *flags, folder, cwd=tmp_path).stdout
+    assert '"overflow at test_it.py:* in launch" in 1 test' in output, output
+    assert "start.py" not in output and "<string>" not in output
+
+
 def test_an_error_at_an_import_fails_the_run(suite, pytester):
     pytester.makepyfile(test_it=f"{START}launch(1024)\ndef test_nothing(): launch(1)")
     result = suite("--membrane-check")
