@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
+import os
 import warnings
 from typing import Any
 
 from _membrane_settings import Settings
 
+from ..registry.frames import LAUNCHER, assign_role
 from ..registry.listeners import SiteRecorder
 from ..sanitizer.reporting import HazardNote
 from . import watch
 from .checking import check_process, undo_check_process
 from .options import Options
+
+# Beyond these lies what has started pytest, such as an editor's script or xdist's "<string>".
+assign_role(os.path.join(os.sep + "_pytest", "main.py"), LAUNCHER)
+assign_role(os.path.join(os.sep + "_pytest", "config", "__init__.py"), LAUNCHER)
 
 _sites = SiteRecorder()
 

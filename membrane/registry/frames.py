@@ -16,14 +16,8 @@ _STANDARD_FOLDER = os.path.dirname(os.__file__) + os.sep
 # Asked at the import, since sysconfig's first use is not thread-safe before Python 3.12.
 _SCRIPTS_FOLDER = sysconfig.get_path("scripts") + os.sep
 
-# By a part of the file's name.
-_assigned = {
-    # Beyond this lies a worker's start-up, or its parent's stack.
-    os.path.join(_STANDARD_FOLDER, "multiprocessing", "process.py"): LAUNCHER,
-    # Beyond these lies what has started pytest, such as an editor's script or xdist's "<string>".
-    os.path.join(os.sep + "_pytest", "main.py"): LAUNCHER,
-    os.path.join(os.sep + "_pytest", "config", "__init__.py"): LAUNCHER,
-}
+# By a part of the file's name. Beyond this one lies a worker's start-up, or its parent's stack.
+_assigned = {os.path.join(_STANDARD_FOLDER, "multiprocessing", "process.py"): LAUNCHER}
 
 
 def _role_of(file: str) -> int:
