@@ -3,7 +3,7 @@ import textwrap
 from collections import Counter
 
 import pytest
-from corpus import START
+from corpus import END, START
 from hazards import BLANK, Lab
 from support import MAKERS, Rig, python
 
@@ -105,8 +105,8 @@ def growth(rig, no_gc):
 def report(tmp_path):
     """A function that runs a program with `--fail-on-leak`, and gives its status and its stderr."""
 
-    def run(source, *flags, start=START, env=None):
-        (tmp_path / "p.py").write_text(start + textwrap.dedent(source))
+    def run(source, *flags, start=START, end=END, env=None):
+        (tmp_path / "p.py").write_text(start + textwrap.dedent(source) + end)
         command = "-m", "membrane", "run", "--fail-on-leak", *flags, "p.py"
         done = python(*command, cwd=tmp_path, env={"PYTHONWARNINGS": "ignore", **(env or {})})
         return done.returncode, done.stderr

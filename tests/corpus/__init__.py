@@ -1,7 +1,7 @@
 """Programs that leak, and programs that do not, for ``membrane run`` to judge.
 
-Each is run after `START`. A leaking one comes with phrases of its report, of which the first is the
-verdict. A line that ends in ``# named`` must be named there.
+Each is run between `START` and `END`. A leaking one comes with phrases of its report, of which the
+first is the verdict. A line that ends in ``# named`` must be named there.
 """
 
 START = """\
@@ -12,3 +12,5 @@ ctx, queue = rig.ctx, rig.queue
 def work(buffer=rig.buffer()):
     rig.stamp(queue, (1,), None, buffer).wait()
 """
+# PoCL compiles a kernel at its first launch, and can crash if the process exits meanwhile.
+END = "\nrig.queue.finish()\n"

@@ -33,13 +33,14 @@ CLEAN = {
             gate, earlier = cl.UserEvent(ctx), gate
             cl.enqueue_marker(side, [gate])
             earlier.set_status(COMPLETE)
-        import atexit; atexit.register(gate.set_status, COMPLETE)
+        import atexit; atexit.register(side.finish); atexit.register(gate.set_status, COMPLETE)
     """,
     "one batch behind a user event": """
         side = cl.CommandQueue(ctx)
         with rig.gate() as gate:
             for _ in range(200):
                 rig.stamp(side, (1,), None, rig.buffer(0, 65536), wait_for=[gate])
+        side.finish()
     """,
     "an array's own events": """
         x = cla.zeros(queue, 64, np.float32)

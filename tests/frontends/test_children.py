@@ -39,7 +39,7 @@ METHODS = ["spawn", "fork", "forkserver"]
 def family(report):
     def run(source, *flags):
         body = textwrap.indent(textwrap.dedent(source), "    ")
-        return report("", *flags, start=WORKER + body)
+        return report("", *flags, start=WORKER + body, end="")
 
     return run
 

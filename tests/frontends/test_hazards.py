@@ -87,7 +87,7 @@ def test_verdicts(run, source, flags, status, verdict):
 )
 def test_settings_the_variable_and_flags(run, tmp_path, setting, variable, flags, status):
     (tmp_path / "pyproject.toml").write_text(f"[tool.membrane]\n{setting}\n")
-    done = run("launch(1001)" if status else "launch(1)", *flags, MEMBRANE_CHECK=variable)
+    done = run(f"launch({1001 if status else 1})\nqueue.finish()", *flags, MEMBRANE_CHECK=variable)
     assert done.returncode == status and ("hazard" in done.stderr) == bool(status)
 
 
@@ -173,8 +173,9 @@ def test_a_bare_call_lasts_and_the_exit_is_quiet(run):
         membrane.check()
         gc.collect()
         class Late:
-            def __del__(self, launch=launch):
+            def __del__(self, launch=launch, queue=queue):
                 launch(1000)
+                queue.finish()
         late = Late()
         launch(1024)
     """
@@ -207,6 +208,7 @@ def spoilt():
 
 def test_clean():
     launch(1000)
+    queue.finish()
 
 def test_note():
     {NOTE}

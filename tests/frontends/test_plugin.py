@@ -201,6 +201,7 @@ def test_memory_that_a_test_leaves_behind_a_user_event(pytester, run, threads_ri
         from support import *
         rig = Rig()
         side, gate = cl.CommandQueue(rig.ctx), cl.UserEvent(rig.ctx)
+        atexit.register(side.finish)
         atexit.register(gate.set_status, COMPLETE)
         def test_it():
             rig.stamp(side, (1,), None, rig.buffer(), wait_for=[gate])
