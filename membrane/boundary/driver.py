@@ -143,12 +143,12 @@ profiling_info = native.Event.get_profiling_info
 set_callback = native.Event.set_callback
 get_ward = native.NannyEvent.get_ward
 set_status = native.UserEvent.set_status
-_STATUS = native.event_info.COMMAND_EXECUTION_STATUS
+STATUS = native.event_info.COMMAND_EXECUTION_STATUS
 
 
 def status(event: _cl.Event) -> int:
     """Return a positive number until it is over; then 0, or a negative number if it failed."""
-    return event_info(event, _STATUS)  # type: ignore[return-value]
+    return event_info(event, STATUS)  # type: ignore[return-value]
 
 
 def _library() -> ctypes.CDLL:
@@ -169,7 +169,7 @@ def _get_event_info() -> Callable[..., int]:
 def status_without_gil(event: _cl.Event) -> int:
     """Return `status`, and let other threads run meanwhile, which pyopencl's query does not."""
     value = ctypes.c_int()
-    failure = _get_event_info()(event_address(event), int(_STATUS), 4, ctypes.byref(value), None)
+    failure = _get_event_info()(event_address(event), int(STATUS), 4, ctypes.byref(value), None)
     return status(event) if failure else value.value  # pyopencl raises in its own words
 
 

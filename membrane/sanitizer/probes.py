@@ -16,7 +16,7 @@ import pyopencl as cl
 from numpy.typing import NDArray
 
 from ..boundary import driver
-from ..boundary.driver import native, typed
+from ..boundary.driver import STATUS, native, typed
 from ..boundary.objects.images import Image, PixelLayout
 from ..boundary.objects.memory import Memory
 from ..boundary.objects.queues import CommandQueue
@@ -34,7 +34,6 @@ _SPIN = 0.0003  # seconds; most commands end sooner than the shortest sleep woul
 _CHUNK = 4 << 20
 _NOTHING = np.empty(0, np.uint8)
 _UNREADABLE = int(cl.mem_flags.HOST_NO_ACCESS | cl.mem_flags.HOST_WRITE_ONLY)
-_STATUS = cl.event_info.COMMAND_EXECUTION_STATUS
 _CONTEXT = cl.command_queue_info.CONTEXT
 _BUFFERS = native.Buffer, native.PooledBuffer
 
@@ -49,7 +48,7 @@ def _poll(event: native.Event, seconds: float) -> int:
     # Not `driver.status`: a kernel's crash prints this thread's stack from another thread, and
     # stops at a Python frame that has just returned.
     start, ask = time.monotonic(), cast("Callable[..., int]", driver.event_info)
-    while (status := ask(event, _STATUS)) > 0 and (spent := time.monotonic() - start) < seconds:
+    while (status := ask(event, STATUS)) > 0 and (spent := time.monotonic() - start) < seconds:
         if spent > _SPIN:
             time.sleep(min(spent / 16, 0.005))
     return status

@@ -22,8 +22,7 @@ from ..driver import native
 from ..wrapper import Wrapper, WrapperType, native_of, new, record_type, refuse, wraps_native
 from . import hosts
 
-_STATUS = cl.event_info.COMMAND_EXECUTION_STATUS
-_get_status = info_getter(driver.event_info, _STATUS, "Event.command_execution_status")
+_get_status = info_getter(driver.event_info, driver.STATUS, "Event.command_execution_status")
 _get_info = wrap_callable(driver.event_info, "Event.get_info")
 _get_profiling_info = wrap_callable(driver.profiling_info, "Event.get_profiling_info")
 _set_callback = wrap_callable(driver.set_callback, "Event.set_callback")
@@ -114,7 +113,7 @@ class Event(Wrapper, metaclass=WrapperType):
 
     def get_info(self, param: int, /) -> object:
         value = _get_info(self, param)
-        if param == _STATUS and value == 0:
+        if param == driver.STATUS and value == 0:
             self._mb_completed()
         return value
 
