@@ -264,7 +264,8 @@ def test_only_a_filter_that_names_notes_lets_one_fail_a_test(suite, pytester, st
     pytester.makepyfile(test_it=source, conftest="" if fails else START + NOTE)
     result = suite("--membrane-check", *flags)
     result.assert_outcomes(passed=not fails, failed=fails)
-    assert "HazardNote: uninitialized: a download" in result.stdout.str()
+    shown = "membrane." if fails else "test_it.py:*: "  # not the conftest's note
+    result.stdout.fnmatch_lines([f"*{shown}HazardNote: uninitialized: a download*"])
 
 
 @pytest.mark.parametrize("flags", [[], ["-n1"]])
