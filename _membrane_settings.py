@@ -8,11 +8,25 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 MODES = ("off", "marks", "warn", "leaks")  # of the pytest plugin
+REPLAYS = ("sample", "all", "none")
+# The options of the checks, as flags of the command and of pytest. Each turns the checks on.
+CHECK_FLAGS: dict[str, dict[str, Any]] = {
+    "replay": {"choices": REPLAYS, "help": "which launches to replay (default: sample)"},
+    "nan": {"default": None, "help": "name the first launch that makes a NaN or an infinity"},
+    "compare": {
+        "metavar": "DEVICE",
+        "help": "name the first launch that differs on DEVICE, given as in PYOPENCL_CTX",
+    },
+    "save-launches": {
+        "metavar": "FOLDER",
+        "help": "save each launch that has a finding, for `membrane replay`",
+    },
+}
 
 
 class Settings(NamedTuple):
@@ -23,6 +37,10 @@ class Settings(NamedTuple):
     fail_on_leak: bool = False
     children: bool = True
     check: bool = False
+    replay: str = "sample"
+    nan: bool = False
+    compare: str | None = None
+    save_launches: str | None = None
     json: str | None = None
     html: str | None = None
     every: float | None = None
@@ -35,9 +53,16 @@ def _is_text(value: object) -> bool:
 
 
 _Requirement = tuple[str, Callable[[Any], bool]]
+
+
+def _one_of(words: tuple[str, ...]) -> _Requirement:
+    return "one of " + ", ".join(f'"{word}"' for word in words), lambda value: value in words
+
+
 _TRUTH: _Requirement = "true or false", lambda value: type(value) is bool
 _SIZE: _Requirement = 'a size such as "2 GiB"', lambda value: type(value) in (int, float, str)
 _FILE: _Requirement = "the name of a file", lambda value: _is_text(value) and "\0" not in value
+_FOLDER: _Requirement = "the name of a folder", _FILE[1]
 _REQUIREMENTS: dict[str, _Requirement] = {
     "allow": (
         'a list of patterns such as ["*solver.history*"]',
@@ -49,19 +74,30 @@ _REQUIREMENTS: dict[str, _Requirement] = {
     "fail-on-leak": _TRUTH,
     "children": _TRUTH,
     "check": _TRUTH,
+    "replay": _one_of(REPLAYS),
+    "nan": _TRUTH,
+    "compare": ('a device as in PYOPENCL_CTX, such as "0:1"', _is_text),
+    "save-launches": _FOLDER,
     "json": _FILE,
     "html": _FILE,
     "every": (
         "a positive number of seconds",
         lambda value: type(value) in (int, float) and 0 < value <= sys.float_info.max,
     ),
-    "pytest": ("one of " + ", ".join(f'"{mode}"' for mode in MODES), lambda value: value in MODES),
+    "pytest": _one_of(MODES),
 }
 
 
 def is_set(variable: str) -> bool:
     """Read a switch in the environment."""
     return os.environ.get(variable, "").strip().lower() not in ("", "0", "false", "no", "off")
+
+
+def asks_for_checks(flags: Mapping[str, object]) -> bool:
+    """Tell whether some flags, by their names in `Settings`, make sense only under the checks."""
+    return any(
+        flags.get(name.replace("-", "_")) not in (None, False, "none") for name in CHECK_FLAGS
+    )
 
 
 def find(*folders: Path) -> Settings:
@@ -117,7 +153,7 @@ def _check(table: object, file: Path) -> Settings:
         expected, is_valid = _REQUIREMENTS[name]
         if not is_valid(value):
             raise ValueError(f"{where} {key} has to be {expected}, not {value!r}")
-        if _REQUIREMENTS[name] is _FILE:
+        if _REQUIREMENTS[name] in (_FILE, _FOLDER):
             try:
                 value = str(file.parent / Path(value).expanduser())
             except RuntimeError:

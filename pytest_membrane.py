@@ -12,7 +12,7 @@ from contextlib import suppress
 import pytest
 
 import _membrane_settings
-from _membrane_settings import Settings
+from _membrane_settings import CHECK_FLAGS, Settings
 
 _MODES = {
     "--membrane": ("marks", "run behind membrane, and honour no_cl_leaks and limit_cl_memory"),
@@ -36,6 +36,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         action="store_true",
         help="as --membrane, and fail every test with a mistake that gives wrong numbers",
     )
+    for name, keywords in CHECK_FLAGS.items():
+        action = "store_true" if name == "nan" else "store"
+        group.addoption(f"--membrane-{name}", action=action, **keywords)
     group.addoption(
         "--membrane-allow",
         action="append",
@@ -53,7 +56,9 @@ def _settings(config: pytest.Config, options: Namespace) -> Settings:
     allow = (*settings.allow, *options.membrane_allow)
     mode = asked[-1] if asked else settings.pytest
     check = options.membrane_check or settings.check or _membrane_settings.is_set("MEMBRANE_CHECK")
-    check = check and not options.no_membrane
+    flags = {_name(name): getattr(options, _name(f"membrane-{name}")) for name in CHECK_FLAGS}
+    check = (check or _membrane_settings.asks_for_checks(flags)) and not options.no_membrane
+    settings = settings._replace(**{key: each for key, each in flags.items() if each is not None})
     return settings._replace(
         pytest="marks" if check and mode == "off" else mode, allow=allow, check=check
     )

@@ -121,6 +121,6 @@ if not _is_empty and _install():
     if _is_set("MEMBRANE_CHECK"):
         _importlib.import_module(".frontends.checking", __name__).check_process()
     if _os.environ.get("MEMBRANE_PARENT") or "membrane.frontends.monitor" in _sys.modules:
-        from . import findings, registry, reports  # noqa: F401 (the command has loaded them)
+        from . import findings, registry, replay, reports, sanitizer  # noqa: F401 (as loaded)
 
         _importlib.import_module(".frontends.children", __name__).attach()

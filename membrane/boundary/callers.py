@@ -27,6 +27,7 @@ T = TypeVar("T")
 
 _TRAMPOLINE = (lambda function, args, kwargs: function(*args, **kwargs)).__code__
 _INVOKER = "pyopencl invoker"  # in the file name of generated code
+_BUILDING_FOR_OTHERS = "__init__.py", "_monkeypatch.py", "cache.py", "tools.py", "elementwise.py"
 PYOPENCL_FOLDER = os.path.dirname(pyopencl.__file__) + os.sep
 assign_role(_INVOKER, PYOPENCL)
 assign_role(PYOPENCL_FOLDER, PYOPENCL)
@@ -51,6 +52,20 @@ def is_called_from(file: str) -> bool:
             return True
         frame = frame.f_back
     return False
+
+
+def builder() -> int:
+    """Return the role of the code whose source is being built.
+
+    An elementwise kernel is little but its caller's code. pyopencl's other kernels are its own.
+    """
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        role, file = roles[frame.f_code.co_filename], os.path.basename(frame.f_code.co_filename)
+        if role in (USER, LIBRARY) or (role == PYOPENCL and file not in _BUILDING_FOR_OTHERS):
+            return role
+        frame = frame.f_back
+    return USER
 
 
 def arrays_in_call() -> list[Any]:

@@ -109,6 +109,7 @@ def typed(value: object, cls: type[T]) -> T:
 
 
 platform_info = native.Platform.get_info
+devices_of = native.Platform.get_devices
 device_info = native.Device.get_info
 device_address = address_getter(native.Device)
 create_sub_devices = native.Device.create_sub_devices
@@ -245,6 +246,11 @@ def dependencies(source: bytes, folders: list[str]) -> Sequence[tuple[str, float
 
 def include_path(options: str) -> list[str]:
     return pyopencl._find_include_path(re.findall(r'(?:"[^"]*"|\S)+', options))
+
+
+def own_options(options: str) -> str:
+    """Return a build's options without pyopencl's folder of headers, which any build gets."""
+    return options.replace(" ".join(pyopencl._DEFAULT_INCLUDE_OPTIONS), "").strip()
 
 
 def build_kernels(context: _cl.Context, source: str | bytes, options: bytes) -> list[_cl.Kernel]:

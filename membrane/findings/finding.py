@@ -78,6 +78,7 @@ class Location:
     role: str  # such as "the download" or "the memory was made"
     site: Site
     queue: str = ""  # only for the two commands of a race
+    is_in_kernel: bool = False  # its one frame is a line of OpenCL C
 
 
 @frozen

@@ -21,9 +21,10 @@ def _key(finding: Finding) -> object:
     """Return what is equal for two findings that have one cause."""
     if finding.data is None:
         # The callers of a helper, and their buffers, stay apart unless the helper alone is wrong.
-        functions = {(at.file, at.function) for each in finding.locations for at in each.site[:1]}
+        locations = [each for each in finding.locations if not each.is_in_kernel]
+        functions = {(at.file, at.function) for each in locations for at in each.site[:1]}
         depth = 1 if finding.is_error and len(functions) == 1 else None
-        places = tuple((location.role, location.site[:depth]) for location in finding.locations)
+        places = tuple((location.role, location.site[:depth]) for location in locations)
         named = _KERNEL_AND_PARAMETER.match(finding.message)
         return finding.rule, finding.severity, places, named and named[1]
     holder = finding.data.holders[0].partition("[")[0]

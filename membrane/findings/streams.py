@@ -14,6 +14,8 @@ from contextlib import contextmanager, redirect_stderr, suppress
 from functools import cache
 from typing import TextIO
 
+from ..registry.formatting import printable
+
 _LOWEST_COPY = 200  # far above the numbers that a program gets after closing all its descriptors
 
 
@@ -36,12 +38,27 @@ def _duplicate(descriptor: int) -> int:
 class Stream:
     """An open stream. It is reached only through descriptors that still lead to it."""
 
-    def __init__(self, descriptor: int) -> None:
+    def __init__(self, descriptor: int, is_inherited: bool = False) -> None:
         self._identity, self._original, self._copy = _identity(descriptor), descriptor, descriptor
         with suppress(OSError):  # it is closed, or the process may have only a few descriptors
             self._copy = _duplicate(descriptor)
-        if hasattr(os, "register_at_fork"):
+        if hasattr(os, "register_at_fork") and not is_inherited:
             os.register_at_fork(after_in_child=self._close_copy)
+
+    @classmethod
+    def take(cls, descriptor: int) -> Stream:
+        """Own a new descriptor. Its number is given back, since the program may expect it."""
+        stream = cls(descriptor, is_inherited=True)
+        if stream._copy != descriptor:
+            os.close(descriptor)
+            stream._original = stream._copy
+        return stream
+
+    def close(self) -> None:
+        """Close one that was taken, unless the program has. Safe to repeat."""
+        is_open, self._identity = self._is_behind(self._copy), None
+        if is_open:
+            os.close(self._copy)
 
     def _close_copy(self) -> None:
         """Close the copy in a forked child: a daemon's reader waits until all copies are closed."""
@@ -78,6 +95,11 @@ _for_crashes: list[Stream] = []
 def standard_error() -> Stream:
     """Return standard error as it was at the first call."""
     return Stream(2)
+
+
+def complain(message: str) -> None:
+    with suppress(OSError), standard_error().open_text() as stream:
+        print(f"membrane: {printable(message)}", file=stream)
 
 
 def print_stack_on_crash() -> None:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import enum
+import operator
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
 
-from attrs import evolve, field, frozen
+from attrs import astuple, evolve, field, frozen
 
 from . import suppression
 from .finding import CYCLE, LEAK, UNUSED, Finding, Group, Site
@@ -83,10 +85,25 @@ class Coverage:
     commands: int = 0
     unprobed: int = 0  # of those, the ones that could be checked only in part
     reasons: Mapping[str, int] = field(factory=dict, hash=False)  # for that, with their counts
+    launches: int = 0
+    replayed: int = 0  # of those
+    # Why launches that were due were replayed only in part, or not at all, with their counts.
+    not_replayed: Mapping[str, int] = field(factory=dict, hash=False)
+    without_oclgrind: int = 0  # the replays that would have used it
 
     def __add__(self, other: Coverage) -> Coverage:
-        reasons = dict(Counter(self.reasons) + Counter(other.reasons))
-        return Coverage(self.commands + other.commands, self.unprobed + other.unprobed, reasons)
+        return self._combined(other, operator.add)
+
+    def __sub__(self, other: Coverage) -> Coverage:
+        return self._combined(other, operator.sub)
+
+    def _combined(self, other: Coverage, combine: Callable[[Any, Any], Any]) -> Coverage:
+        pairs = zip(astuple(self, recurse=False), astuple(other, recurse=False), strict=True)
+        values: list[Any] = [
+            combine(a, b) if isinstance(a, int) else dict(combine(Counter(a), Counter(b)))
+            for a, b in pairs
+        ]
+        return Coverage(*values)
 
 
 @frozen

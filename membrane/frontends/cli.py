@@ -6,21 +6,28 @@ import argparse
 import math
 import os
 import sys
+from collections.abc import Callable
+from itertools import chain
 from pathlib import Path
-from typing import NoReturn
+from typing import NoReturn, TypeVar
 
 import _membrane_settings
-from _membrane_settings import Settings
+from _membrane_settings import CHECK_FLAGS, Settings
 
 from .. import __version__
+from ..findings.streams import complain
+from ..findings.summary import RunSummary
 from ..registry.formatting import parse_size
 from ..reports import snapshot_file
 from ..reports.formats import WRITERS, Report
+from ..sanitizer.options import CheckOptions
 from . import launcher
 from .children import VARIABLE
 from .main_process import HAZARD_STATUS, LEAK_STATUS, MainMonitor, Plan
-from .options import CHECK, Options
-from .outputs import Outputs, complain
+from .options import CHECK, CHECK_OPTIONS, Options, verified
+from .outputs import Outputs
+
+T = TypeVar("T")
 
 
 def _refuse(message: str) -> NoReturn:
@@ -61,6 +68,8 @@ def _parser() -> argparse.ArgumentParser:
         action=either,
         help=f"also find mistakes that give wrong numbers; exit with {HAZARD_STATUS} for one",
     )
+    for name, keywords in CHECK_FLAGS.items():
+        add(f"--{name}", **{"action": either if name == "nan" else "store", **keywords})
     for name, writer in WRITERS.items():
         add(f"--{name}", metavar="FILE", help=f"also write {writer.description}")
     add("--every", metavar="SECONDS", type=float, help="rewrite those files this often")
@@ -82,6 +91,16 @@ def _parser() -> argparse.ArgumentParser:
     diff = commands.add_parser("diff", help="print what changed between two saved snapshots")
     diff.add_argument("earlier")
     diff.add_argument("later")
+    replay = commands.add_parser(
+        "replay",
+        help="repeat a saved launch without its program",
+        description="This runs the kernel in FILE, so it needs the trust that a program does.",
+    )
+    replay.add_argument("file", metavar="FILE", help="as written by --save-launches")
+    replay.add_argument(
+        "--device", help="as in PYOPENCL_CTX (default: the one that it was saved on)"
+    )
+    replay.add_argument("--compare", **CHECK_FLAGS["compare"])
     return parser
 
 
@@ -93,8 +112,13 @@ def main(argv: list[str] | None = None) -> int:
         return _convert(flags.file, paths)
     from ..reports import text
 
+    status = 0
     if flags.command == "show":
         parts = text.of_report(_load(flags.file))
+    elif flags.command == "replay":
+        summary = _replay(flags)
+        parts = chain([text.line(summary.program)], text.hazards(summary))
+        status = HAZARD_STATUS if summary.hazard_errors else 0
     else:
         from ..reports.snapshots import Snapshot
 
@@ -104,12 +128,28 @@ def main(argv: list[str] | None = None) -> int:
         text.show(parts, sys.stdout)
     except BrokenPipeError:  # as under `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    return 0
+    return status
+
+
+def _replay(flags: argparse.Namespace) -> RunSummary:
+    from ..replay import launch_file
+    from . import replay_command
+
+    launch = _read(launch_file.load, flags.file)
+    try:
+        compare = verified(CheckOptions(compare=flags.compare)).compare
+        return replay_command.replay(launch, flags.device, compare)
+    except ValueError as error:
+        _refuse(str(error).strip().partition("\n\n")[0])
 
 
 def _load(path: str) -> Report:
+    return _read(snapshot_file.load, path)
+
+
+def _read(load: Callable[[str], T], path: str) -> T:
     try:
-        return snapshot_file.load(path)
+        return load(path)
     except OSError as error:
         _refuse(f"cannot read {path}: {error.strerror}")
     except ValueError as error:
@@ -156,7 +196,7 @@ def _settings(flags: argparse.Namespace, script: str | None) -> Settings:
         raise ValueError(f"--every takes a positive number of seconds, not {flags.every:g}")
     if flags.frames is not None and flags.frames < 1:
         raise ValueError(f"--frames takes a positive number, not {flags.frames}")
-    if _membrane_settings.is_set(CHECK):
+    if _membrane_settings.is_set(CHECK) or _membrane_settings.asks_for_checks(given):
         given.setdefault("check", True)
     given["allow"] = (*settings.allow, *given.get("allow", ()))
     settings = settings._replace(**given)
@@ -179,7 +219,7 @@ def _run(flags: argparse.Namespace) -> int:
         outputs = Outputs(plan.paths, target, "the program")
     except ValueError as error:
         _refuse(str(error))
-    for name in (VARIABLE, CHECK):  # an outer run's, and one that a flag may have overruled
+    for name in (VARIABLE, CHECK, CHECK_OPTIONS):  # an outer run's, or overruled by a flag
         os.environ.pop(name, None)
     try:
         monitor = MainMonitor(target, plan, outputs)

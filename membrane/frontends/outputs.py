@@ -5,21 +5,14 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 
-from ..findings.streams import Stream, standard_error
+from ..findings.streams import Stream, complain
 from ..registry.background import start_thread
-from ..registry.formatting import printable
 from ..registry.locks import holding, new_lock
 from ..reports import files, formats
 from ..reports.formats import Report
 
 _LONGEST_WRITE = 10.0  # seconds
-
-
-def complain(message: str) -> None:
-    with suppress(OSError), standard_error().open_text() as stream:
-        print(f"membrane: {printable(message)}", file=stream)
 
 
 class Outputs:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from collections import Counter
 from collections.abc import Generator, Sequence
 from typing import Any
 
@@ -31,7 +30,10 @@ class _ChildHazards:
         self._outer_folder = None if outer is None else outer[0]
         options = Options(None, None) if outer is None else outer[1]
         self._reports = ChildReports(within=self._outer_folder)
-        self._reports.invite(options._replace(allow=suppression.of_project[:], check=True))
+        checks = reporting.options()._asdict()
+        self._reports.invite(
+            options._replace(allow=suppression.of_project[:], check=True, **checks)
+        )
         self._known: dict[str, tuple[Sequence[Finding], Coverage]] = {}  # by the child's name
 
     def take(self) -> tuple[list[Finding], Coverage]:
@@ -42,10 +44,7 @@ class _ChildHazards:
             now = run.coverage or Coverage()
             self._known[name] = hazards, now
             found += [evolve(f, processes=(name,)) for f in distinct([*old, *hazards])[len(old) :]]
-            reasons = dict(Counter(now.reasons) - Counter(before.reasons))
-            covered += Coverage(
-                now.commands - before.commands, now.unprobed - before.unprobed, reasons
-            )
+            covered += now - before
         return found, covered
 
     def close(self) -> None:

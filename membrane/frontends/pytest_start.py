@@ -24,10 +24,11 @@ _sites = SiteRecorder()
 
 def start(settings: Settings) -> None:
     """Safe to repeat. Raise ValueError for a bad setting."""
-    watch.apply(Options.of(settings._replace(check=False)))
+    options = Options.of(settings)
+    watch.apply(options._replace(check=False))
     undo_check_process()  # the settings have taken the variable into account
     if settings.check:
-        check_process()
+        check_process(options.of_checks)
         keep_notes_from_raising()
     _sites.subscribe()
 

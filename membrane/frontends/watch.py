@@ -25,7 +25,9 @@ def apply(options: Options) -> None:
         budget(options.budget, options.hard_budget)
     suppression.add_to_project(options.allow)
     if options.check:
-        switch.start()
+        from . import checking  # only a checked program has to load replay
+
+        checking.start(options.of_checks)
 
 
 class Watch(LeakDetector):

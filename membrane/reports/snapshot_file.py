@@ -6,7 +6,6 @@ Whatever a released version wrote has to load for ever.
 from __future__ import annotations
 
 import json
-import math
 import os
 from typing import Any
 
@@ -26,6 +25,7 @@ from ..findings.finding import (
     error_if,
     leak_finding,
 )
+from ..findings.stored_values import damage, integer, strict_converter, text
 from ..findings.summary import Child, Coverage, Fault, Rebuild, RunSummary, Series, WorkSeen
 from ..leakcheck.census import ByKind, Entry, KindStats, Stats
 from ..registry.formatting import format_size
@@ -92,6 +92,10 @@ class _StoredChecks:
     hazards: tuple[_StoredHazard, ...]
     excused: tuple[_StoredHazard, ...]
     reasons: dict[str, int] = field(factory=dict)
+    launches: int = 0
+    replayed: int = 0
+    not_replayed: dict[str, int] = field(factory=dict)
+    without_oclgrind: int = 0
 
 
 @frozen
@@ -126,6 +130,10 @@ class _StoredRun:
             tuple(map(_StoredHazard.of, summary.hazard_errors + summary.hazard_notes)),
             tuple(map(_StoredHazard.of, summary.suppressed_hazards)),
             dict(coverage.reasons),
+            coverage.launches,
+            coverage.replayed,
+            dict(coverage.not_replayed),
+            coverage.without_oclgrind,
         )
         return cls(
             leaks=tuple(map(_StoredLeak.of, summary.leaks)),
@@ -146,7 +154,8 @@ class _StoredRun:
         findings += [hazard.finding() for hazard in checked.hazards]
         suppressed = [leak.finding() for leak in self.excused]
         suppressed += [hazard.finding() for hazard in checked.excused]
-        coverage = Coverage(checked.commands, checked.unwatched, checked.reasons)
+        replays = checked.launches, checked.replayed, checked.not_replayed, checked.without_oclgrind
+        coverage = Coverage(checked.commands, checked.unwatched, checked.reasons, *replays)
         return RunSummary(
             findings=tuple(findings),
             suppressed=tuple(suppressed),
@@ -228,45 +237,19 @@ def _read(path: str | os.PathLike[str]) -> dict[str, Any]:
     return document
 
 
-def _integer(value: Any, _: object = None) -> int:
-    if type(value) is not int or not 0 <= value < 1 << 64:
-        raise ValueError
-    return value
-
-
-def _real(value: Any, _: object = None) -> float:
-    if type(value) not in (int, float) or not math.isfinite(value) or value < 0:
-        raise ValueError
-    return float(value)
-
-
-def _text(value: Any, _: object = None) -> str:
-    if type(value) is not str:
-        raise ValueError
-    return value
-
-
-def _truth(value: Any, _: object = None) -> bool:
-    if type(value) is not bool:
-        raise ValueError
-    return value
-
-
 def _structure(document: dict[str, Any]) -> Report:
     sites: list[Site] = []
 
     def entry(row: Any, _: object) -> Entry:
         serial, kind, label, device, host, site = row
-        label = None if label is None else _text(label)
-        size = _integer(device), _integer(host)
-        return Entry(_integer(serial), _text(kind), label, *size, sites[_integer(site)])
+        label = None if label is None else text(label)
+        size = integer(device), integer(host)
+        return Entry(integer(serial), text(kind), label, *size, sites[integer(site)])
 
-    converter = cattrs.Converter()
-    for cls, hook in ((int, _integer), (float, _real), (str, _text), (bool, _truth)):
-        converter.register_structure_hook(cls, hook)
+    converter = strict_converter()
     of_frames = converter.copy()  # there a tuple of frames is no index
     converter.register_structure_hook(Entry, entry)
-    converter.register_structure_hook_func(lambda cls: cls == Site, lambda n, _: sites[_integer(n)])
+    converter.register_structure_hook_func(lambda cls: cls == Site, lambda n, _: sites[integer(n)])
     converter.register_structure_hook(
         ByKind, lambda kinds, _: ByKind(converter.structure(kinds, dict[str, KindStats]).items())
     )
@@ -276,8 +259,7 @@ def _structure(document: dict[str, Any]) -> Report:
         root = "$"
         stored = converter.structure(document, _Stored)
     except Exception as error:
-        where = cattrs.transform_error(error, root)[0].rpartition(" @ ")[2]
-        raise _Refused(f"the snapshot is damaged (missing or invalid: {where[:80]!r})") from None
+        raise _Refused(f"the snapshot is damaged ({damage(error, root)})") from None
     findings = stored.findings
     processes: list[_StoredRun | Child] = [findings, *findings.children] if findings else []
     for process in processes:

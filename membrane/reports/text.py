@@ -150,7 +150,7 @@ def faults(found: Iterable[str]) -> Iterator[Part]:
         yield line(f"  {text}" + (f" [{times} times]" if times > 1 else ""))
 
 
-def _hazards(summary: RunSummary) -> Iterator[Part]:
+def hazards(summary: RunSummary) -> Iterator[Part]:
     yield line(
         f"membrane: {wording.hazard_verdict(summary)}", _STYLES[wording.hazard_tone(summary)]
     )
@@ -168,7 +168,7 @@ def _hazards(summary: RunSummary) -> Iterator[Part]:
 
 def _run(summary: RunSummary, alive: Sequence[Group], stats: Stats) -> Iterator[Part]:
     if summary.coverage is not None:
-        yield from _hazards(summary)
+        yield from hazards(summary)
     yield line(f"membrane: {wording.leak_verdict(summary)}", _STYLES[wording.leak_tone(summary)])
     yield from numbered(summary.leaks)
     for title, found in wording.lesser_findings(summary):

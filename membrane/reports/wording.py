@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from typing import Literal, NamedTuple
 
@@ -100,19 +100,39 @@ def hazard_verdict_of(coverage: Coverage, errors: int, notes: int, suppressed: i
         text += f"; {suppressed} excused"
     if coverage.unprobed:
         text += f"; {counted(coverage.unprobed, 'command')} could be checked only in part"
+    if skipped := sum(coverage.not_replayed.values()):
+        text += f"; {_launches(skipped)} could not be replayed in full"
     return text + "."
 
 
+def _launches(count: int) -> str:
+    return f"{count:,} launch{'es' * (count != 1)}"
+
+
+def _because(reasons: Mapping[str, int]) -> str:
+    ranked = sorted(reasons.items(), key=lambda each: -each[1])
+    return "; ".join(f"{count:,} because {reason}" for reason, count in ranked)
+
+
 def gaps(coverage: Coverage) -> list[str]:
-    """Return why some commands could be checked only in part, in one sentence or none."""
-    reasons = sorted(coverage.reasons.items(), key=lambda each: -each[1])
-    listed = "; ".join(f"{count:,} because {reason}" for reason, count in reasons)
-    return [f"Checked only in part: {listed}."] if listed else []
+    """Return what the verdict does not cover, in a line for each kind of gap."""
+    found = [f"Checked only in part: {_because(coverage.reasons)}."] if coverage.reasons else []
+    if coverage.launches:
+        found.append(f"Replayed {coverage.replayed:,} of {_launches(coverage.launches)}.")
+        if coverage.not_replayed:
+            found[-1] += f" Not replayed in full: {_because(coverage.not_replayed)}."
+    if coverage.without_oclgrind:
+        found.append(
+            "Races and barriers inside kernels were not checked, since Oclgrind was not found: "
+            "install it, as with `apt install oclgrind`, or set MEMBRANE_OCLGRIND to its driver."
+        )
+    return found
 
 
 def hazard_tone(summary: RunSummary) -> Tone:
     assert summary.coverage is not None
-    is_unsure = summary.hazard_notes or summary.coverage.unprobed or not summary.coverage.commands
+    has_gaps = summary.coverage.unprobed or summary.coverage.not_replayed
+    is_unsure = summary.hazard_notes or has_gaps or not summary.coverage.commands
     return "bad" if summary.hazard_errors else "unsure" if is_unsure else "good"
 
 

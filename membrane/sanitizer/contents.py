@@ -14,6 +14,7 @@ import pyopencl as cl
 
 from ..boundary.crossing import as_size
 from ..boundary.objects import hosts
+from ..boundary.objects.images import Image
 from ..boundary.objects.svm import SVMPointer
 from ..registry.listeners import Command
 from ..registry.records import Record
@@ -24,6 +25,10 @@ from .shadow import EMPTY, Accesses, Content, MappedRange, ObservedAccess, Shado
 
 _MOST = 16  # spans of one allocation
 _HEAD = 256  # bytes that nearly always show data not to be zeros
+_PIXELS: dict[int, np.dtype[Any]] = {
+    cl.channel_type.FLOAT: np.dtype("f4"),
+    cl.channel_type.HALF_FLOAT: np.dtype("f2"),
+}
 
 
 @lru_cache(maxsize=256)
@@ -81,6 +86,16 @@ def data_in(access: ObservedAccess) -> list[Piece]:
 def content_of(access: ObservedAccess) -> Content | None:
     """Return the type of the first data in an access."""
     return next((content for _, content in data_in(access)), None)
+
+
+def element_type(access: ObservedAccess) -> np.dtype[Any] | None:
+    """Return the type of the numbers in a kernel's argument, or else that of its records."""
+    if isinstance(access.operand, Image):
+        return _PIXELS.get(access.operand._mb_format().channel_data_type)
+    if access.parameter is not None and access.parameter.number is not None:
+        return access.parameter.number
+    content = content_of(access)
+    return content.dtype if content and content.is_declared else access.shadow.declared
 
 
 def _is_empty(content: Content | None) -> bool:

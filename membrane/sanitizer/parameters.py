@@ -18,7 +18,7 @@ import pyopencl as cl
 from ..boundary import driver
 from ..boundary.driver import native, typed
 from ..boundary.objects.arguments import KernelBase
-from ..boundary.objects.programs import BuildInputs, build_inputs_of, native_of_program
+from ..boundary.objects.programs import BuildInputs
 from ..registry.frames import ignoring
 from ..registry.listeners import building
 from ..registry.records import Record
@@ -51,10 +51,16 @@ class Parameter(NamedTuple):
     is_const: bool
     is_in_constant_memory: bool
     is_volatile: bool
+    size: int = 0  # of its type, or of the one that it points to; 0 if that is unknown
+    has_three: bool = False  # it is a vector of three components, with room for four
 
     @property
     def is_atomic(self) -> bool:
         return self.type.lower().startswith(("atomic_", "_atomic"))
+
+    @property
+    def is_typedef(self) -> bool:
+        return self.number is not None and not _TYPE.fullmatch(self.type)
 
     def __str__(self) -> str:
         return f"{self.name!r} ({self.type})"
@@ -68,7 +74,7 @@ class _Source:
 
     def __init__(self, inputs: BuildInputs) -> None:
         self._kernels: dict[str, Parameters] | None = None
-        self._typedefs: dict[str, str] = {}
+        self._typedefs: dict[str, tuple[str, int]] = {}  # the type behind each, and its size
         self._is_outdated = inputs.may_have_headers and inputs.has_newer_header()
 
     def _built(self, build: Build, appended: str) -> dict[str, native.Kernel]:
@@ -83,16 +89,16 @@ class _Source:
         return self._kernels
 
     def resolved(self, parameters: Parameters, build: Build) -> Parameters:
-        """Give a number type to each parameter whose type is a typedef of one."""
+        """Add the size of each typedef and struct, and the number type that one stands for."""
         names = {each.type.removesuffix("*") for each in parameters if each.number is None}
-        if new := sorted(filter(typedefs.may_be_number, names - self._typedefs.keys())):
-            self._typedefs |= dict.fromkeys(new, "")
+        if new := sorted(filter(typedefs.can_be_asked, names - self._typedefs.keys())):
+            self._typedefs |= dict.fromkeys(new, ("", 0))
             with ignoring(cl.Error):
                 self._typedefs |= typedefs.answers(new, self._built(build, typedefs.questions(new)))
-        plain = (self._typedefs.get(each.type.removesuffix("*")) for each in parameters)
+        found = (self._typedefs.get(each.type.removesuffix("*")) for each in parameters)
         return tuple(
-            each._replace(**_number_fields(name)) if name else each
-            for each, name in zip(parameters, plain, strict=True)
+            each._replace(**_number_fields(known[0]))._replace(size=known[1]) if known else each
+            for each, known in zip(parameters, found, strict=True)
         )
 
 
@@ -139,11 +145,9 @@ def parameters_of(kernel: KernelBase) -> Parameters:
     return _of_kernels(kernel._mb_record, kernels, kernel._mb_state.build_inputs)
 
 
-def note_build(record: Record) -> None:
+def ask_early(record: Record, program: Any, inputs: BuildInputs) -> None:
     """Ask at once about a program with headers: by its first launch they may be changed or gone."""
-    program = native_of_program(record())
-    inputs = None if program is None else build_inputs_of(program)
-    if program is not None and inputs is not None and inputs.may_have_headers:
+    if inputs.may_have_headers:
         with ignoring(cl.Error):
             _of_kernels(record, list(driver.all_kernels(program)), inputs)
 
@@ -153,11 +157,17 @@ def _name_of(kernel: native.Kernel) -> str:
 
 
 def _number_fields(kind: str) -> dict[str, Any]:
-    """Return the `number` and the `width` of a type that is built in."""
+    """Return what the name of a type says, if it is built in."""
     if (match := _TYPE.fullmatch(kind)) is None:
         return {"number": None, "width": 1}
     code, width = _CODES[match[2]], int(match[3] or 1)
-    return {"number": np.dtype("u" + code[1] if match[1] else code), "width": width + (width == 3)}
+    number, room = np.dtype("u" + code[1] if match[1] else code), width + (width == 3)
+    return {
+        "number": number,
+        "width": room,
+        "size": number.itemsize * room,
+        "has_three": width == 3,
+    }
 
 
 def _ask(kernel: native.Kernel) -> Parameters:

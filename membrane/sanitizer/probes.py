@@ -23,6 +23,7 @@ from ..boundary.objects.queues import CommandQueue
 from ..boundary.patching.process import keep_forever
 from ..boundary.redzones import bytes_at
 from ..registry import records
+from ..registry.allocations import Allocation
 from ..registry.frames import ignoring
 from ..registry.records import POOLED_SVM, SVM, ContextTotal, View
 from ..registry.timelines import QueueHandle
@@ -179,6 +180,9 @@ class Reader:
                     put_behind_overdue(queue)
         if not is_over:
             raise ProbeTimeoutError
+
+    def reaches_redzone(self, allocation: Allocation) -> bool:
+        return not self.flags & cl.mem_flags.USE_HOST_PTR and len(self.span) == allocation.size
 
     def read(self, span: range) -> Bytes:
         return read_all([(self, span)])[0]

@@ -19,10 +19,12 @@ from ..findings.sets import FindingSet, distinct
 from ..findings.streams import safe_to_warn
 from ..findings.summary import Coverage
 from ..registry import frames
+from ..registry.formatting import printable
+from .options import CheckOptions
 
 
 class HazardError(ExplainedError, cl.LogicError):
-    """Under the checks: a kernel was given an argument that would crash, or that was refused."""
+    """Under the checks: a launch would crash or corrupt memory, or its argument was refused."""
 
     __module__ = "membrane"
 
@@ -57,21 +59,37 @@ class Gap(enum.Enum):
 class Period:
     """What the sanitizer finds in a process, a block or a test."""
 
-    def __init__(self, patterns: Sequence[str] = ()) -> None:
-        self.patterns = patterns
+    def __init__(self, patterns: Sequence[str], options: CheckOptions) -> None:
+        self.patterns, self.options = patterns, options
         self.findings = FindingSet()
         self.commands = 0
         self.gaps: Counter[Gap] = Counter()
+        self.launches = self.replayed = self.without_oclgrind = 0
+        self.not_replayed: Counter[str] = Counter()
 
     def coverage(self) -> Coverage:
         reasons = {gap.value: count for gap, count in self.gaps.copy().items()}
         # A bound or an interruption is counted apart from its command, which may have a gap too.
-        return Coverage(self.commands, min(sum(reasons.values()), max(self.commands, 1)), reasons)
+        unprobed = min(sum(reasons.values()), max(self.commands, 1))
+        replays = self.launches, self.replayed, dict.copy(self.not_replayed), self.without_oclgrind
+        return Coverage(self.commands, unprobed, reasons, *replays)
 
 
-of_process = Period()
+of_process = Period((), CheckOptions())
 periods = [of_process]  # the open ones, innermost last
 on_finding: list[Callable[[], object]] = []  # called when the process has a new one that stands
+
+
+def options() -> CheckOptions:
+    return periods[-1].options
+
+
+def _patterns() -> list[str]:
+    return [*suppression.of_project, *(each for period in periods for each in period.patterns)]
+
+
+def stands(finding: Finding) -> bool:
+    return suppression.unsuppressed(finding, _patterns()) is not None
 
 
 def count(commands: int, gap: Gap | None) -> None:
@@ -83,7 +101,7 @@ def count(commands: int, gap: Gap | None) -> None:
 
 def record(findings: Iterable[Finding]) -> tuple[Finding, ...]:
     """Add the findings of one call to each open period. Return those new to the innermost."""
-    patterns = [*suppression.of_project, *(p for period in periods for p in period.patterns)]
+    patterns = _patterns()
     added = [
         (finding, [period.findings.add(finding, patterns) for period in periods[:]])
         for finding in distinct(findings)
@@ -102,13 +120,17 @@ def issue(findings: Sequence[Finding]) -> None:
             warnings.warn(warning, stacklevel=_depth_of_user())
 
 
-def refuse(finding: Finding, code: int, cause: cl.LogicError | None = None) -> NoReturn:
+def refuse(
+    finding: Finding, code: int, routine: str, cause: cl.LogicError | None = None
+) -> NoReturn:
     """Record a finding and raise it, in place of a crash or of the driver's refusal `cause`."""
     record([finding])
     message = f"{finding.rule}: {finding.message}. {finding.remedy}"
+    for each in finding.locations:
+        if each.is_in_kernel:
+            message += f"\n  {each.role} at {printable(phrases.position(each.site[0]))}"
     if cause is not None:
         message += f"\n  pyopencl said: {cause}"
-    routine = "clSetKernelArg" if cause is None else cause.routine
     raise _with_finding(HazardError(message, routine, code), finding) from None
 
 

@@ -9,6 +9,7 @@ import pyopencl as cl
 from attrs import evolve
 
 from ..boundary.driver import typed
+from ..boundary.objects.programs import BuildInputs
 from ..findings.finding import Finding, Location, SiteReader, error_if
 from ..registry.listeners import Command
 from ..registry.records import Record
@@ -43,6 +44,9 @@ class Rule:
         If it has a reader, a rule may begin to fill it. Its `host` is the array that it came from.
         """
 
+    def built(self, inputs: BuildInputs) -> None:
+        """A program has been built from source. No lock is held."""
+
     def setting(self, command: Command, parameters: Parameters, accesses: Accesses) -> Findings:
         """A kernel is about to get arguments, in a launch or for a later one. No lock is held.
 
@@ -60,6 +64,9 @@ class Rule:
     def before(self, command: Command, accesses: Accesses) -> None:
         """A command is about to be run to its end. Read its memory now, or ask for a later read."""
 
+    def launching(self, command: Command, accesses: Accesses) -> None:
+        """Every rule has seen such a launch in `before`. To stop it, call `refuse`."""
+
     def after(self, command: Command, accesses: Accesses) -> Findings:
         """That command has succeeded, and nothing else has used its memory since `before`."""
         return ()
@@ -67,6 +74,9 @@ class Rule:
     def enqueued(self, command: Command, accesses: Accesses) -> Findings:
         """The driver has accepted a command. If that went unprobed, no lock is held."""
         return ()
+
+    def launched(self, command: Command) -> None:
+        """The call of a launch is over, and its findings have been issued. No lock is held."""
 
     def ordered(self, command: Command, accesses: Accesses) -> Findings:
         """A command has its place in the order: behind a gate, only when that opens.

@@ -13,6 +13,7 @@ from ..boundary import driver
 from ..boundary.driver import typed
 from ..boundary.objects.arguments import KernelBase
 from ..boundary.objects.memory import Memory
+from ..boundary.objects.programs import build_inputs_of, native_of_program
 from ..boundary.wrapper import Wrapper
 from ..findings.finding import Finding
 from ..registry.frames import ignoring
@@ -24,7 +25,7 @@ from . import contents, probes, reporting, rules
 from .command_order import CommandOrder
 from .comparison import Comparison, LaunchHistory
 from .new_memory import NewMemory
-from .parameters import Parameters, parameters_of
+from .parameters import Parameters, ask_early, parameters_of
 from .pending import MOST_LAUNCHES, PendingWork
 from .reporting import Gap
 from .rule import Rule
@@ -83,6 +84,17 @@ class Sanitizer:
             for rule in self._rules["refused"]:
                 rule.refused(command, parameters, error)
             raise
+        finally:
+            for rule in self._rules["launched"] if command.kind == "launch" else ():
+                rule.launched(command)
+
+    def note_build(self, record: Record) -> None:
+        """Read what a program's headers decide, before they can change. It needs no lock."""
+        program = native_of_program(record())
+        if program is not None and (inputs := build_inputs_of(program)) is not None:
+            ask_early(record, program, inputs)
+            for rule in self._rules["built"]:
+                rule.built(inputs)
 
     def catch_up(self) -> None:
         """Take in what has happened while nobody had the lock."""
@@ -157,6 +169,8 @@ class Sanitizer:
         with ignoring(cl.Error):
             comparison = self._before(command, accesses, history)
             is_ready = True
+        if is_ready and history is not None:
+            self._tell_launching(command, accesses)
         run = partial(_run_to_end, command, proceed)
         try:
             event, status = run() if history is None else history.run(run)
@@ -193,6 +207,14 @@ class Sanitizer:
         for rule in self._rules["before"]:
             rule.before(command, accesses)
         return Comparison(accesses, history) if history else None
+
+    def _tell_launching(self, command: Command, accesses: Accesses) -> None:
+        try:
+            for rule in self._rules["launching"]:
+                rule.launching(command, accesses)
+        except BaseException:
+            command.is_refused = True
+            raise
 
     def _after(
         self, command: Command, accesses: Accesses, comparison: Comparison | None

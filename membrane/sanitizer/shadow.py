@@ -18,13 +18,14 @@ from ..boundary.objects.svm import ATOMICS, FINE_GRAINED, SVM, SVMPointer
 from ..registry import records
 from ..registry.allocations import Allocation, HostAllocation
 from ..registry.listeners import Access, Command
-from ..registry.pools import Lease
+from ..registry.pools import Lease, Pool
 from ..registry.records import HELPER, PIPE, POOLED_SVM, Record
 from ..registry.sites import RawSite
 from ..registry.state import Stateful, StateKey
 from ..registry.timelines import Timeline
 from .extents import Extent
 from .parameters import Parameter, Parameters
+from .poison import Poisoned
 from .probes import Bytes, Reader, queue_beside, read_all, reader_for
 from .reporting import Gap
 
@@ -106,6 +107,7 @@ class Shadow(Stateful):
     is_blank = False  # it is new, and no command has written it
     is_lost = False  # work on it may never be seen to end, so it cannot be probed
 
+    poisoned: Poisoned | None = None
     unprepared: Unprepared | None = None
     gap: Gap | None = None  # to be counted for the next command that uses it
     declared: np.dtype[Any] | None = None  # by the Array that it was made for
@@ -147,6 +149,8 @@ class ObservedAccess(Access, Stateful):
     change: Change | None = None
     is_usually_written = False  # other launches from this place have changed this argument
     is_first_write = False  # a launch has written memory that was blank
+    is_mistyped = False  # a rule has found, before a launch, that its data has the wrong type
+    left_to_replay: tuple[str, ...] = ()  # the rules that need not report it, by name
 
     def __init__(self, access: Access, allocation: Allocation, shadow: Shadow) -> None:
         self.allocation, self.shadow, self.index = allocation, shadow, access.index
@@ -201,8 +205,18 @@ class ObservedAccess(Access, Stateful):
         """The name of a kernel's argument."""
         return repr(self.parameter.name) if self.parameter else f"argument {self.index}"
 
+    @property
+    def may_know_block(self) -> bool:
+        """Tell whether it is pooled, and the program has read the size of a block like its own."""
+        pool = getattr(self.operand, "_mb_keep_alive", None)
+        return isinstance(pool, Pool) and self.allocation.size in pool.known_sizes
+
     def __str__(self) -> str:
-        """Return such as ``'out', a buffer of 4,096 bytes``."""
+        return self.noun if self.index is None else f"{self.name}, {self.noun}"
+
+    @property
+    def noun(self) -> str:
+        """Such as ``a buffer of 4,096 bytes``."""
         record = self.record
         if record is None:
             noun, size = "a host array" if self.is_on_host else "memory", self.allocation.size
@@ -213,8 +227,7 @@ class ObservedAccess(Access, Stateful):
                 noun = "a sub-buffer"
             if record.label is not None:
                 noun = f"the {noun.partition(' ')[2]} {record.label!r}"
-        text = f"{noun} of {size:,} bytes"
-        return text if self.index is None else f"{self.name}, {text}"
+        return f"{noun} of {size:,} bytes"
 
 
 Accesses = Sequence[ObservedAccess]

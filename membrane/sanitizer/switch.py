@@ -34,7 +34,8 @@ from ..registry.listeners import Command, Listener
 from ..registry.locks import holding, new_lock
 from ..registry.records import ContextTotal, Record, View, Wrapped
 from ..registry.timelines import Timeline
-from . import contents, order, parameters, probes, reporting
+from . import contents, order, probes, reporting
+from .options import CheckOptions
 from .reporting import Gap, Period
 from .sanitizer import Proceed, Sanitizer
 from .shadow import Accesses
@@ -181,7 +182,7 @@ class SanitizerListener(Listener):
     def building(self, record: Record, inputs: int | None) -> Iterator[None]:
         yield
         if inputs is not None:
-            parameters.note_build(record)
+            self._sanitizer.note_build(record)
 
     def died(self, record: Record) -> None:
         if not (record.states and isinstance(record, View)):
@@ -231,9 +232,9 @@ def conclude(warns: bool) -> None:
 
 
 @contextmanager
-def period(patterns: Sequence[str] = ()) -> Iterator[Period]:
+def period(patterns: Sequence[str] = (), options: CheckOptions | None = None) -> Iterator[Period]:
     """Check a block, whose findings count afresh."""
-    opened = Period(patterns)
+    opened = Period(patterns, options or reporting.options())
     start()
     reporting.periods.append(opened)
     try:

@@ -1,7 +1,7 @@
-"""Ask the compiler which number type a typedef stands for, without running anything.
+"""Ask the compiler for the size of a type, and the number type behind it, without running anything.
 
 A driver gives only the typedef's name. So for each name an empty kernel is appended to the source,
-with the answer as its required work-group size.
+with the answers as its required work-group size.
 """
 
 from __future__ import annotations
@@ -28,14 +28,15 @@ _START = """
 """
 
 
-def may_be_number(name: str) -> bool:
-    return name.isidentifier() and not _OTHERS.fullmatch(name)
+def can_be_asked(name: str) -> bool:
+    is_named = re.fullmatch(r"((struct|union) )?\w+", name) is not None
+    return is_named and not _OTHERS.fullmatch(name)
 
 
 def questions(names: Sequence[str]) -> str:
     """Return the text to append."""
     return _START + "".join(
-        f"kernel __attribute__((reqd_work_group_size({_position_of(name)}, 1, 1)))\n"
+        f"kernel __attribute__((reqd_work_group_size({_position_of(name)}, sizeof({name}), 1)))\n"
         f"void membrane_typedef_{at}(global int *p) {{}}\n"
         for at, name in enumerate(names)
     )
@@ -51,14 +52,16 @@ def _position_of(name: str) -> str:
     return "".join(f"{test}({name}, {each}) ? {at} : " for at, (test, each) in pairs) + "1"
 
 
-def answers(names: Sequence[str], kernels: Mapping[str, native.Kernel]) -> dict[str, str]:
-    """Return the type behind each name that has one, given the kernels of that build by name."""
+def answers(
+    names: Sequence[str], kernels: Mapping[str, native.Kernel]
+) -> dict[str, tuple[str, int]]:
+    """Return each one's number type, if any, and its size, given that build's kernels by name."""
     found = {}
     for at, name in enumerate(names):
         if (kernel := kernels.get(f"membrane_typedef_{at}")) is not None:
             context = typed(driver.kernel_info(kernel, cl.kernel_info.CONTEXT), native.Context)
             device = typed(driver.context_info(context, cl.context_info.DEVICES), list)[0]
-            size = cl.kernel_work_group_info.COMPILE_WORK_GROUP_SIZE
-            position = typed(driver.work_group_info(kernel, size, device), list)[0]
-            found[name] = _TYPES[position - 2] if position > 1 else ""
+            info = cl.kernel_work_group_info.COMPILE_WORK_GROUP_SIZE
+            position, size, _ = typed(driver.work_group_info(kernel, info, device), list)
+            found[name] = _TYPES[position - 2] if position > 1 else "", size
     return found

@@ -154,6 +154,10 @@ class Image(MemoryObject):
         image = native_of(self, "Image")
         return _layout_of(image, is_on_buffer="_mb_parent" in vars(image))
 
+    def _mb_format(self) -> cl.ImageFormat:
+        form = driver.image_info(native_of(self, "Image"), cl.image_info.FORMAT)
+        return typed(form, cl.ImageFormat)
+
     def _mb_size(self) -> int:
         """Accesses cover the pixels alone, and not the padding that the driver's size includes."""
         return min(self._mb_record.size, self._mb_layout().size)

@@ -18,7 +18,7 @@ import pyopencl as cl
 from ...registry import lifecycle, listeners, records
 from ...registry.records import PROGRAM, Record
 from .. import driver, errors
-from ..callers import filling_cache
+from ..callers import builder, filling_cache
 from ..crossing import Call, argument, constructor, wrap_callable
 from ..driver import native, typed
 from ..explanations import add_to_message
@@ -49,22 +49,23 @@ class BuildInputs(NamedTuple):
     source: str | bytes
     options: bytes
     began: float  # in seconds since the epoch, as the times of files are
+    builder: int  # the role of the code that the source is from, as in `registry.frames`
 
     @property
     def may_have_headers(self) -> bool:
         """Tell whether it may depend on a file that is not pyopencl's."""
-        return any(map(_INCLUDE.search, (self._encoded(), self.options)))
+        return any(map(_INCLUDE.search, (self.encoded(), self.options)))
 
     def has_newer_header(self) -> bool:
         """Tell whether a header that pyopencl finds for it has been written since the build."""
         folders = driver.include_path(os.fsdecode(self.options))
-        headers = driver.dependencies(self._encoded(), folders)
+        headers = driver.dependencies(self.encoded(), folders)
         return any(modified >= self.began for _, modified, _ in headers)
 
     def with_appended(self, text: str) -> str | bytes:
         return self.source + text if isinstance(self.source, str) else self.source + text.encode()
 
-    def _encoded(self) -> bytes:
+    def encoded(self) -> bytes:
         return self.source.encode() if isinstance(self.source, str) else self.source
 
 
@@ -118,7 +119,7 @@ class ProgramHandle(Wrapper, metaclass=WrapperType):
 
     def build(self: Any, *args: Any, **kwargs: Any) -> object:
         options = argument(args, kwargs, 0, "options_bytes")
-        vars(native_of(self, "Program.build"))["_mb_build"] = options, time.time()
+        vars(native_of(self, "Program.build"))["_mb_build"] = options, time.time(), builder()
         try:
             return driver.build_program(self, *args, **kwargs)
         except cl.RuntimeError as error:

@@ -5,14 +5,17 @@ from __future__ import annotations
 from ..rule import Rule
 from .access import ForbiddenAccess
 from .argument_data import ArgumentData
+from .argument_size import ArgumentSize
 from .argument_value import ArgumentValue
 from .changed_upload import ChangedUpload
 from .gated_block import GatedBlock
 from .layout import Layout
+from .nan import NotFinite
 from .overflow import Overflow
 from .overlapping_buffers import OverlappingBuffers
 from .race import Race
 from .uninitialized import Uninitialized
+from .unread_result import UnreadResult
 from .unwaited_download import UnwaitedDownload
 from .use_after_free import UseAfterFree
 
@@ -22,6 +25,9 @@ RULES: list[type[Rule]] = [
     Layout,
     ArgumentValue,
     ArgumentData,
+    ArgumentSize,
+    NotFinite,
+    UnreadResult,
     ForbiddenAccess,
     ChangedUpload,
     UnwaitedDownload,

@@ -49,6 +49,9 @@ class ArgumentData(Rule):
                 if (mistyped := _mistyped_data(access, reader, parameter.number)) is not None:
                     self._mistyped.set(access, mistyped)
                     access.wants_comparison = True
+                    access.is_mistyped = (
+                        _is_wrong(parameter.number, mistyped) and not mistyped.content.is_used
+                    )
 
     def after(self, command: Command, accesses: Accesses) -> Findings:
         for access in accesses:
@@ -71,11 +74,10 @@ class ArgumentData(Rule):
         may_be_output = access.change is not None and access.declared is None
         if may_be_output and (content.is_used or not content.is_declared):
             return  # the memory has been put to another use
-        # Halves are usually stored as 16-bit integers.
-        is_packed_half = parameter.number.itemsize == content.dtype.itemsize == 2
-        is_wrong = found.is_alone and content.is_declared and parameter.number.kind == "f"
-        is_wrong &= not is_packed_half
+        is_wrong = _is_wrong(parameter.number, found)
         message = f"{command} was given {content.dtype.name} data for {parameter}"
+        if parameter.is_typedef and content.dtype.itemsize != parameter.size:
+            message += f": an element has {content.dtype.itemsize} bytes, and not {parameter.size}"
         remedy = (
             f"Convert the data with astype(np.{parameter.number.name}), or change the parameter."
         )
@@ -112,6 +114,14 @@ class ArgumentData(Rule):
                     yield self.finding(
                         False, message, at(command), _origins(access, content), remedy
                     )
+
+
+def _is_wrong(number: np.dtype[Any] | None, found: _Mistyped) -> bool:
+    if number is None or number.kind != "f":
+        return False
+    # Halves are usually stored as 16-bit integers.
+    is_packed_half = number.itemsize == found.content.dtype.itemsize == 2
+    return found.is_alone and found.content.is_declared and not is_packed_half
 
 
 def _as_note(finding: Finding) -> Finding:

@@ -68,7 +68,8 @@ class ArgumentValue(Rule):
             return ()
         for mismatch in found.values():
             if mismatch.outcome is Outcome.CRASH:
-                refuse(self._finding(command, mismatch), cl.status_code.INVALID_MEM_OBJECT)
+                code = cl.status_code.INVALID_MEM_OBJECT
+                refuse(self._finding(command, mismatch), code, "clSetKernelArg")
         self._forget(kernel, command.arguments).update(
             {index: (mismatch, command.site) for index, mismatch in found.items()}
         )
@@ -106,7 +107,8 @@ class ArgumentValue(Rule):
             Outcome.REFUSAL, f"something for {name} that it cannot take", "Check its type and size."
         )
         # The program may expect this error, and so it alone does not fail the run.
-        refuse(self._finding(command, mismatch._replace(outcome=Outcome.NOTE)), error.code, error)
+        note = self._finding(command, mismatch._replace(outcome=Outcome.NOTE))
+        refuse(note, error.code, error.routine, error)
 
     def _forget(
         self, kernel: KernelState, indices: Container[int]
@@ -222,7 +224,10 @@ def _for_pointer(parameter: Parameter, value: Any) -> Mismatch | None:
 def _for_scalar(parameter: Parameter, value: Any) -> Mismatch | None:
     wanted, given = parameter.number, number_of(value.dtype)
     if wanted is None:
-        return None
+        if parameter.size in (0, value.nbytes):
+            return None
+        text = f"{_spelt(value)} for {parameter}, which has {parameter.size:,} bytes"
+        return Mismatch(Outcome.REFUSAL, text, _wanted(parameter))
     if value.nbytes != wanted.itemsize * parameter.width:
         return Mismatch(Outcome.REFUSAL, f"{_spelt(value)} for {parameter}", _wanted(parameter))
     if agree(given, wanted) or not any(data := value.tobytes()):

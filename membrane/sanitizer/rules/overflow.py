@@ -7,13 +7,11 @@ from itertools import count
 from typing import NamedTuple
 
 import numpy as np
-import pyopencl as cl
 from numpy.typing import NDArray
 
 from ...boundary import redzones
 from ...findings.finding import Finding
 from ...registry.listeners import Command
-from ...registry.pools import Pool
 from ...registry.records import IMAGE
 from ...registry.state import StateKey
 from ..command_order import CommandOrder
@@ -107,7 +105,7 @@ class Overflow(Rule):
             reader, zones = access.reader, []
             if reader is None or not access.writes:
                 continue
-            if last[access.shadow] is access and _reaches_redzone(access, reader):
+            if last[access.shadow] is access and reader.reaches_redzone(access.allocation):
                 zones.append(self._ready(access, reader))
             if access.record is not None and access.record.size < access.allocation.size:
                 if span := _rest_of_parent(access, reader, accesses):
@@ -129,7 +127,8 @@ class Overflow(Rule):
             for zone, probe in self._watched.get(access) or ():
                 if probe.data.tobytes() != zone.data:
                     differs = probe.data != np.frombuffer(zone.data, np.uint8)
-                    yield self._finding(launches, access, zone.span, differs)
+                    if self.name not in access.left_to_replay:
+                        yield self._finding(launches, access, zone.span, differs)
                     if access.reader is not None and zone is self._redzones.get(access.shadow):
                         self._fill(access, access.reader, access.allocation.size)
 
@@ -148,7 +147,8 @@ class Overflow(Rule):
         self, launches: Sequence[Command], shadow: Shadow, memory: ObservedAccess | None
     ) -> Findings:
         reader = memory and memory.reader
-        if memory and reader and _reaches_redzone(memory, reader) and self._known(memory).span:
+        is_readable = memory and reader and reader.reaches_redzone(memory.allocation)
+        if memory and is_readable and self._known(memory).span:
             self._watch(memory, [self._known(memory)])
             read_probes([memory])
             return self._check(launches, [memory])
@@ -169,7 +169,7 @@ class Overflow(Rule):
         amount = f"at least {len(differs):,}" if reach >= len(differs) else f"{reach:,}"
         who = " or ".join(dict.fromkeys(map(str, launches)))
         remedy = "Make the memory larger, or let the work-items past its end return at once."
-        is_proved = not _may_know_block(access, span[:reach])
+        is_proved = not (access.may_know_block and span[:reach].stop <= access.allocation.size)
         return self.finding(
             is_proved,
             f"{who} wrote {amount} bytes past the end of {access}",
@@ -177,17 +177,6 @@ class Overflow(Rule):
             [*(located(f"or {each}", each.site) for each in launches[1:]), made(access.record)],
             remedy if is_proved else f"{remedy} All is well if it goes by the size of the block.",
         )
-
-
-def _may_know_block(access: ObservedAccess, written: range) -> bool:
-    """Tell whether it has stayed in a pooled block, and has read the size of another like it."""
-    pool, size = getattr(access.operand, "_mb_keep_alive", None), access.allocation.size
-    return isinstance(pool, Pool) and size in pool.known_sizes and written.stop <= size
-
-
-def _reaches_redzone(access: ObservedAccess, reader: Reader) -> bool:
-    is_own = not reader.flags & cl.mem_flags.USE_HOST_PTR
-    return is_own and len(reader.span) == access.allocation.size
 
 
 def _rest_of_parent(access: ObservedAccess, reader: Reader, accesses: Accesses) -> range:

@@ -1,0 +1,114 @@
+"""Other work sizes show a grid that does not fit its kernel, or the image that it writes."""
+
+from __future__ import annotations
+
+import numpy as np
+from attrs import evolve
+
+from ..capture import Argument, Capture, Outcome, Sizes, Variant
+from ..messages import NotReplayedError
+from ..trial import Trial, differing
+from ..worker_memory import DIMENSIONS
+from . import bounds
+
+RULE = "grid"
+_IMAGE_REMEDY = (
+    "An image's shape is (width, height, depth), the reverse of NumPy's order. "
+    "Give the grid that shape, or let the work-items outside the image return at once."
+)
+
+
+def _replaced(sizes: Sizes, dimension: int, value: int) -> Sizes:
+    return (*sizes[:dimension], value, *sizes[dimension + 1 :])
+
+
+def _slice_of(capture: Capture, dimension: int, at: int) -> Capture:
+    """Return it with one work-item in a dimension, which may be a new one. Its id there is `at`."""
+    offset = capture.global_offset or (0,) * len(capture.global_size)
+    return evolve(
+        capture,
+        global_size=_replaced(capture.global_size, dimension, 1),
+        local_size=capture.local_size and _replaced(capture.local_size, dimension, 1),
+        global_offset=_replaced(offset, dimension, at),
+    )
+
+
+def _try(trial: Trial, capture: Capture) -> Outcome | None:
+    """A correct kernel need not survive a grid that it was not written for."""
+    try:
+        result = trial.run(Variant(capture))
+    except NotReplayedError:
+        return None
+    return result if isinstance(result, Outcome) and not result.stray_writes else None
+
+
+def of_dimensions(trial: Trial) -> None:
+    capture, control = trial.capture, trial.control
+    if control is None or trial.varying or not trial.changed_by(control):
+        return
+    sizes = capture.global_size
+    for dimension, length in enumerate(sizes if sum(each > 1 for each in sizes) > 1 else ()):
+        # The last slice tells a kernel that ignores an id from one that has nothing to do there.
+        ends = (_try(trial, _slice_of(capture, dimension, at)) for at in (0, length - 1))
+        if length > 1 and all(each and not differing(each, control) for each in ends):
+            message = f"ignores dimension {dimension} of its grid {sizes}"
+            remedy = (
+                f"Each work-item there repeats the work of {length - 1:,} others. If the grid is "
+                "an array's shape and the kernel has one index, pass (array.size,) instead."
+            )
+            trial.report(RULE, False, message, remedy)
+            return
+    if len(sizes) < 3 and (further := _try(trial, _slice_of(capture, len(sizes), 1))):
+        for at, block in enumerate(capture.blocks):
+            if ((further.blocks[at] != block.data) & (control.blocks[at] == block.data)).any():
+                argument = capture.in_block(at)[0]
+                message = (
+                    f"asks for dimension {len(sizes)}, which its grid {sizes} lacks, "
+                    f"and so leaves out a part of {argument}"
+                )
+                remedy = "Give the grid that dimension. All is well if the rest is not wanted."
+                trial.report(RULE, False, message, remedy, argument)
+                return
+
+
+def of_images(trial: Trial) -> None:
+    """This comes before the control, since a write outside an image can corrupt a worker."""
+    capture = trial.capture
+    for _, argument in capture.of_kind("memory"):
+        image = capture.blocks[argument.block].image
+        if image is None or argument.is_const:
+            continue
+        shape, grid = image.region[: DIMENSIONS.get(image.type, 1)], capture.global_size
+        pairs = list(zip(grid, shape, strict=False))
+        if len(grid) != len(shape) or all(items <= pixels for items, pixels in pairs):
+            continue
+        sizes = f"its grid is {grid}, and the image's shape is {shape}"
+        # A kernel that asks for the image's size would rightly fill a larger one.
+        if not capture.source.mentions("get_image_") and _writes_beyond(trial, argument):
+            message = f"writes outside {argument}: {sizes}"
+            trial.report(bounds.RULE, True, message, _IMAGE_REMEDY, argument)
+        elif any(items < pixels for items, pixels in pairs):
+            trial.report(RULE, False, f"does not fit {argument}: {sizes}", _IMAGE_REMEDY, argument)
+
+
+def _writes_beyond(trial: Trial, argument: Argument) -> bool:
+    """Run it on an image that is as large as the grid."""
+    capture, block = trial.capture, trial.capture.blocks[argument.block]
+    assert block.image is not None
+    old, grid = block.image.region, (*capture.global_size, 1, 1)
+    width, height, depth = (max(pixels, items) for pixels, items in zip(old, grid, strict=False))
+    pixels = block.data.reshape(*old[::-1], -1)
+    if width * height * depth * pixels.shape[-1] > 4 * max(len(block.data), 4 << 20):
+        return False
+    larger = np.full((depth, height, width, pixels.shape[-1]), 0x5A, np.uint8)
+    inside = tuple(slice(length) for length in old[::-1])
+    larger[inside] = pixels
+    blocks = list(capture.blocks)
+    image = evolve(block.image, region=(width, height, depth))
+    blocks[argument.block] = evolve(block, data=larger.ravel(), image=image)
+    outcome = _try(trial, evolve(capture, blocks=tuple(blocks)))
+    if outcome is None:
+        return False
+    changed = outcome.blocks[argument.block].reshape(larger.shape) != larger
+    changed[inside] = False
+    return bool(changed.any())

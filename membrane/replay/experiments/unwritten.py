@@ -1,0 +1,155 @@
+"""Other bytes where nothing was ever written show what depends on them."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+import numpy as np
+
+from ...findings.finding import Location
+from ...sanitizer import poison
+from .. import taint
+from ..capture import Argument, Bytes, Mask, Outcome, Variant
+from ..messages import NotReplayedError, Skip
+from ..taint import Taint, Use
+from ..trial import Result, Trial, large_byte
+
+# The sources to vary are blocks, by their numbers, and these two.
+_TAINTS, _LOCAL = -1, -2
+_NAN = 0xFF
+
+Runs = list[tuple[Variant, Result]]
+
+
+def of_unwritten_memory(trial: Trial) -> None:
+    blocks = enumerate(trial.capture.blocks)
+    sources = [_TAINTS] * bool(trial.taints)
+    sources += [at for at, block in blocks if block.unwritten is not None]
+    sources += [_LOCAL] * trial.has_local_redzones
+    if trial.control is None:
+        _explain_crash(trial, sources)
+        return
+    runs = _runs(trial, sources) if sources else []
+    if any(not isinstance(result, Outcome) for _, result in runs):
+        if trial.repeat(runs):
+            _explain_crash(trial, sources)
+        return
+    if _dependent(trial, runs, sources) and not trial.repeat(runs):
+        raise NotReplayedError(Skip.NO_WORKER)
+    masks, trial.taints_after = _dependent(trial, runs, sources), {}
+    if masks:
+        use, is_proved = _cause(trial, sources)
+        for at, mask in masks.items():
+            alternatives = np.stack([_blocks(result)[at] for _, result in runs[1:]])
+            found = Taint(0, mask, alternatives, use, is_proved).within(range(len(mask)))
+            trial.taints_after |= {at: found} if found else {}
+
+
+def _variant(trial: Trial, sources: Collection[int], which: int) -> Variant:
+    """Return the variant with zeros in the sources, or with large numbers."""
+    capture, data = trial.capture, {}
+    for at, block in enumerate(capture.blocks):
+        values: Bytes = block.data
+        if at in sources and block.unwritten is not None:
+            values = np.where(block.unwritten, np.uint8(which and large_byte(at)), values)
+        if _TAINTS in sources and at in trial.taints:
+            values = trial.taints[at].applied_to(values, which)
+        data[at] = values
+    fill = (which and large_byte(-1)) if _LOCAL in sources else None
+    return Variant(capture.with_data(data), local_fill=fill)
+
+
+def _runs(trial: Trial, sources: Collection[int]) -> Runs:
+    """Run it as it is, and with both alternatives."""
+    assert trial.control is not None
+    first = Variant(trial.capture, local_fill=_NAN if _LOCAL in sources else None)
+    others = (_variant(trial, sources, which) for which in (0, 1))
+    runs: Runs = [(first, trial.run(first) if _LOCAL in sources else trial.control)]
+    return runs + [(each, trial.run(each)) for each in others]
+
+
+def _blocks(result: Result) -> list[Bytes]:
+    assert isinstance(result, Outcome)
+    return result.blocks
+
+
+def _dependent(trial: Trial, runs: Runs, sources: Collection[int]) -> dict[int, Mask]:
+    """Return, by block, the bytes that depend on the sources, but for those still unwritten."""
+    masks = {}
+    for at, block in enumerate(trial.capture.blocks if runs else ()):
+        real, zeros, large = (_blocks(result)[at] for _, result in runs)
+        mask = (real != zeros) | (real != large)
+        if at in sources and block.unwritten is not None:
+            mask &= ~(block.unwritten & (zeros == 0) & (large == large_byte(at)))
+        # Poison swallows a sum of floats, whose rounding varies with the order of atomics.
+        is_swallowed = at in sources and np.array_equal(real, block.data)
+        if (at not in trial.varying or is_swallowed) and mask.any():
+            masks[at] = mask
+    return masks
+
+
+def _cause(trial: Trial, sources: list[int]) -> tuple[Use, bool]:
+    """Return the use that is to blame, and whether that is proved."""
+    culprit = sources[-1]
+    for source in sources[:-1]:
+        runs = _runs(trial, [source])
+        if not all(isinstance(each, Outcome) for _, each in runs) or _dependent(
+            trial, runs, [source]
+        ):
+            culprit = source
+            break
+    if culprit != _TAINTS:
+        return _use(trial, culprit), True
+    earlier = trial.taints.values()
+    worst = max(earlier, key=lambda each: each.is_computed)
+    return worst.use, all(each.is_proved for each in earlier)
+
+
+def _subject(trial: Trial, source: int) -> tuple[Argument, str, str]:
+    """Return the argument of a source, a clause on what was never written, and the remedy."""
+    capture = trial.capture
+    if source == _LOCAL:
+        local = [argument for _, argument in capture.of_kind("local")]
+        names = " or ".join(repr(each.name) for each in local)
+        return (
+            local[0],
+            f"{names}, in local memory, before it has written there",
+            taint.LOCAL_REMEDY,
+        )
+    block, argument = capture.blocks[source], capture.in_block(source)[0]
+    assert block.unwritten is not None
+    if block.unwritten.all():
+        return argument, f"{argument}, which was never written", poison.REMEDY
+    hull = range(block.unwritten.argmax(), len(block.data) - block.unwritten[::-1].argmax())
+    element = np.dtype(argument.number).itemsize if argument.number else 0
+    writer, count = block.writer.role if block.writer else "the program", int(block.unwritten.sum())
+    part = poison.left_unwritten(writer, hull, count, element)
+    return argument, f"{argument}, of which {part}", poison.REMEDY
+
+
+def _use(trial: Trial, source: int) -> Use:
+    capture = trial.capture
+    argument, clause, remedy = _subject(trial, source)
+    locations = [Location(str(capture), capture.site)]
+    is_all_unwritten = False
+    if source != _LOCAL:
+        block = capture.blocks[source]
+        is_all_unwritten = block.writer is None and bool(np.all(block.unwritten))
+        locations += [block.writer] if block.writer else []
+        locations += [Location("the memory was made", argument.made)] if argument.made else []
+    message = f"{capture} reads {clause}, {taint.REACHES_HOST}"
+    is_users = capture.source.builder == "user"
+    return Use(message, tuple(locations), remedy, is_users, is_all_unwritten)
+
+
+def _explain_crash(trial: Trial, sources: list[int]) -> None:
+    """Name a source with whose zeros the kernel runs, while other bytes there can crash it."""
+    for source in sources:
+        if source != _TAINTS and isinstance(trial.run(_variant(trial, [source], 0)), Outcome):
+            if trial.has_crashed or not isinstance(
+                trial.run(_variant(trial, [source], 1)), Outcome
+            ):
+                argument, clause, remedy = _subject(trial, source)
+                message = f"reads {clause}, and can crash or hang on what lies there"
+                trial.report(taint.RULE, True, message, remedy, argument, is_fatal=True)
+                return

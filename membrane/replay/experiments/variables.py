@@ -1,0 +1,68 @@
+"""The compiler names uses of uninitialized variables, and a run shows whether one is reached."""
+
+from __future__ import annotations
+
+import re
+
+from attrs import evolve
+
+from .. import taint
+from ..capture import HEADER_NUMBER, Outcome, Source, Variant
+from ..messages import NotReplayedError
+from ..trial import LONGEST_BUILD, Trial
+
+_PRAGMA = '#pragma clang diagnostic warning "-Wuninitialized"\n'
+_WARNING = re.compile(
+    rf"(?:{HEADER_NUMBER})?:(\d+):(\d+): (?:warning: )?variable '(\w+)' is uninitialized when used"
+)
+_MARK = "membrane has reached it"
+_MOST = 8
+
+
+def of_private_variables(trial: Trial) -> None:
+    source = trial.capture.source
+    options = re.sub(r"(?<!\S)-(w|Werror)(?!\S)", "", source.options)
+    asking = evolve(source, text=_PRAGMA + source.text, options=options)
+    log = trial.worker.call(LONGEST_BUILD, "build_log", asking)
+    for number, row, column, name in [*dict.fromkeys(_WARNING.findall(log))][:_MOST]:
+        header = int(number) if number else None
+        line = int(row) - (header is None)
+        is_reached = _is_reached(trial, _marked(source, header, line, int(column), name))
+        if is_reached is not False:
+            message = f"{'uses' if is_reached else 'may use'} the variable {name!r} uninitialized"
+            remedy = "Give it a value where it is declared."
+            remedy += "" if is_reached else " All is well if this kernel never reaches that line."
+            where = source.location("the use", header, line)
+            is_fatal = bool(is_reached) and trial.control is None
+            trial.report(taint.RULE, is_reached, message, remedy, None, [where], is_fatal)
+            return
+
+
+def _marked(source: Source, header: int | None, line: int, column: int, name: str) -> Source | None:
+    """Return the source with a printf at that use, unless the use is inside a macro."""
+    rows = (source.text if header is None else source.headers[header].text).encode().split(b"\n")
+    row = b"".join(rows[line - 1 : line])
+    before, rest = row[: column - 1], row[column - 1 :]
+    if not re.match(name.encode() + rb"\b", rest):
+        return None
+    rows[line - 1] = before + f'(*(printf("{_MARK}\\n"), &{name}))'.encode() + rest[len(name) :]
+    text = b"\n".join(rows).decode()
+    if header is None:
+        return evolve(source, text=text)
+    headers = list(source.headers)
+    headers[header] = evolve(headers[header], text=text)
+    return evolve(source, headers=tuple(headers))
+
+
+def _is_reached(trial: Trial, marked: Source | None) -> bool | None:
+    """Return None if that cannot be found out."""
+    if marked is None:
+        return None
+    try:
+        result = trial.run(Variant(evolve(trial.capture, source=marked)))
+    except NotReplayedError:
+        return None
+    if isinstance(result, Outcome):
+        return _MARK.encode() in result.printed
+    # Either the mark has changed what the variable holds, or the kernel is lost without it too.
+    return True if trial.control is not None else None

@@ -1,0 +1,160 @@
+"""The file of a saved launch. docs/launch-format.md describes it.
+
+Whatever a released version wrote has to load for ever.
+"""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+import zipfile
+from typing import Any, NamedTuple
+
+import cattrs
+import numpy as np
+
+from ..findings import stored_values
+from ..findings.finding import Finding
+from ..registry.formatting import format_size
+from .capture import LARGEST, Capture
+
+FORMAT = "membrane-launch"
+VERSION = 1
+_DOCUMENT = "launch.json"
+_LARGEST_DOCUMENT = 16 << 20  # bytes
+_LARGEST_FILE = 2 * LARGEST + 2 * _LARGEST_DOCUMENT  # unpacked: the blocks, their masks, the rest
+_ARRAYS = {"data": np.uint8, "unwritten": np.bool_}
+_NUMBERS = {"", *(f"{kind}{bits}" for kind in ("int", "uint", "float") for bits in (8, 16, 32, 64))}
+
+
+class SavedLaunch(NamedTuple):
+    capture: Capture
+    findings: tuple[Finding, ...]  # those that it had in the program
+    compare: str | None
+
+
+def _is_array(cls: object) -> bool:
+    return getattr(cls, "__origin__", None) is np.ndarray or "NDArray" in str(cls).partition("[")[0]
+
+
+def save(launch: SavedLaunch, path: str) -> None:
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+
+        def add(array: Any) -> str:
+            name = f"array{len(archive.namelist())}.npy"
+            with archive.open(name, "w") as file:
+                np.save(file, array, allow_pickle=False)
+            return name
+
+        converter = cattrs.Converter()
+        converter.register_unstructure_hook(bytes, bytes.hex)
+        converter.register_unstructure_hook_func(
+            lambda cls: cls is np.ndarray or _is_array(cls), add
+        )
+        document = {
+            "format": FORMAT,
+            "version": VERSION,
+            "launch": converter.unstructure(launch.capture),
+            "findings": converter.unstructure(list(launch.findings), list[Finding]),
+            "compare": launch.compare,
+        }
+        archive.writestr(_DOCUMENT, json.dumps(document, indent=1))
+
+
+class _Unreadable(Exception):
+    pass
+
+
+def load(path: str) -> SavedLaunch:
+    """Raise OSError if it cannot be opened, and ValueError if it is no good."""
+    with open(path, "rb") as file:
+        try:
+            if not file.seekable():
+                raise _Unreadable("a saved launch has to be a file, not a pipe")
+            _check_size(os.fstat(file.fileno()).st_size)
+            if (start := file.read(2)) != b"PK":
+                raise _Unreadable("not a saved launch" if start else "the file is empty")
+            with zipfile.ZipFile(file) as archive:
+                return _read(archive)
+        except _Unreadable as error:
+            raise ValueError(f"{path}: {error}") from None
+        except Exception as error:  # zipfile, zlib and json have many
+            raise ValueError(
+                f"{path}: the saved launch is truncated or damaged ({error})"
+            ) from None
+
+
+def _check_size(size: int, limit: int = _LARGEST_FILE) -> None:
+    if size > limit:
+        raise _Unreadable(f"too large for a saved launch (over {format_size(limit)})")
+
+
+def _read(archive: zipfile.ZipFile) -> SavedLaunch:
+    _check_size(sum(each.file_size for each in archive.infolist()))
+    if _DOCUMENT not in archive.namelist():
+        raise _Unreadable(f"not a saved launch (it has no {_DOCUMENT})")
+    _check_size(archive.getinfo(_DOCUMENT).file_size, _LARGEST_DOCUMENT)
+    document = json.loads(archive.read(_DOCUMENT))
+    if not isinstance(document, dict) or document.get("format") != FORMAT:
+        raise _Unreadable("not a saved launch")
+    version = document.get("version")
+    if type(version) is not int or version < 1:
+        raise _Unreadable("the saved launch is damaged (it has no valid version)")
+    if version > VERSION:
+        raise _Unreadable(
+            f"the saved launch is version {version}, newer than {VERSION}: upgrade membrane"
+        )
+    unread = set(archive.namelist())
+
+    def array(name: Any, _: object) -> Any:
+        unread.remove(name)  # a file that named one many times could fill the memory
+        with archive.open(name) as file:
+            return np.lib.format.read_array(file, allow_pickle=False)
+
+    converter = stored_values.strict_converter()
+    converter.register_structure_hook(bytes, lambda text, _: bytes.fromhex(text))
+    converter.register_structure_hook_func(_is_array, array)
+    parts: dict[str, Any] = {
+        "launch": Capture,
+        "findings": tuple[Finding, ...],
+        "compare": str | None,
+    }
+    values = []
+    for key, cls in parts.items():
+        try:
+            values.append(converter.structure(document[key], cls))
+        except Exception as error:
+            raise _Unreadable(
+                f"the saved launch is damaged ({stored_values.damage(error, key)})"
+            ) from None
+    launch = SavedLaunch(*values)
+    _check_size(launch.capture.size, LARGEST)
+    if problem := _contradiction(launch):
+        raise _Unreadable(f"the saved launch is damaged ({problem})")
+    return launch
+
+
+def _contradiction(launch: SavedLaunch) -> str:
+    capture = launch.capture
+    sizes = capture.global_size, capture.local_size, capture.global_offset
+    if not 1 <= len(capture.global_size) <= 3 or not all(capture.global_size):
+        return "its grid is not valid"
+    if any(len(each) != len(capture.global_size) for each in sizes if each is not None):
+        return "its work sizes differ in their dimensions"
+    if not all(each.is_hazard and each.locations for each in launch.findings):
+        return "a finding is not of a launch"
+    for at, block in enumerate(capture.blocks):
+        for name, dtype in _ARRAYS.items():
+            array = getattr(block, name)
+            if array is not None and (array.dtype, array.shape) != (dtype, (block.data.size,)):
+                return f"an array of block {at} has the wrong type or shape"
+        pixels = math.prod(block.image.region) if block.image else 1
+        if not (capture.in_block(at) and pixels and block.data.size) or block.data.size % pixels:
+            return f"block {at} does not fit its arguments"
+    for each in capture.arguments:
+        block_size = sum(len(block.data) for block in capture.blocks[each.block :][:1])
+        is_outside = each.kind == "memory" and not each.offset < block_size
+        if is_outside or each.number not in _NUMBERS - {"float8"}:
+            return f"the argument {each.name!r} is not valid"
+    return ""

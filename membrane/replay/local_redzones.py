@@ -1,0 +1,76 @@
+"""Give the arguments in local memory redzones, which the host can neither fill nor read.
+
+A kernel that is appended to the source does both, and calls the real one in between.
+"""
+
+from __future__ import annotations
+
+import pyopencl as cl
+
+NAME = "membrane_with_redzones"
+_INFO = cl.kernel_arg_info
+_SPACE = cl.kernel_arg_address_qualifier
+_ACCESS = cl.kernel_arg_access_qualifier
+_SPACES: dict[object, str] = {_SPACE.GLOBAL: "global", _SPACE.CONSTANT: "constant"}
+_ACCESSES: dict[object, str] = {
+    _ACCESS.READ_ONLY: "read_only",
+    _ACCESS.WRITE_ONLY: "write_only",
+    _ACCESS.READ_WRITE: "read_write",
+}
+
+# For each argument, a row of the table has the offsets at which it starts, at which it ends and at
+# which its second redzone ends; the three bytes that fill those parts; and two results.
+ROW = 8
+# Each name has a prefix, since the source may have made a macro of any other.
+_KERNEL = """
+#define MB_FOR_EACH(mb_from, mb_to) for (uint mb_at = (mb_from) + mb_item; mb_at < (mb_to); \\
+                                         mb_at += mb_items)
+void membrane_fill(local uchar *mb_p, global uint *mb_row, uint mb_item, uint mb_items) {{
+    MB_FOR_EACH(0, mb_row[2]) mb_p[mb_at] = mb_row[3 + (mb_at >= mb_row[0]) + (mb_at >= mb_row[1])];
+}}
+void membrane_read(local uchar *mb_p, global uint *mb_row, uint mb_item, uint mb_items) {{
+    MB_FOR_EACH(0, mb_row[0])
+        if (mb_p[mb_at] != mb_row[3]) atomic_max(mb_row + 6, mb_row[0] - mb_at);
+    MB_FOR_EACH(mb_row[1], mb_row[2])
+        if (mb_p[mb_at] != mb_row[5]) atomic_max(mb_row + 7, mb_at + 1 - mb_row[1]);
+}}
+kernel void {name}({parameters}, global uint *mb_table) {{
+    uint mb_item = get_local_id(0)
+        + get_local_size(0) * (get_local_id(1) + get_local_size(1) * get_local_id(2));
+    uint mb_items = get_local_size(0) * get_local_size(1) * get_local_size(2);
+    {fills}
+    barrier(CLK_LOCAL_MEM_FENCE);
+    {kernel}({arguments});
+    barrier(CLK_LOCAL_MEM_FENCE);
+    {reads}
+}}
+"""
+
+
+def appendix(kernel: cl.Kernel) -> str:
+    """Return the text to append. `kernel` has to know its parameters."""
+    parameters, arguments = [], []
+    rows: list[str] = []
+    for index in range(kernel.num_args):
+        name, kind = f"mb_{index}", str(kernel.get_arg_info(index, _INFO.TYPE_NAME))
+        space = kernel.get_arg_info(index, _INFO.ADDRESS_QUALIFIER)
+        argument = name
+        if space == _SPACE.LOCAL:
+            # The widest type makes a driver align it for any.
+            parameters.append(f"local long16 *{name}")
+            argument = f"(local void *)((local uchar *){name} + mb_table[{len(rows) * ROW}])"
+            rows.append(f"(local uchar *){name}, mb_table + {len(rows) * ROW}, mb_item, mb_items")
+        elif kind.endswith("*"):
+            parameters.append(f"{_SPACES[space]} void *{name}")
+        else:
+            access = kernel.get_arg_info(index, _INFO.ACCESS_QUALIFIER)
+            parameters.append(f"{_ACCESSES.get(access, '')} {kind} {name}")
+        arguments.append(argument)
+    return _KERNEL.format(
+        name=NAME,
+        kernel=kernel.function_name,
+        parameters=", ".join(parameters),
+        arguments=", ".join(arguments),
+        fills=" ".join(f"membrane_fill({row});" for row in rows),
+        reads=" ".join(f"membrane_read({row});" for row in rows),
+    )

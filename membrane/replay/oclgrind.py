@@ -1,0 +1,85 @@
+"""Oclgrind, an OpenCL driver that simulates a device: where it is, and what its log says."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import sys
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+VARIABLE = "MEMBRANE_OCLGRIND"
+
+_PREFIXES = "/usr/local", "/usr", "/opt/homebrew"
+_IN_PREFIX = "lib*/oclgrind/", "lib*/", "lib/*-linux-*/", "lib/*-linux-*/oclgrind/", "bin/"
+_FILE = "*oclgrind-rt-icd*"
+_SHARED = re.compile(r"\.(so|dylib|dll)\b")
+_LINE = re.compile(r"^\s*(.*)\n\s*At line (\d+) \(column \d+\) of (.*):$", re.MULTILINE)
+_ITEM = re.compile(r"Global\(([\d,]+)\) Local\([\d,]+\) Group\(([\d,]+)\)")
+
+
+def library() -> str | None:
+    """Return the path of its driver. The variable names that file, or else turns Oclgrind off."""
+    if named := os.environ.get(VARIABLE, "").strip():
+        return os.path.abspath(named) if os.path.isfile(named) else None
+    return _installed()
+
+
+@cache
+def _installed() -> str | None:
+    command = shutil.which("oclgrind")
+    beside = [str(Path(command).resolve().parent.parent)] if command else []
+    patterns = [
+        (Path(prefix), folder)
+        for prefix in (*beside, sys.prefix, *_PREFIXES)
+        for folder in _IN_PREFIX
+    ]
+    patterns += [(Path(folder), "pyopencl/.libs/") for folder in sys.path]  # that of the wheel
+    found = (file for root, folder in patterns for file in sorted(root.glob(folder + _FILE)))
+    return next((str(file) for file in found if _SHARED.search(file.name)), None)
+
+
+def as_only_driver(path: str) -> dict[str, str]:
+    """Return the variables for either ICD loader, with limits that no real device exceeds."""
+    return {
+        "OCL_ICD_VENDORS": path,
+        "OCL_ICD_FILENAMES": path,
+        "OCLGRIND_MAX_WGSIZE": str(1 << 16),
+        "OCLGRIND_LOCAL_MEM_SIZE": str(16 << 20),
+        "OCLGRIND_CONSTANT_MEM_SIZE": str(64 << 20),
+        "OCLGRIND_GLOBAL_MEM_SIZE": str(1 << 30),
+    }
+
+
+def settings(path: str) -> dict[str, str]:
+    """Its check for uninitialized values stays off: that one crashes, and raises false alarms."""
+    return as_only_driver(path) | {"OCLGRIND_DATA_RACES": "1"}
+
+
+class Instruction(NamedTuple):
+    text: str  # in LLVM's language
+    file: str
+    line: int
+
+
+class Complaint(NamedTuple):
+    """One entry of the log."""
+
+    title: str
+    instructions: list[Instruction]
+    items: list[tuple[str, str]]  # the global id of each work-item, and that of its group
+
+
+def parse(log: str) -> list[Complaint]:
+    entries = (entry.strip() for entry in re.split(r"\n(?=\S)", log))
+    return [
+        Complaint(
+            entry.partition("\n")[0],
+            [Instruction(text, file, int(line)) for text, line, file in _LINE.findall(entry)],
+            _ITEM.findall(entry),
+        )
+        for entry in entries
+        if entry
+    ]

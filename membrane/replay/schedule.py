@@ -1,0 +1,49 @@
+"""Which launches are replayed, when that is not all of them."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+
+from ..registry.listeners import Command
+
+MOST_SIZES = 32  # from one place that are each replayed. Further ones count like launches
+_MOST_PLACES = 4096
+_MOST_REMEMBERED = 1024  # sizes, for one place
+
+
+class Place:
+    """The launches of one kernel from one line, by way of the same callers."""
+
+    def __init__(self) -> None:
+        self.launches = self.new_sizes = 0
+        # For each of their sizes, whether a replay has seen what comes of unwritten memory.
+        self.sizes: dict[Hashable, bool] = {}
+        self.is_refused = False  # the latest replay stopped its launch
+        self.is_slow = False  # on its device, or on Oclgrind
+        self.is_slow_on_oclgrind = False
+        self.differs = False  # from the device to compare with
+
+    def is_due(self, sizes: Hashable) -> bool:
+        """Count a launch, and tell whether to replay it."""
+        self.launches += 1
+        is_due = self.is_refused or self.launches.bit_count() == 1
+        if sizes not in self.sizes:
+            if len(self.sizes) >= _MOST_REMEMBERED:
+                self.sizes.clear()
+            self.sizes[sizes] = False
+            self.new_sizes += 1
+            return is_due or self.new_sizes <= MOST_SIZES or self.new_sizes.bit_count() == 1
+        return is_due
+
+
+class Schedule:
+    def __init__(self) -> None:
+        self._places: dict[Hashable, Place] = {}
+
+    def place_of(self, command: Command, program: Hashable) -> Place:
+        key = command.name, command.site, program
+        if (place := self._places.get(key)) is None:
+            if len(self._places) >= _MOST_PLACES:
+                self._places.clear()
+            place = self._places[key] = Place()
+        return place

@@ -1,0 +1,103 @@
+"""Which of the program's memory has taint, and the finding when that reaches the host."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from attrs import evolve
+
+from ..findings.finding import Finding
+from ..registry.listeners import Command
+from ..registry.state import StateKey
+from ..sanitizer.extents import without
+from ..sanitizer.rule import at
+from ..sanitizer.shadow import Accesses, ObservedAccess
+from . import taint
+from .capturing import Origin
+from .saving import LaunchSaver
+from .taint import Taint
+from .trial import Trial
+
+
+class TaintedMemory:
+    """An allocation has one taint at most. A newer one replaces it, which may cost a finding."""
+
+    def __init__(self, saver: LaunchSaver) -> None:
+        self._saver = saver
+        self._taints = StateKey[Taint | None]()  # on a shadow
+        self._expected = StateKey[list[tuple[Origin, Taint | None]]]()  # on a launch
+        self._is_in_use = False  # most programs never have any
+
+    def should_follow(self, accesses: Accesses) -> bool:
+        """Tell whether to replay a launch, to see what it makes of some taint."""
+        if not self._is_in_use:
+            return False
+        uses = {each.use for access in accesses if (each := self._taints.get(access.shadow))}
+        size = sum(access.allocation.size for access in accesses)
+        return True in [use.spend(size) for use in uses]
+
+    def of(self, origins: Sequence[Origin]) -> dict[int, Taint]:
+        found = (
+            (each := self._taints.get(shadow)) and each.within(span) for shadow, span in origins
+        )
+        return {at: each for at, each in enumerate(found) if each}
+
+    def expect(
+        self, command: Command, origins: Sequence[Origin], trial: Trial, keeps_capture: bool
+    ) -> None:
+        """Note the taints that a launch will leave, if it runs."""
+        expected: list[tuple[Origin, Taint | None]] = []
+        for at_block, (origin, block) in enumerate(zip(origins, trial.capture.blocks, strict=True)):
+            new = (trial.taints_after or {}).get(at_block)
+            if new is not None and len(block.data) == len(origin.span):  # an image may have gaps
+                new, self._is_in_use = evolve(new, start=new.start + origin.span.start), True
+                if keeps_capture and new.use.capture is None:
+                    new.use.capture = trial.capture
+                expected.append((origin, new))
+            else:
+                expected.append((origin, None))
+        self._expected.set(command, expected)
+
+    def note_command(self, command: Command, accesses: Accesses) -> None:
+        if not self._is_in_use:
+            return
+        if expected := self._expected.get(command):
+            self._expected.set(command, [])  # the command is kept for long
+            for (shadow, span), new in expected:
+                old = self._taints.get(shadow)
+                self._taints.set(shadow, new or (old and old.without([span])))
+            return
+        copied = None
+        for access in accesses:
+            old = self._taints.get(access.shadow)
+            if not access.writes:
+                copied = old.within(access.span) if old and access.extent.is_solid else None
+            elif access.index is None:
+                copied = copied if command.kind == "copy" and access.extent.is_solid else None
+                new = copied and evolve(copied, start=copied.start + access.span.start)
+                self._taints.set(access.shadow, new or (old and old.without(access.spans)))
+            elif old is not None and not access.is_const:
+                self._taints.set(access.shadow, evolve(old, is_proved=False))
+
+    def _read_by(self, command: Command, access: ObservedAccess) -> Taint | None:
+        found = self._taints.get(access.shadow)
+        is_to_host = command.kind in ("download", "map") or command.accesses[-1].host is not None
+        if found is None or access.writes or not (is_to_host and access.reads):
+            return None
+        found = found.without(without([range(found.start + len(found.mask))], access.spans))
+        is_exposed = access.is_fine_grained or (access.record is not None and access.record.exposed)
+        return evolve(found, is_proved=False) if found and is_exposed else found
+
+    def claim_reads(self, command: Command, accesses: Accesses) -> None:
+        """Keep other rules from reporting the poison or the NaNs that come with a taint."""
+        for access in accesses if self._is_in_use else ():
+            if self._read_by(command, access):
+                access.left_to_replay += (taint.RULE,)
+
+    def check_reads(self, command: Command, accesses: Accesses) -> Iterator[Finding]:
+        for access in accesses:
+            if access.left_to_replay and (found := self._read_by(command, access)):
+                finding = found.finding(sum(map(len, access.spans)), [at(command)])
+                if found.use.capture is not None:
+                    self._saver.save(found.use.capture, [finding])
+                yield finding

@@ -1,0 +1,57 @@
+"""The main loop of a worker process. It has plain pyopencl, and ends when its program does."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import queue
+import shutil
+import sys
+import threading
+from pathlib import Path
+from typing import NoReturn
+
+from .messages import REPLY, REQUEST, SIGNAL, NotReplayedError, Skip
+
+
+def main(folder: Path) -> NoReturn:
+    requests = queue.SimpleQueue[bytes]()
+    threading.Thread(target=_listen, args=(requests, folder), daemon=True).start()
+    if sys.platform == "win32":
+        import ctypes
+
+        ctypes.windll.kernel32.SetErrorMode(0x8003)  # a crash is to open no dialog
+    else:
+        import resource
+
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a crash here is a result
+    replies, printed = os.dup(1), open(folder / "printed", "a+b", buffering=0)
+    os.dup2(printed.fileno(), 1)
+    (folder / "pid").write_text(str(os.getpid()))
+
+    from .runner import Runner
+
+    runner = Runner(folder, printed)
+    while True:
+        requests.get()
+        method, arguments = pickle.loads((folder / REQUEST).read_bytes())
+        try:
+            reply = getattr(runner, method)(*arguments)
+        except NotReplayedError as error:
+            reply = error
+        except Exception as error:
+            reply = NotReplayedError(Skip.REFUSED, str(error))
+        with open(folder / REPLY, "wb") as file:
+            pickle.dump(reply, file, pickle.HIGHEST_PROTOCOL)
+        del arguments, reply
+        os.write(replies, SIGNAL)
+
+
+def _listen(requests: queue.SimpleQueue[bytes], folder: Path) -> NoReturn:
+    """The pipe closes however the program ends. A kernel may be running then."""
+    try:
+        while signal := os.read(0, 1):
+            requests.put(signal)
+        shutil.rmtree(folder, ignore_errors=True)
+    finally:
+        os._exit(0)
