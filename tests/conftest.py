@@ -1,4 +1,5 @@
 import gc
+import os
 import textwrap
 from collections import Counter
 
@@ -9,6 +10,7 @@ from support import MAKERS, Rig, python
 
 import membrane
 from membrane.registry.listeners import SiteRecorder, subscribed
+from membrane.replay import oclgrind
 
 
 @pytest.hookimpl(tryfirst=True)  # before -m selects
@@ -112,3 +114,15 @@ def report(tmp_path):
         return done.returncode, done.stderr
 
     return run
+
+
+@pytest.fixture
+def with_oclgrind():
+    if oclgrind.library() is None:
+        assert not os.environ.get("CI"), "CI has to have Oclgrind"
+        pytest.skip("Oclgrind is not installed")
+
+
+@pytest.fixture
+def without_oclgrind(monkeypatch):
+    monkeypatch.setenv(oclgrind.VARIABLE, "none")

@@ -84,6 +84,7 @@ class Found(list):
 
     text = ""
     gaps = ()  # why commands could be checked only in part
+    coverage = None
 
 
 @contextmanager
@@ -92,8 +93,10 @@ def checking(**options):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         with membrane.check(**options):
-            found.gaps = reporting.periods[-1].gaps
+            period = reporting.periods[-1]
+            found.gaps = period.gaps
             yield found
+    found.coverage = period.coverage()
     marks = {membrane.HazardWarning: "", membrane.HazardNote: "?"}
     ours = [each for each in caught if each.category in marks]
     found += [each.message.rule + marks[each.category] for each in ours]

@@ -154,6 +154,10 @@ ABILITIES = {
     "kernel clones": lambda rig: (
         min(rig.ctx._get_cl_version(), cl.get_cl_header_version()) >= (2, 1)
     ),
+    "OpenCL 2": lambda rig: rig.ctx._get_cl_version() >= (2, 0),
+    "variables in programs": lambda rig: cl.Program(rig.ctx, "global int x;").build(
+        "-cl-std=CL3.0"
+    ),
     "context checks": _checks_contexts,
     "context checks of events": _checks_contexts_of_events,
     "dropped programs": lambda rig: cl.Program(rig.ctx, SOURCE).build().stamp.program,

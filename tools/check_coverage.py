@@ -5,7 +5,8 @@ import subprocess
 import sys
 
 # In percent.
-LEAST = {"registry": 95, "boundary": 95, "findings": 90, "leakcheck": 90, "sanitizer": 90}
+LEAST = {"registry": 95, "boundary": 95}
+LEAST |= dict.fromkeys(["findings", "leakcheck", "sanitizer", "replay"], 90)
 
 command = [sys.executable, "-m", "coverage"]
 folders = ",".join(f"membrane/{package}/*" for package in LEAST)

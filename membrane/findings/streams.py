@@ -15,16 +15,16 @@ from functools import cache
 from typing import TextIO
 
 from ..registry.formatting import printable
+from ..registry.frames import ignoring
 
 _LOWEST_COPY = 200  # far above the numbers that a program gets after closing all its descriptors
 
 
 def _identity(descriptor: int) -> tuple[int, int, int] | None:
-    try:
+    with ignoring(OSError):
         status = os.fstat(descriptor)
-    except OSError:
-        return None
-    return status.st_dev, status.st_ino, stat.S_IFMT(status.st_mode)
+        return status.st_dev, status.st_ino, stat.S_IFMT(status.st_mode)
+    return None
 
 
 def _duplicate(descriptor: int) -> int:
@@ -38,17 +38,17 @@ def _duplicate(descriptor: int) -> int:
 class Stream:
     """An open stream. It is reached only through descriptors that still lead to it."""
 
-    def __init__(self, descriptor: int, is_inherited: bool = False) -> None:
+    def __init__(self, descriptor: int, is_taken: bool = False) -> None:
         self._identity, self._original, self._copy = _identity(descriptor), descriptor, descriptor
-        with suppress(OSError):  # it is closed, or the process may have only a few descriptors
+        with ignoring(OSError):  # it is closed, or the process may have only a few descriptors
             self._copy = _duplicate(descriptor)
-        if hasattr(os, "register_at_fork") and not is_inherited:
+        if hasattr(os, "register_at_fork") and not is_taken:
             os.register_at_fork(after_in_child=self._close_copy)
 
     @classmethod
     def take(cls, descriptor: int) -> Stream:
         """Own a new descriptor. Its number is given back, since the program may expect it."""
-        stream = cls(descriptor, is_inherited=True)
+        stream = cls(descriptor, is_taken=True)
         if stream._copy != descriptor:
             os.close(descriptor)
             stream._original = stream._copy

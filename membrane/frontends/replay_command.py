@@ -7,55 +7,43 @@ import os
 import numpy as np
 from attrs import evolve
 
-from ..findings.finding import Finding, worst_first
+from ..findings.finding import worst_first
+from ..findings.sets import distinct
 from ..findings.summary import Coverage, RunSummary
-from ..replay import judge, taint, workers
-from ..replay.experiments import access, bounds, devices, grid, simulation
+from ..replay import judge, workers
 from ..replay.launch_file import SavedLaunch
 from ..replay.messages import DeviceName, NotReplayedError
 from ..replay.trial import Trial
 from ..replay.workers import Worker
 from ..sanitizer import floats
 
-_RECORDED = "This was found in the program, and a replay cannot tell."
-_REPEATED = {bounds.RULE, bounds.OVERFLOW, simulation.RACE, simulation.BARRIER, grid.RULE}
-_REPEATED |= {devices.RULE, floats.RULE, judge.CRASH, judge.NONDETERMINISM}
+_RECORDED = "(Found when the program ran, and not by this replay.)"
 
 
-def replay(launch: SavedLaunch, device: str | None, compare: str | None) -> RunSummary:
+def replay(saved: SavedLaunch, device: str | None, compare: str | None) -> RunSummary:
     """Raise ValueError if nothing could be replayed."""
-    worker = _worker(launch, device)
-    trial = Trial(launch.capture, worker, {})
+    worker = _worker(saved, device)
+    trial = Trial(saved.launch, worker, {})
     name = worker.device().name.strip()
-    judge.judge(trial, judge.EXPERIMENTS, True, compare or launch.compare)
+    judge.judge(trial, judge.EXPERIMENTS, True, compare or saved.compare)
     for skip in trial.skips:
         if skip.reason not in judge.PARTIAL and not trial.findings:
-            raise ValueError(f"cannot replay {launch.capture} on {name}: {skip}")
-    if any(each.rule == floats.RULE for each in launch.findings):
+            raise ValueError(f"cannot replay {saved.launch} on {name}: {skip}")
+    recorded = [each for each in saved.of_host if each.rule != floats.RULE]
+    if len(recorded) < len(saved.of_host):
         _look_for_nan(trial)
-    found = [*trial.findings]
-    for old in launch.findings:
-        if old.rule == taint.RULE and taint.REACHES_HOST in old.message:
-            found += [old] if trial.taints_after else []  # the program went on to read it
-        elif not _can_be_repeated(old) and all(each.message != old.message for each in found):
-            found.append(evolve(old, remedy=f"{old.remedy} {_RECORDED}"))
+    found = [*trial.findings, *filter(None, [saved.of_unwritten] if trial.taints_after else ())]
+    found += (evolve(each, remedy=f"{each.remedy} {_RECORDED}") for each in recorded)
     reasons = {each.reason.value: 1 for each in trial.skips}
     coverage = Coverage(1, 0, {}, 1, 1, reasons, int(trial.lacks_oclgrind))
-    findings = worst_first(evolve(each, count=1) for each in found)
-    title = f"A replay of {launch.capture} on {name}."
+    findings = worst_first(evolve(each, count=1) for each in distinct(found))
+    title = f"A replay of {saved.launch} on {name}."
     return RunSummary(title, 0.0, findings, 0, 0.0, (), (), (), (), coverage=coverage)
 
 
-def _can_be_repeated(finding: Finding) -> bool:
-    """Two rules have findings of the host's checks too. Theirs are in the past tense."""
-    if finding.rule in (access.RULE, taint.RULE):
-        return finding.message.split()[2:3] in (["reads"], ["uses"], ["may"])
-    return finding.rule in _REPEATED
-
-
-def _worker(launch: SavedLaunch, device: str | None) -> Worker:
+def _worker(saved: SavedLaunch, device: str | None) -> Worker:
     """Without a `device`, prefer the one that the launch was saved on."""
-    wanted: list[DeviceName | str] = [launch.capture.device, os.environ.get("PYOPENCL_CTX", "")]
+    wanted: list[DeviceName | str] = [saved.launch.device, os.environ.get("PYOPENCL_CTX", "")]
     for each in wanted if device is None else [device]:
         try:
             (worker := workers.on_device(each)).device()

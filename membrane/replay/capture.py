@@ -85,6 +85,7 @@ class Argument:
     block: int = 0
     offset: int = 0
     number: str = ""  # the NumPy type of each number in it, if it has one
+    has_three: bool = False  # it holds vectors of three numbers, and a fourth that is undefined
     is_const: bool = False
     is_write_only: bool = False  # by its flags
     is_mistyped: bool = False  # another rule reports that its data has the wrong type

@@ -13,6 +13,7 @@ from attrs import evolve
 from ..boundary import driver
 from ..boundary.driver import native, typed
 from ..boundary.objects.arguments import KernelBase, Packed
+from ..boundary.objects.buffers import Buffer
 from ..boundary.objects.contexts import Sampler
 from ..boundary.objects.images import Image
 from ..boundary.objects.svm import SVMPointer
@@ -52,6 +53,8 @@ def plain_values(arguments: Mapping[int, object]) -> dict[int, object]:
 
 def _plain(value: Any) -> object:
     """Return an ellipsis for memory that the launch itself describes, and for what is unknown."""
+    if type(value) is Buffer:  # the usual case
+        return ...
     if isinstance(value, SVMPointer):
         return _Pointer(value._mb_offset())
     if isinstance(value, Wrapper):
@@ -202,6 +205,7 @@ def _memory_argument(
         block=block,
         offset=bounds.start - span.start,
         number="" if number is None else number.name,
+        has_three=parameter.has_three,
         is_const=parameter.is_const,
         is_write_only=bool(access.flags & cl.mem_flags.WRITE_ONLY),
         is_mistyped=access.is_mistyped,

@@ -6,12 +6,16 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from ..registry.locks import holding, new_lock
 from . import workers
 from .experiments import access, bounds, devices, grid, simulation, unwritten, variables
 from .messages import NotReplayedError, Skip
 from .trial import Trial
 
 CRASH, NONDETERMINISM = "crash", "nondeterminism"
+
+_lock = new_lock()  # for the workers. Checks that have ended may still run in another thread
+_LOCK_TIMEOUT = 10.0  # seconds
 
 
 class Experiment(NamedTuple):
@@ -51,10 +55,13 @@ def judge(
 ) -> None:
     """Run some experiments, then Oclgrind if it `simulates`, then the device to `compare` with."""
     try:
-        _judge(trial, experiments, simulates, compare)
-    except BaseException:  # a signal handler's. A kernel must not run on, with nobody waiting
-        for worker in workers.everyone():
-            worker.stop_if_busy()
+        with holding(_lock, _LOCK_TIMEOUT) as has_lock:
+            if has_lock:
+                _judge(trial, experiments, simulates, compare)
+            else:
+                trial.skips.append(NotReplayedError(Skip.NO_WORKER))
+    except BaseException:  # a signal handler's, which may have come in the middle of a request
+        workers.stop_all()
         raise
 
 
@@ -100,7 +107,8 @@ def _conclude(trial: Trial, is_full: bool) -> None:
         trial.report(CRASH, True, "crashes the driver", remedy)
     if trial.has_error:
         trial.taints_after = {}  # whatever comes of this launch has that error for its cause
-        trial.worker.stop()  # the kernel may have corrupted it
+        if any(each.rule == bounds.RULE for each in trial.findings):
+            trial.worker.stop()  # the kernel may have corrupted it
     elif is_full and trial.varying and capture.source.builder != "pyopencl":
         if all(each.rule != simulation.RACE for each in trial.findings):
             argument = min(capture.in_block(min(trial.varying)), key=lambda each: each.is_const)

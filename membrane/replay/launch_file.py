@@ -9,10 +9,11 @@ import json
 import math
 import os
 import zipfile
-from typing import Any, NamedTuple
+from typing import Any
 
 import cattrs
 import numpy as np
+from attrs import frozen
 
 from ..findings import stored_values
 from ..findings.finding import Finding
@@ -28,17 +29,23 @@ _ARRAYS = {"data": np.uint8, "unwritten": np.bool_}
 _NUMBERS = {"", *(f"{kind}{bits}" for kind in ("int", "uint", "float") for bits in (8, 16, 32, 64))}
 
 
-class SavedLaunch(NamedTuple):
-    capture: Capture
-    findings: tuple[Finding, ...]  # those that it had in the program
-    compare: str | None
+@frozen
+class SavedLaunch:
+    """Its fields, and theirs, are the file's keys."""
+
+    launch: Capture
+    compare: str | None = None
+    # The findings that depend on the rest of the program: those of the checks on the host, and the
+    # one for memory that was never written, which depends on what the host went on to read.
+    of_host: tuple[Finding, ...] = ()
+    of_unwritten: Finding | None = None
 
 
 def _is_array(cls: object) -> bool:
     return getattr(cls, "__origin__", None) is np.ndarray or "NDArray" in str(cls).partition("[")[0]
 
 
-def save(launch: SavedLaunch, path: str) -> None:
+def save(saved: SavedLaunch, path: str) -> None:
     with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
 
         def add(array: Any) -> str:
@@ -47,18 +54,12 @@ def save(launch: SavedLaunch, path: str) -> None:
                 np.save(file, array, allow_pickle=False)
             return name
 
-        converter = cattrs.Converter()
+        converter = cattrs.Converter(omit_if_default=True)
         converter.register_unstructure_hook(bytes, bytes.hex)
         converter.register_unstructure_hook_func(
             lambda cls: cls is np.ndarray or _is_array(cls), add
         )
-        document = {
-            "format": FORMAT,
-            "version": VERSION,
-            "launch": converter.unstructure(launch.capture),
-            "findings": converter.unstructure(list(launch.findings), list[Finding]),
-            "compare": launch.compare,
-        }
+        document = {"format": FORMAT, "version": VERSION, **converter.unstructure(saved)}
         archive.writestr(_DOCUMENT, json.dumps(document, indent=1))
 
 
@@ -115,34 +116,25 @@ def _read(archive: zipfile.ZipFile) -> SavedLaunch:
     converter = stored_values.strict_converter()
     converter.register_structure_hook(bytes, lambda text, _: bytes.fromhex(text))
     converter.register_structure_hook_func(_is_array, array)
-    parts: dict[str, Any] = {
-        "launch": Capture,
-        "findings": tuple[Finding, ...],
-        "compare": str | None,
-    }
-    values = []
-    for key, cls in parts.items():
-        try:
-            values.append(converter.structure(document[key], cls))
-        except Exception as error:
-            raise _Unreadable(
-                f"the saved launch is damaged ({stored_values.damage(error, key)})"
-            ) from None
-    launch = SavedLaunch(*values)
-    _check_size(launch.capture.size, LARGEST)
-    if problem := _contradiction(launch):
+    try:
+        saved = converter.structure(document, SavedLaunch)
+    except Exception as error:
+        raise _Unreadable(f"the saved launch is damaged ({stored_values.damage(error)})") from None
+    _check_size(saved.launch.size, LARGEST)
+    if problem := _contradiction(saved):
         raise _Unreadable(f"the saved launch is damaged ({problem})")
-    return launch
+    return saved
 
 
-def _contradiction(launch: SavedLaunch) -> str:
-    capture = launch.capture
+def _contradiction(saved: SavedLaunch) -> str:
+    capture = saved.launch
     sizes = capture.global_size, capture.local_size, capture.global_offset
     if not 1 <= len(capture.global_size) <= 3 or not all(capture.global_size):
         return "its grid is not valid"
     if any(len(each) != len(capture.global_size) for each in sizes if each is not None):
         return "its work sizes differ in their dimensions"
-    if not all(each.is_hazard and each.locations for each in launch.findings):
+    findings = filter(None, [*saved.of_host, saved.of_unwritten])
+    if not all(each.is_hazard and each.locations for each in findings):
         return "a finding is not of a launch"
     for at, block in enumerate(capture.blocks):
         for name, dtype in _ARRAYS.items():

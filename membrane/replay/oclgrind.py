@@ -54,8 +54,11 @@ def as_only_driver(path: str) -> dict[str, str]:
 
 
 def settings(path: str) -> dict[str, str]:
-    """Its check for uninitialized values stays off: that one crashes, and raises false alarms."""
-    return as_only_driver(path) | {"OCLGRIND_DATA_RACES": "1"}
+    """Its check for uninitialized values stays off: that one crashes, and raises false alarms.
+
+    With one thread, its log has the same order in every run.
+    """
+    return as_only_driver(path) | {"OCLGRIND_DATA_RACES": "1", "OCLGRIND_NUM_THREADS": "1"}
 
 
 class Instruction(NamedTuple):

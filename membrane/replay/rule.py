@@ -13,11 +13,9 @@ from ..boundary.objects.arguments import KernelBase
 from ..boundary.objects.programs import BuildInputs
 from ..registry.frames import ignoring
 from ..registry.listeners import Command
-from ..registry.locks import holding, new_lock
 from ..registry.state import StateKey
 from ..sanitizer import reporting
 from ..sanitizer.command_order import CommandOrder
-from ..sanitizer.options import CheckOptions
 from ..sanitizer.parameters import Parameters
 from ..sanitizer.reporting import Period
 from ..sanitizer.rule import Findings, Rule
@@ -33,8 +31,7 @@ from .sources import source_of
 from .tainted_memory import TaintedMemory
 from .trial import Trial
 
-_workers_lock = new_lock()  # checks that have ended may still be running in another thread
-_LOCK_TIMEOUT = 10.0  # seconds
+_STRAY = bounds.RULE, bounds.OVERFLOW
 
 
 class _Arguments(NamedTuple):
@@ -45,9 +42,8 @@ class _Arguments(NamedTuple):
 class _Replayed(NamedTuple):
     """What the verdict is to count of a launch, if the driver accepts that."""
 
-    is_replayed: bool
-    reasons: Sequence[Skip]
-    lacks_oclgrind: bool = False
+    reasons: Sequence[Skip]  # the last is the one that matters most
+    lacks_oclgrind: bool
 
 
 class Replay(Rule):
@@ -71,9 +67,8 @@ class Replay(Rule):
         values, old = plain_values(command.arguments), self._arguments.get(kernel._mb_state)
         if len(values) < len(parameters) and old is not None and not kernel._mb_record.exposed:
             values = old.values | values
-        self._arguments.set(
-            command, self._arguments.set(kernel._mb_state, _Arguments(parameters, values))
-        )
+        arguments = self._arguments.set(kernel._mb_state, _Arguments(parameters, values))
+        self._arguments.set(command, arguments)  # another thread may set the kernel's meanwhile
         return ()
 
     def refused(self, command: Command, parameters: Parameters, error: cl.LogicError) -> None:
@@ -87,82 +82,64 @@ class Replay(Rule):
 
     def launching(self, command: Command, accesses: Accesses) -> None:
         period, arguments = reporting.periods[-1], self._arguments.get(command)
-        options = period.options
-        if arguments is None or not all(command.global_size or ()):
+        if arguments is None or 0 in (command.global_size or ()):
             return
+        options = period.options
         schedule = self._schedules.get(period) or self._schedules.setdefault(period, Schedule())
-        inputs = typed(command.operands[0], KernelBase)._mb_state.build_inputs
-        place = schedule.place_of(command, inputs and (inputs.source, inputs.options))
-        sizes = _sizes(command, arguments, accesses)
+        place, sizes = schedule.place_of(command), _sizes(command, arguments, accesses)
         is_due = (place.is_due(sizes) or options.replay == "all") and options.replay != "none"
-        is_tainted = self._tainted.should_follow(accesses)
+        follows = self._tainted.should_follow(accesses)
         compare = None if place.differs else options.compare
-        experiments = judge.EXPERIMENTS if is_due else judge.FOLLOWING_TAINT * is_tainted
-        if experiments or compare or options.save_launches:
-            self._replay(command, accesses, place, experiments, options._replace(compare=compare))
-        elif place.sizes[sizes]:
+        if is_due or follows or compare or options.save_launches:
+            experiments = judge.EXPERIMENTS if is_due else judge.FOLLOWING_TAINT if follows else ()
+            if trial := self._replay(command, accesses, arguments, place, experiments, compare):
+                if trial.taints_after is not None:
+                    place.sizes[sizes] = not trial.varying
+                if any(each.is_error and each.rule in _STRAY for each in trial.findings):
+                    _take_over(accesses, bounds.OVERFLOW)
+                self._issue(command, place, trial)
+        if place.sizes[sizes]:
             _take_over(accesses, taint.RULE)
 
     def _replay(
         self,
         command: Command,
         accesses: Accesses,
+        arguments: _Arguments,
         place: Place,
         experiments: Sequence[judge.Experiment],
-        options: CheckOptions,
-    ) -> None:
-        arguments = typed(self._arguments.get(command), _Arguments)
-        sizes, is_due = _sizes(command, arguments, accesses), experiments is judge.EXPERIMENTS
-        is_counted = is_due or options.compare is not None
+        compare: str | None,
+    ) -> Trial | None:
+        """Capture a launch, which may be wanted only for a file, and run the experiments."""
+        is_due, saves = experiments is judge.EXPERIMENTS, bool(reporting.options().save_launches)
         captured = _capture(command, arguments, accesses)
-        if place.sizes[sizes]:
-            _take_over(accesses, taint.RULE)
-        if not isinstance(captured, Skip) and options.save_launches:
+        if saves and not isinstance(captured, Skip):
             self._saver.hold(command, captured[0])
-        if isinstance(captured, Skip) or place.is_slow:
-            reason = captured if isinstance(captured, Skip) else Skip.SLOW
-            self._replayed.set(command, _Replayed(False, [reason] * is_counted))
-            return
-        if not (experiments or options.compare):
-            return
-        capture, origins = captured
-        trial = Trial(capture, workers.on_device(capture.device), self._tainted.of(origins))
-        with holding(_workers_lock, _LOCK_TIMEOUT) as has_lock:
-            if has_lock:
-                simulates = is_due and not place.is_slow_on_oclgrind
-                judge.judge(trial, experiments, simulates, options.compare)
-        reasons = [each.reason for each in trial.skips] if has_lock else [Skip.NO_WORKER]
-        reasons += [Skip.OCLGRIND_LARGE] * (is_due and place.is_slow_on_oclgrind)
-        is_replayed = is_counted and all(each in judge.PARTIAL for each in reasons)
-        self._replayed.set(
-            command, _Replayed(is_replayed, reasons * is_counted, trial.lacks_oclgrind)
-        )
-        place.is_slow = Skip.SLOW in reasons
-        place.is_slow_on_oclgrind |= trial.is_slow_on_oclgrind
-        place.differs |= any(each.rule == devices.RULE for each in trial.findings)
-        if trial.taints_after is not None:
-            place.sizes[sizes] = not trial.varying
-            self._tainted.expect(command, origins, trial, keeps_capture=bool(options.save_launches))
-            _take_over(accesses if not trial.varying else (), taint.RULE)
-        if any(
-            each.is_error and each.rule in (bounds.RULE, bounds.OVERFLOW) for each in trial.findings
-        ):
-            _take_over(accesses, bounds.OVERFLOW)
-        self._issue(command, place, trial)
+        trial, reasons = None, [captured if isinstance(captured, Skip) else Skip.SLOW]
+        if not isinstance(captured, Skip) and not place.is_slow and (experiments or compare):
+            capture, origins = captured
+            trial = Trial(capture, workers.on_device(capture.device), self._tainted.of(origins))
+            judge.judge(trial, experiments, is_due and not place.is_slow_on_oclgrind, compare)
+            reasons = [Skip.OCLGRIND_LARGE] if is_due and place.is_slow_on_oclgrind else []
+            reasons += [each.reason for each in trial.skips]
+            place.is_slow = Skip.SLOW in reasons
+            place.is_slow_on_oclgrind |= trial.is_slow_on_oclgrind
+            place.differs |= any(each.rule == devices.RULE for each in trial.findings)
+            if trial.taints_after is not None:
+                self._tainted.expect(command, origins, trial, keeps_capture=saves)
+        if is_due or compare:
+            self._replayed.set(command, _Replayed(reasons, bool(trial and trial.lacks_oclgrind)))
+        return trial
 
     def _issue(self, command: Command, place: Place, trial: Trial) -> None:
         """Issue the findings now, since the launch may crash."""
-        refusal = trial.refusal
-        place.is_refused = refusal is not None and reporting.stands(refusal)
-        try:
-            reporting.issue(
-                [each for each in trial.findings if each is not refusal or not place.is_refused]
-            )
-            if refusal is not None and place.is_refused:
-                self._count(command)
-                reporting.refuse(refusal, cl.status_code.OUT_OF_RESOURCES, "clEnqueueNDRangeKernel")
-        finally:
-            self._saver.save_held(command)
+        self._saver.save_replayed(trial.capture, trial.findings)
+        refusal = trial.refusal if trial.refusal and reporting.stands(trial.refusal) else None
+        place.is_refused = refusal is not None
+        reporting.issue([each for each in trial.findings if each is not refusal])
+        if refusal is not None:
+            self._count(command)
+            reporting.refuse(refusal, cl.status_code.OUT_OF_RESOURCES, "clEnqueueNDRangeKernel")
 
     def after(self, command: Command, accesses: Accesses) -> Findings:
         return () if command.kind == "launch" else self._tainted.check_reads(command, accesses)
@@ -178,12 +155,15 @@ class Replay(Rule):
         for period in reporting.periods:
             period.launches += 1
             if replayed is not None:
-                period.replayed += replayed.is_replayed
+                period.replayed += all(each in judge.PARTIAL for each in replayed.reasons)
                 period.without_oclgrind += replayed.lacks_oclgrind
                 period.not_replayed.update(each.value for each in replayed.reasons[-1:])
 
+    def concluded(self) -> Findings:
+        return self._tainted.conclude()
+
     def launched(self, command: Command) -> None:
-        self._saver.save_held(command, is_last=True)
+        self._saver.release(command)
 
 
 def _sizes(command: Command, arguments: _Arguments, accesses: Accesses) -> Hashable:

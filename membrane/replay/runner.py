@@ -22,7 +22,7 @@ from .worker_memory import DeviceBlock
 _FLAGS = cl.mem_flags
 _GROUP = cl.kernel_work_group_info
 _MOST_PROGRAMS = 32
-_LOCAL_ALIGNMENT = 128  # bytes
+_LOCAL_ALIGNMENT, _LOCAL_WATCHED = 128, 512  # bytes
 _SIMULATED_GROUP = 64  # work-items, if the program leaves that to the driver
 _ADDRESS_OF = Source(
     "kernel void address_of(global char *p, global ulong *out) { *out = (ulong)p; }", "", "user"
@@ -58,6 +58,7 @@ def _name(device: cl.Device) -> DeviceName:
 class Runner:
     """A run has two steps, so that a crash in the second is known to be the kernel's."""
 
+    _context: cl.Context
     _queue: cl.CommandQueue
 
     def __init__(self, folder: Path, printed: BinaryIO) -> None:
@@ -70,7 +71,8 @@ class Runner:
 
     def open(self, wanted: DeviceName | str) -> DeviceName:
         device = _find(wanted)
-        self._queue = cl.CommandQueue(cl.Context([device]))
+        self._context = cl.Context([device])  # Intel's driver does not give back a dropped one
+        self._queue = cl.CommandQueue(self._context)
         return _name(device)
 
     def _build_afresh(self, source: Source) -> Any:
@@ -84,7 +86,7 @@ class Runner:
                 (self._folder / name / header_file(index)).write_bytes(header.text.encode())
             os.chdir(self._folder)
             options += ["-I", name]
-        return cl.Program(self._queue.context, source.text).build(options)
+        return cl.Program(self._context, source.text).build(options)
 
     def build_log(self, source: Source) -> str:
         info = cl.program_build_info.LOG
@@ -102,7 +104,7 @@ class Runner:
             self._blocks.append(
                 DeviceBlock(self._queue, block, (before, behind), _FLAGS.READ_WRITE)
             )
-        kernel = cl.Kernel(program, capture.kernel)
+        kernel = _kernel(program, capture.kernel)
         self._values, self._locals = self._values_of(capture), []
         local_size = capture.local_size or self._required_size(kernel)
         if variant.local_fill is not None:
@@ -118,7 +120,7 @@ class Runner:
                 values.append(cl.LocalMemory(argument.size))
             elif argument.kind == "sampler":
                 is_normalized, *modes = argument.sampler
-                values.append(cl.Sampler(self._queue.context, bool(is_normalized), *modes))
+                values.append(cl.Sampler(self._context, bool(is_normalized), *modes))
             else:
                 values.append(argument.value if argument.kind == "value" else None)
         return values
@@ -138,7 +140,7 @@ class Runner:
         """Return the kernel that calls `plain`, and change the values to be its arguments."""
         capture, device = variant.capture, self._queue.device
         source = evolve(capture.source, options=f"{capture.source.options} -cl-kernel-arg-info")
-        text = source.text + local_redzones.appendix(cl.Kernel(self._build(source), capture.kernel))
+        text = source.text + local_redzones.appendix(_kernel(self._build(source), capture.kernel))
         kernel = cl.Kernel(self._build(evolve(capture.source, text=text)), local_redzones.NAME)
         sizes = {index: argument.size for index, argument in capture.of_kind("local")}
         own: Any = plain.get_work_group_info(_GROUP.LOCAL_MEM_SIZE, device)
@@ -148,13 +150,15 @@ class Runner:
             raise NotReplayedError(Skip.LOCAL)
         rows = []
         for index, size in sizes.items():
-            before = max(min(spare // 4, 1024) // _LOCAL_ALIGNMENT, 1) * _LOCAL_ALIGNMENT
-            total = before + size + min(spare - before, max(16 * size, 8192))
+            before = _LOCAL_ALIGNMENT * (1 + (spare >= 4 * _LOCAL_ALIGNMENT))
+            # Only the start of the second redzone is filled. The rest keeps a stray write harmless.
+            total = before + size + min(spare - before, max(32 * size, 8192))
+            end = min(before + size + _LOCAL_WATCHED, total)
             first, last = (variant.redzones.get(Edge(True, index, e), 0) for e in (False, True))
-            rows.append([before, before + size, total, first, variant.local_fill, last, 0, 0])
+            rows.append([before, before + size, end, first, variant.local_fill, last, 0, 0])
             self._values[index] = cl.LocalMemory(total)
         flags, table = _FLAGS.READ_WRITE | _FLAGS.COPY_HOST_PTR, np.array(rows, np.uint32)
-        self._values.append(cl.Buffer(self._queue.context, flags, hostbuf=table))
+        self._values.append(cl.Buffer(self._context, flags, hostbuf=table))
         self._locals = list(sizes)
         return kernel
 
@@ -193,7 +197,7 @@ class Runner:
 
         Unless the run `is_whole`, it has only the first work-group and the last.
         """
-        kernel = cl.Kernel(self._build(capture.source), capture.kernel)
+        kernel = _kernel(self._build(capture.source), capture.kernel)
         self._blocks, addresses = [], {}
         for at, block in enumerate(capture.blocks):
             is_write_only = all(each.is_write_only for each in capture.in_block(at))
@@ -210,13 +214,19 @@ class Runner:
         self.launch()
 
     def _address_of(self, buffer: cl.Buffer) -> int:
-        address, out = np.empty(1, np.uint64), cl.Buffer(self._queue.context, _FLAGS.READ_WRITE, 8)
+        address, out = np.empty(1, np.uint64), cl.Buffer(self._context, _FLAGS.READ_WRITE, 8)
         kernel = cl.Kernel(self._build(_ADDRESS_OF), "address_of")
         kernel.set_arg(0, buffer)
         kernel.set_arg(1, out)
         cl.enqueue_nd_range_kernel(self._queue, kernel, (1,), None)
         cl.enqueue_copy(self._queue, address, out)
         return int(address[0])
+
+
+def _kernel(program: Any, name: str) -> cl.Kernel:
+    """PoCL puts a prefix before the name of a kernel that a built-in function has too."""
+    plain, names = name.removeprefix("_cl_"), program.kernel_names.split(";")
+    return cl.Kernel(program, next((n for n in (plain, f"_cl_{plain}") if n in names), name))
 
 
 def _small_group(global_size: Sizes) -> Sizes:

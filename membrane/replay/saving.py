@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable
 from itertools import count
+from typing import Any
 from weakref import WeakKeyDictionary
 
 from ..findings.finding import Finding, Location
@@ -25,36 +26,47 @@ class LaunchSaver:
     def __init__(self) -> None:
         self._held = StateKey[Capture | None]()  # on a launch
         self._saved = FindingSet()
-        self._files = WeakKeyDictionary[Capture, tuple[str, Sequence[Finding]]]()
+        self._files = WeakKeyDictionary[Capture, tuple[str, dict[str, Any]]]()
 
     def hold(self, command: Command, capture: Capture) -> None:
+        """Keep a launch's capture until its call is over, when all rules have had their say."""
         self._held.set(command, capture)
 
-    def save_held(self, command: Command, is_last: bool = False) -> None:
+    def release(self, command: Command) -> None:
         if (capture := self._held.get(command)) is not None:
-            self._held.set(command, None if is_last else capture)
+            self._held.set(command, None)
             launch = Location(str(capture), capture.site)
             found = reporting.periods[-1].findings.standing()
-            self.save(capture, [each for each in found if each.locations[:1] == (launch,)])
+            if new := self._new(each for each in found if each.locations[:1] == (launch,)):
+                self._write(capture, of_host=new)
 
-    def save(self, capture: Capture, findings: Sequence[Finding]) -> None:
-        """Write its file, or write that again with more findings."""
+    def save_replayed(self, capture: Capture, findings: Iterable[Finding]) -> None:
+        if self._new(findings):
+            self._write(capture)
+
+    def save_use(self, capture: Capture, finding: Finding) -> None:
+        if self._new([finding]):
+            self._write(capture, of_unwritten=finding)
+
+    def _new(self, findings: Iterable[Finding]) -> tuple[Finding, ...]:
+        return tuple(each for each in findings if reporting.stands(each) and self._saved.add(each))
+
+    def _write(self, capture: Capture, **more: Any) -> None:
+        """Write its file, or write that again with `more` in it."""
         options = reporting.options()
-        new = [each for each in findings if reporting.stands(each) and self._saved.add(each)]
-        if not new or options.save_launches is None:
+        if options.save_launches is None:
             return
-        path, earlier = self._files.get(capture, ("", ()))
-        saved = SavedLaunch(capture, (*earlier, *new), options.compare)
+        old_path, known = self._files.get(capture, ("", {"compare": options.compare}))
         try:
-            path = path or _new_file(options.save_launches, capture.kernel)
-            launch_file.save(saved, path)
+            path = old_path or _new_file(options.save_launches, capture.kernel)
+            launch_file.save(SavedLaunch(capture, **known | more), path)
         except OSError as error:
             if error.errno is None:  # a signal handler's TimeoutError
                 raise
             complain(f"cannot save {capture} in {options.save_launches}: {error.strerror}")
             return
-        self._files[capture] = path, saved.findings
-        if not earlier:
+        self._files[capture] = path, known | more
+        if not old_path:
             complain(f"saved {capture} as {path}")
 
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 
+from ..boundary.driver import typed
+from ..boundary.objects.arguments import KernelBase
 from ..registry.listeners import Command
 
 MOST_SIZES = 32  # from one place that are each replayed. Further ones count like launches
@@ -19,8 +21,7 @@ class Place:
         # For each of their sizes, whether a replay has seen what comes of unwritten memory.
         self.sizes: dict[Hashable, bool] = {}
         self.is_refused = False  # the latest replay stopped its launch
-        self.is_slow = False  # on its device, or on Oclgrind
-        self.is_slow_on_oclgrind = False
+        self.is_slow = self.is_slow_on_oclgrind = False  # it is not tried there again
         self.differs = False  # from the device to compare with
 
     def is_due(self, sizes: Hashable) -> bool:
@@ -40,8 +41,9 @@ class Schedule:
     def __init__(self) -> None:
         self._places: dict[Hashable, Place] = {}
 
-    def place_of(self, command: Command, program: Hashable) -> Place:
-        key = command.name, command.site, program
+    def place_of(self, command: Command) -> Place:
+        inputs = typed(command.operands[0], KernelBase)._mb_state.build_inputs
+        key = command.name, command.site, inputs and hash(inputs[:2])  # its source and options
         if (place := self._places.get(key)) is None:
             if len(self._places) >= _MOST_PLACES:
                 self._places.clear()

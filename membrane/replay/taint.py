@@ -11,11 +11,10 @@ from collections.abc import Iterable
 import numpy as np
 from attrs import define, evolve, frozen
 
-from ..findings.finding import Finding, Location, error_if
+from ..findings.finding import Finding, Location, Severity, error_if
 from .capture import Bytes, Capture, Mask
 
 RULE = "uninitialized"
-REACHES_HOST = "and what comes of that reaches the host"
 LOCAL_REMEDY = (
     "Write each element before it is read, with a barrier between the two. "
     "Local memory starts with old data."
@@ -34,12 +33,18 @@ class Use:
     is_users: bool  # the kernel is no library's
     is_all_unwritten: bool  # no command has had the chance to write that memory
     capture: Capture | None = None  # kept only to be saved
+    is_noted: bool = False  # its `note` is waiting for the end, or has been taken back
     allowance: int = _FOLLOWED
 
     def spend(self, size: int) -> bool:
         """Tell whether one more launch may be replayed, to follow what has come of this use."""
         self.allowance -= 1 + (size >> 20)
         return self.allowance >= 0
+
+    def note(self) -> Finding:
+        """Return the finding for a use whose results no download has fetched."""
+        remedy = f"{self.remedy} All is well if its results are not wanted."
+        return Finding(RULE, Severity.NOTE, self.message, self.locations, remedy)
 
 
 @frozen(eq=False)
@@ -84,19 +89,20 @@ class Taint:
         is_copy = (zeros == 0) & (large >= LARGE_BYTES.start) & (large < LARGE_BYTES.stop)
         return bool((self.mask & ~is_copy).any())
 
-    def finding(self, size: int, reader: Iterable[Location] = ()) -> Finding:
+    def finding(self, size: int, reader: Location) -> Finding:
         """The host has read it, among `size` bytes."""
-        use, padded = (
-            self.use,
-            np.pad(self.mask, (self.start % 8, -(self.start + len(self.mask)) % 8)),
-        )
-        is_whole = 8 * np.count_nonzero(padded.view(np.uint64)) >= size
-        is_needed = use.is_all_unwritten or is_whole or use.is_users
+        use, end = self.use, self.start + len(self.mask)
+        words = np.pad(self.mask, (self.start % 8, -end % 8)).view(np.uint64)
+        is_whole = 8 * np.count_nonzero(words) >= size
+        if self.is_computed:  # a library's kernel cannot know which part of an array is padding
+            is_error = use.is_all_unwritten or is_whole or use.is_users
+        else:
+            is_error = use.is_all_unwritten and is_whole
         remedy = use.remedy
         if not self.is_proved:
-            remedy += " All is well if a later kernel has overwritten what came of it."
-        elif not (is_error := is_needed if self.is_computed else is_whole and use.is_all_unwritten):
+            remedy += " All is well if what came of it has been overwritten."
+        elif not is_error:
             remedy += " All is well if those bytes are padding, which the host ignores."
-        severity = error_if(self.is_proved and is_error)
-        first, *others = use.locations
-        return Finding(RULE, severity, use.message, (first, *reader, *others), remedy)
+        severity, (first, *others) = error_if(self.is_proved and is_error), use.locations
+        message = f"{use.message}, and what comes of that reaches the host"
+        return Finding(RULE, severity, message, (first, reader, *others), remedy)

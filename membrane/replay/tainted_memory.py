@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+import pyopencl as cl
 from attrs import evolve
 
+from ..boundary.crossing import as_size
 from ..findings.finding import Finding
 from ..registry.listeners import Command
 from ..registry.state import StateKey
@@ -13,10 +15,14 @@ from ..sanitizer.extents import without
 from ..sanitizer.rule import at
 from ..sanitizer.shadow import Accesses, ObservedAccess
 from . import taint
+from .capture import Capture
 from .capturing import Origin
 from .saving import LaunchSaver
-from .taint import Taint
+from .taint import Taint, Use
 from .trial import Trial
+
+_MOST_DOUBTS = 256
+_READ = int(cl.map_flags.READ)
 
 
 class TaintedMemory:
@@ -27,6 +33,8 @@ class TaintedMemory:
         self._taints = StateKey[Taint | None]()  # on a shadow
         self._expected = StateKey[list[tuple[Origin, Taint | None]]]()  # on a launch
         self._is_in_use = False  # most programs never have any
+        # The uses that get a note at the end, unless the host is seen to read what came of them.
+        self._doubts: dict[Finding, Capture | None] = {}
 
     def should_follow(self, accesses: Accesses) -> bool:
         """Tell whether to replay a launch, to see what it makes of some taint."""
@@ -64,6 +72,8 @@ class TaintedMemory:
         if expected := self._expected.get(command):
             self._expected.set(command, [])  # the command is kept for long
             for (shadow, span), new in expected:
+                if new is not None and not new.use.is_noted:
+                    self._note_use(new.use, any(_is_shared(each) for each in accesses))
                 old = self._taints.get(shadow)
                 self._taints.set(shadow, new or (old and old.without([span])))
             return
@@ -79,14 +89,25 @@ class TaintedMemory:
             elif old is not None and not access.is_const:
                 self._taints.set(access.shadow, evolve(old, is_proved=False))
 
+    def _note_use(self, use: Use, is_shared: bool) -> None:
+        if (use.is_all_unwritten or is_shared) and len(self._doubts) < _MOST_DOUBTS:
+            use.is_noted, self._doubts[use.note()] = True, use.capture
+
+    def conclude(self) -> list[Finding]:
+        doubts, self._doubts = self._doubts, {}
+        for note, capture in doubts.items():
+            if capture is not None:
+                self._saver.save_use(capture, note)
+        return list(doubts)
+
     def _read_by(self, command: Command, access: ObservedAccess) -> Taint | None:
         found = self._taints.get(access.shadow)
         is_to_host = command.kind in ("download", "map") or command.accesses[-1].host is not None
-        if found is None or access.writes or not (is_to_host and access.reads):
+        is_read = as_size(command.arguments.get("flags", _READ)) & _READ  # a map has flags
+        if found is None or not (is_to_host and access.reads and is_read):
             return None
         found = found.without(without([range(found.start + len(found.mask))], access.spans))
-        is_exposed = access.is_fine_grained or (access.record is not None and access.record.exposed)
-        return evolve(found, is_proved=False) if found and is_exposed else found
+        return evolve(found, is_proved=False) if found and _is_shared(access) else found
 
     def claim_reads(self, command: Command, accesses: Accesses) -> None:
         """Keep other rules from reporting the poison or the NaNs that come with a taint."""
@@ -97,7 +118,14 @@ class TaintedMemory:
     def check_reads(self, command: Command, accesses: Accesses) -> Iterator[Finding]:
         for access in accesses:
             if access.left_to_replay and (found := self._read_by(command, access)):
-                finding = found.finding(sum(map(len, access.spans)), [at(command)])
+                finding = found.finding(sum(map(len, access.spans)), at(command))
+                self._doubts.pop(found.use.note(), None)
                 if found.use.capture is not None:
-                    self._saver.save(found.use.capture, [finding])
+                    self._saver.save_use(found.use.capture, finding)
                 yield finding
+
+
+def _is_shared(access: ObservedAccess) -> bool:
+    """Tell whether the host, or C code, can read and write some memory without a command."""
+    is_exposed = access.record is not None and access.record.exposed
+    return access.is_fine_grained or access.is_on_host or is_exposed

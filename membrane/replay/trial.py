@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from ..findings.finding import Finding, Location, error_if
-from .capture import Argument, Capture, Outcome, Variant
+from .capture import Argument, Bytes, Capture, Outcome, Variant
 from .messages import NotReplayedError, Skip, WorkerLostError
 from .taint import LARGE_BYTES, Taint
 from .workers import Worker
@@ -34,7 +34,17 @@ def run_on(worker: Worker, variant: Variant, seconds: float = LONGEST_RUN) -> Re
         outcome: Outcome = worker.call(seconds, "launch")
     except WorkerLostError as error:
         return error.with_traceback(None)
+    for _, argument in variant.capture.of_kind("memory"):
+        if argument.has_three and argument.number:  # a kernel may store anything in the fourth
+            before = variant.capture.blocks[argument.block].data
+            _fourth(argument, outcome.blocks[argument.block])[:] = _fourth(argument, before)
     return outcome
+
+
+def _fourth(argument: Argument, block: Bytes) -> Bytes:
+    size = np.dtype(argument.number).itemsize
+    data = block[argument.offset :][: argument.size]
+    return data[: len(data) - len(data) % (4 * size)].reshape(-1, 4, size)[:, 3]
 
 
 class Trial:
@@ -54,7 +64,8 @@ class Trial:
     def run(self, variant: Variant) -> Result:
         is_like_control = variant.capture.source is self.capture.source
         is_like_control &= variant.capture.global_size == self.capture.global_size
-        is_like_control &= variant.local_fill is None
+        if self.has_local_redzones and variant.local_fill is None:
+            variant = variant._replace(local_fill=0)  # or what earlier runs left there would vary
         return run_on(self.worker, variant, self._seconds if is_like_control else LONGEST_RUN)
 
     @cached_property

@@ -147,7 +147,6 @@ class Worker:
 
     def start(self) -> None:
         """Begin to start it, unless it is running. Raise NotReplayedError if it cannot be."""
-        self.stop_if_busy()
         if self._process is not None and self._process.has_ended and self._opened is not None:
             self.stop()
         if self._process is None:
@@ -156,6 +155,8 @@ class Worker:
             try:
                 self._process = _Process(self._variables)
             except OSError as error:
+                if error.errno is None:  # a signal handler's TimeoutError
+                    raise
                 raise self._failed(str(error.strerror)) from None
             self._send("open", self._device)
 
@@ -230,10 +231,6 @@ class Worker:
         if process is not None:
             process.stop(is_busy)
 
-    def stop_if_busy(self) -> None:
-        if self._opened is not None and self._sent_at is not None:
-            self.stop()
-
 
 _workers: dict[object, Worker] = {}
 
@@ -259,18 +256,14 @@ def simulator() -> Worker | None:
     )
 
 
-def everyone() -> list[Worker]:
-    return [*_workers.copy().values()]
-
-
 def stop_all() -> None:
-    for worker in everyone():
+    for worker in _workers.copy().values():
         worker.stop()
 
 
 def _forget_all() -> None:
     """A forked child's copies of the pipes would keep its parent's workers alive."""
-    for worker in everyone():
+    for worker in _workers.copy().values():
         if worker._process is not None:
             worker._process.close_pipes()
     _workers.clear()

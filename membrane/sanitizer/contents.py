@@ -93,7 +93,9 @@ def element_type(access: ObservedAccess) -> np.dtype[Any] | None:
     if isinstance(access.operand, Image):
         return _PIXELS.get(access.operand._mb_format().channel_data_type)
     if access.parameter is not None and access.parameter.number is not None:
-        return access.parameter.number
+        number = access.parameter.number
+        three = {"names": ["xyz"], "formats": [(number, 3)], "itemsize": access.parameter.size}
+        return np.dtype(three) if access.parameter.has_three else number  # type: ignore[call-overload]
     content = content_of(access)
     return content.dtype if content and content.is_declared else access.shadow.declared
 

@@ -21,7 +21,8 @@ def floats_in(values: NDArray[Any]) -> Iterator[NDArray[Any]]:
     """Yield the floating-point fields of an array, or the array itself."""
     if values.dtype.names:
         for name in values.dtype.names:
-            yield from floats_in(values[name])
+            if not name.startswith("padding"):  # as in pyopencl's vectors of three
+                yield from floats_in(values[name])
     elif values.dtype.kind == "c":
         yield from (values.real, values.imag)
     elif values.dtype.kind == "f" and values.dtype.itemsize <= 8:

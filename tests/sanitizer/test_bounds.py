@@ -7,8 +7,8 @@ import pyopencl as cl
 import pytest
 from hazards import checking, f32, i32
 
-from membrane.sanitizer import comparison, contents, order
-from membrane.sanitizer.rules import changed_upload, race, uninitialized, unwaited_download
+from membrane.sanitizer import comparison, contents, order, poison
+from membrane.sanitizer.rules import changed_upload, race, unwaited_download
 
 SIZE = 64  # elements
 BOUNDS = {
@@ -18,7 +18,7 @@ BOUNDS = {
     "masks": (race, "_MASKS", 0),
     "copies": (comparison, "_COPIES", 0),
     "samples": (comparison, "_SAMPLE", 8),
-    "poisoned spans": (uninitialized, "_MOST_SPANS", 1),
+    "poisoned spans": (poison, "_MOST_SPANS", 1),
     "typed spans": (contents, "_MOST", 1),
     "uploads": (changed_upload, "_MOST_UPLOADS", 1),
     "downloads": (unwaited_download, "_MOST", 1),

@@ -45,7 +45,7 @@ def test_no_false_finding_follows(lab, threads_rig, action, kind):
         lab.put(third, (1000,), None, lab.blank(), i32(3))
 
     other, third = lab.other(), lab.other()
-    with checking() as found:
+    with checking(replay="none") as found:
         sweep(scenario, "line", stride=3)
         lab.put(other, (1000,), None, last := lab.blank(), i32(1))
         lab.get(last)

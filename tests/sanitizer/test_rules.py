@@ -13,7 +13,7 @@ from pyopencl.elementwise import ElementwiseKernel
 from support import RW, USE_HOST, C
 
 import membrane
-from membrane.sanitizer.rules import uninitialized
+from membrane.sanitizer import poison
 
 ONE, FLAGS, MAP = i32(1), cl.mem_flags, cl.map_flags
 ONE_BYTE = {"byte_count": 1}
@@ -177,7 +177,7 @@ def test_a_written_byte_may_equal_the_poison(lab, writer):
             )
 
     with checking() as found:
-        for at, byte in enumerate(np.frombuffer(uninitialized._WORD, np.uint8).reshape(4, 1)):
+        for at, byte in enumerate(np.frombuffer(poison.WORD, np.uint8).reshape(4, 1)):
             write(buffer := lab.blank(size=4), at, byte)
             assert lab.get(buffer, 1, np.uint8, src_offset=at) == byte
     with checking() as of_all_four:

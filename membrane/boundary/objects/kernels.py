@@ -98,6 +98,9 @@ class Kernel(KernelBase, metaclass=WrapperType):
             vars(kernel).setdefault("_mb_kernel", KernelState(name))
         return super()._mb_wrap(kernel)
 
+    def _mb_expose(self) -> None:
+        self._mb_record.exposed = True  # C code may set its arguments
+
     def _mb_detach(self) -> object:
         state, bound = self._mb_state, None
         if self._mb_record.survivor is None:  # or the user has its native object

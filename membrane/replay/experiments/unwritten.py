@@ -34,7 +34,7 @@ def of_unwritten_memory(trial: Trial) -> None:
         if trial.repeat(runs):
             _explain_crash(trial, sources)
         return
-    if _dependent(trial, runs, sources) and not trial.repeat(runs):
+    if _has_spread(trial, _dependent(trial, runs, sources)) and not trial.repeat(runs):
         raise NotReplayedError(Skip.NO_WORKER)
     masks, trial.taints_after = _dependent(trial, runs, sources), {}
     if masks:
@@ -88,6 +88,18 @@ def _dependent(trial: Trial, runs: Runs, sources: Collection[int]) -> dict[int, 
     return masks
 
 
+def _has_spread(trial: Trial, masks: dict[int, Mask]) -> bool:
+    """Tell whether any of these bytes had no taint before. Only those have to be confirmed."""
+    for at, mask in masks.items():
+        known = trial.taints.get(at)
+        if (
+            known is None
+            or mask.sum() > (mask[known.start :][: len(known.mask)] & known.mask).sum()
+        ):
+            return True
+    return False
+
+
 def _cause(trial: Trial, sources: list[int]) -> tuple[Use, bool]:
     """Return the use that is to blame, and whether that is proved."""
     culprit = sources[-1]
@@ -137,7 +149,7 @@ def _use(trial: Trial, source: int) -> Use:
         is_all_unwritten = block.writer is None and bool(np.all(block.unwritten))
         locations += [block.writer] if block.writer else []
         locations += [Location("the memory was made", argument.made)] if argument.made else []
-    message = f"{capture} reads {clause}, {taint.REACHES_HOST}"
+    message = f"{capture} reads {clause}"
     is_users = capture.source.builder == "user"
     return Use(message, tuple(locations), remedy, is_users, is_all_unwritten)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -16,10 +17,13 @@ from ..parameters import Parameters
 from ..rule import Findings, Rule, at, made
 from ..shadow import Accesses, ObservedAccess, asked_size
 
-_SUGGESTION = (
-    "Run again with --nan, or check(nan=True), to name the first kernel that makes one. "
-    "All is well if they mark missing values."
-)
+_SUGGESTIONS = {
+    False: "Run again with --nan, or check(nan=True), to name the first kernel that makes one.",
+    True: "No launch has made one from finite inputs, so look for an infinity among those.",
+}
+_FLOATS = frozenset({float, np.float16, np.float32, np.float64})
+_COMPOUND = frozenset({np.void, np.ndarray, np.complex64, np.complex128})
+_MAY_BE_FLOAT = _FLOATS | _COMPOUND | {Packed}
 
 
 class NotFinite(Rule):
@@ -30,7 +34,7 @@ class NotFinite(Rule):
         super().__init__(order)
         # On a shadow: it is known that no NaN from the host has led to what it holds.
         self._is_clean = StateKey[bool]()
-        self._scalars = StateKey[dict[int, Any]]()  # on a kernel: its arguments that are not finite
+        self._scalars = StateKey[set[int]]()  # on a kernel: its arguments that are not finite
         self._has_finite_inputs = StateKey[bool]()  # on a launch
 
     def allocated(self, memory: ObservedAccess) -> None:
@@ -39,11 +43,10 @@ class NotFinite(Rule):
         self._is_clean.set(memory.shadow, is_clean)
 
     def setting(self, command: Command, parameters: Parameters, accesses: Accesses) -> Findings:
-        found = {i: each for i, each in command.arguments.items() if _is_not_finite(each)}
-        kernel = _kernel_of(command)
-        if found or self._scalars.get(kernel):
-            old = self._scalars.get(kernel) or {}
-            self._scalars.set(kernel, {i: old[i] for i in old.keys() - command.arguments} | found)
+        kernel, given = _kernel_of(command), command.arguments
+        found = {i for i, v in given.items() if type(v) in _MAY_BE_FLOAT and _is_not_finite(v)}
+        if (old := self._scalars.get(kernel)) or found:
+            self._scalars.set(kernel, (old or set()) - given.keys() | found)
         return ()
 
     def before(self, command: Command, accesses: Accesses) -> None:
@@ -53,33 +56,30 @@ class NotFinite(Rule):
             self._has_finite_inputs.set(command, is_finite)
 
     def after(self, command: Command, accesses: Accesses) -> Findings:
-        if self._has_finite_inputs.get(command):
-            for access in accesses:
-                if not access.is_const and (first := _first(access)):
-                    message = f"{command} {floats.message(access, *first)}"
-                    yield self.finding(
-                        True, message, at(command), [made(access.record)], floats.REMEDY
-                    )
-                    return
-        elif command.kind == "download" and accesses and not reporting.options().nan:
-            (access, *_), target = accesses, command.accesses[-1]
-            is_filled = (
-                isinstance(host := target.host, np.ndarray) and len(target.spans[0]) == host.nbytes
-            )
-            is_exposed = access.record is not None and access.record.exposed
-            if (
-                is_filled
-                and self._is_clean.get(access.shadow)
-                and not (access.left_to_replay or is_exposed)
-            ):
-                if floats.has_nan(typed(host, np.ndarray)):
-                    message = f"{command} of {access} has NaNs that no upload brought"
-                    yield self.finding(
-                        False, message, at(command), [made(access.record)], _SUGGESTION
-                    )
+        if command.kind == "download" and accesses:
+            return self._check_download(command, accesses[0])
+        for access in accesses if self._has_finite_inputs.get(command) else ():
+            if not access.is_const and (first := _first(access)):
+                self._is_clean.set(access.shadow, False)  # a download need not say it again
+                message, others = (
+                    f"{command} {floats.message(access, *first)}",
+                    [made(access.record)],
+                )
+                return [self.finding(True, message, at(command), others, floats.REMEDY)]
+        return ()
+
+    def _check_download(self, command: Command, access: ObservedAccess) -> Findings:
+        target, is_exposed = command.accesses[-1], access.record is None or access.record.exposed
+        if not self._is_clean.get(access.shadow) or access.left_to_replay or is_exposed:
+            return
+        if isinstance(host := target.host, np.ndarray) and target.spans[:1] == [range(host.nbytes)]:
+            if floats.has_nan(np.atleast_1d(np.asarray(host))):
+                message = f"{command} of {access} has NaNs that no upload brought"
+                remedy = f"{_SUGGESTIONS[reporting.options().nan]} All is well if they mark gaps."
+                yield self.finding(False, message, at(command), [made(access.record)], remedy)
 
     def enqueued(self, command: Command, accesses: Accesses) -> Findings:
-        is_clean = all(self._is_clean.get(access.shadow) for access in accesses)
+        is_clean = all(map(self._is_clean.get, [access.shadow for access in accesses]))
         if command.kind == "launch":
             is_clean = is_clean and not self._scalars.get(_kernel_of(command))
         elif is_clean and command.kind in ("upload", "copy"):
@@ -101,17 +101,16 @@ def _kernel_of(command: Command) -> KernelState:
 
 
 def _is_not_finite(value: Any) -> bool:
-    if type(value) is Packed:
-        value = value.value
-    if isinstance(value, float | np.floating):
-        return bool(value - value)
-    is_compound = isinstance(value, np.void | np.ndarray | np.complexfloating)
-    return is_compound and floats.first_not_finite([np.atleast_1d(value)]) is not None
+    value = value.value if type(value) is Packed else value
+    if type(value) in _FLOATS:
+        return not math.isfinite(value)
+    return type(value) in _COMPOUND and floats.first_not_finite([np.atleast_1d(value)]) is not None
 
 
 def _may_bring_nan(host: object) -> bool:
     """Plain bytes may stand for anything."""
-    return not isinstance(host, np.ndarray | np.generic) or floats.has_nan(np.atleast_1d(host))
+    is_typed = isinstance(host, np.ndarray | np.generic)
+    return not is_typed or floats.has_nan(np.atleast_1d(np.asarray(host)))
 
 
 def _first(access: ObservedAccess) -> tuple[int, float] | None:

@@ -1,0 +1,220 @@
+"""Which launches are replayed, and what the verdict says of the others."""
+
+import numpy as np
+import pyopencl as cl
+import pytest
+from corpus.kernels import IN_OUT, LOCAL, Bench, N, f32, i32
+from hazards import checking
+
+import membrane
+from membrane.replay import capturing, oclgrind, schedule, trial
+from membrane.replay.experiments import simulation
+from membrane.replay.messages import Skip
+from membrane.reports import wording
+
+COPY = IN_OUT + ", int by) { out[I] = a[I + by]; }"
+
+
+@pytest.fixture
+def t(lab):
+    return Bench(lab.rig, COPY, False)
+
+
+@pytest.mark.parametrize("replay, expected", [(None, 7), ("all", 100), ("none", 0)])
+def test_later_launches_are_replayed_at_doubling_counts(t, without_oclgrind, replay, expected):
+    with checking(replay=replay) as found:
+        a, out = t.data(), t.zeros()
+        for _ in range(100):
+            t.run(N, None, a, out, 0)
+    assert (found.coverage.launches, found.coverage.replayed) == (100, expected)
+
+
+def test_each_place_and_each_new_size_is_replayed(t, without_oclgrind, monkeypatch):
+    monkeypatch.setattr(schedule, "MOST_SIZES", 5)
+    with checking() as found:
+        a, out = t.data(), t.zeros()
+        for size in (8, 8, 8, 8, 16, 8, 16, 8, 24, 32, 40, 48, 56, 64, 72):
+            t.run(size, None, a, out, 0)  # launches 1, 2, 4 and 8; sizes 2 to 5, and 8
+        t.run(8, None, a, out, 0)
+    assert found.coverage.replayed == 4 + 5 + 1
+
+
+@pytest.mark.parametrize("replay, expected", [("sample", []), ("all", ["out-of-bounds"])])
+def test_a_mistake_in_the_third_launch(t, replay, expected):
+    with checking(replay=replay) as found:
+        a, out = t.data(), t.zeros()
+        for by in (0, 0, 1):
+            t.run(N, None, a, out, by)
+    assert found == expected
+
+
+def test_each_block_counts_afresh_and_inherits_its_options(t):
+    with checking(replay="none") as outer:
+        for replay in (None, "sample", "sample", "sample"):
+            with checking(replay=replay) as inner:
+                t.run(N, None, t.data(), t.zeros(), 1)
+            assert inner == ["out-of-bounds"] * bool(replay)
+    assert outer.coverage.replayed == 3
+
+
+def test_a_refused_launch_is_refused_every_time_and_never_runs(lab):
+    t = Bench(lab.rig, "kernel void k(global int *p) { p[(int)I - 1] = 7; }", False)
+    with checking():
+        memory = t.zeros()
+        for _ in range(3):
+            with pytest.raises(membrane.HazardError, match="before the start of 'p'") as caught:
+                t.run(N, None, memory)
+        assert not t.get(memory).any() and caught.value.routine == "clEnqueueNDRangeKernel"
+
+
+def test_an_allowed_launch_runs(lab):
+    t = Bench(lab.rig, "kernel void k(global int *p) { p[(int)I - 1] = 7; }", False)
+    with checking(allow="out-of-bounds") as found:
+        t.run(1, None, (whole := t.zeros(2048))[4096:])
+    assert found == [] and t.get(whole, i32)[1023] == 7
+
+
+def from_a_binary(t, monkeypatch):
+    t.program = cl.Program(t.ctx, t.ctx.devices, t.program.binaries).build()
+    t.run(N, None, t.data(), t.zeros(), 0)
+
+
+def too_large(t, monkeypatch):
+    monkeypatch.setattr(capturing, "LARGEST", 2047)
+    t.run(N, None, t.data(), t.zeros(), 0)
+
+
+def too_large_for_oclgrind(t, monkeypatch):
+    monkeypatch.setattr(simulation, "LARGEST", 2047)
+    t.run(N, None, t.data(), t.zeros(), 0)
+
+
+def too_slow(t, monkeypatch):
+    monkeypatch.setattr(trial, "SLOW_RUN", 0)
+    t.run(N, None, t.data(), t.zeros(), 0)
+
+
+def too_slow_on_oclgrind(t, monkeypatch):
+    monkeypatch.setattr(simulation, "LONGEST_RUN", 0.2)
+    source = "kernel void k(global uint *p) { for (int j = 0; j < 1 << 22; j++) *p = *p * 3 + j; }"
+    Bench(t.rig, source, False).run(1, None, t.zeros())
+
+
+def pointers_into_svm(t, monkeypatch):
+    inner = t.rig.svm()
+    t.run(N, None, t.data(np.full(N, inner.svm_ptr + 8), np.uint64), t.zeros(), 0)
+
+
+def set_by_c_code(t, monkeypatch):
+    kernel, memory = cl.Kernel(t.program, "k"), (t.data(), t.zeros())
+    kernel.set_args(*memory, i32(0))
+    assert kernel.int_ptr
+    cl.enqueue_nd_range_kernel(t.queue, kernel, (N,), None).wait()
+
+
+def an_extension(t, monkeypatch):
+    source = """#if __OPENCL_VERSION__ < 200
+    #error "lacking"
+    #endif
+    kernel void k(global int *p) { *p = 1; }"""
+    Bench(t.rig, source, False).run(1, None, t.zeros())
+
+
+def a_broken_oclgrind(t, monkeypatch):
+    monkeypatch.setenv(oclgrind.VARIABLE, __file__)
+    t.run(N, None, t.data(), t.zeros(), 0)
+
+
+def variables_in_the_program(t, monkeypatch):
+    source = """global int *global kept;
+    kernel void keep(global int *p) { kept = p; }
+    kernel void k() { *kept = 1; }"""
+    t.program = cl.Program(t.ctx, source).build("-cl-std=CL3.0")
+    with membrane.check(replay="none"):
+        t.run(1, None, memory := t.zeros(), name="keep")
+    t.run(1, None)
+    assert t.get(memory, i32)[0] == 1
+
+
+def no_room_in_local_memory(t, monkeypatch):
+    source = "kernel void k(global float *p, local float *all) { all[0] = 1; *p = all[0]; }"
+    Bench(t.rig, source, False).run(1, 1, t.zeros(), LOCAL(t.queue.device.local_mem_size - 256))
+
+
+SKIPPED = {
+    from_a_binary: (Skip.NO_SOURCE,),
+    too_large: (Skip.TOO_LARGE,),
+    too_slow: (Skip.SLOW,),
+    pointers_into_svm: (Skip.POINTERS, "SVM"),
+    set_by_c_code: (Skip.NO_ARGUMENT,),
+    variables_in_the_program: (Skip.VARIABLES, "variables in programs"),
+    no_room_in_local_memory: (Skip.LOCAL, "threads"),
+    too_large_for_oclgrind: (Skip.OCLGRIND_LARGE,),
+    too_slow_on_oclgrind: (Skip.OCLGRIND_LARGE, "threads"),
+    an_extension: (Skip.OCLGRIND, "OpenCL 2"),
+    a_broken_oclgrind: (Skip.NO_OCLGRIND, "threads"),
+}
+
+
+@pytest.mark.parametrize("program", SKIPPED, ids=lambda each: each.__name__)
+def test_what_was_not_replayed_is_counted_with_its_reason(t, need, request, monkeypatch, program):
+    reason, *abilities = SKIPPED[program]
+    need(*abilities)
+    if "OCLGRIND" in reason.name:
+        request.getfixturevalue("with_oclgrind")
+    with checking(allow="argument-type") as found:
+        program(t, monkeypatch)
+    assert found == [] and found.coverage.not_replayed == {reason.value: 1}
+    assert "1 launch could not be replayed in full" in wording.hazard_verdict_of(
+        found.coverage, 0, 0
+    )
+    assert f"1 because {reason.value}" in wording.gaps(found.coverage)[-1]
+
+
+def test_the_verdict_says_how_to_get_oclgrind(t, without_oclgrind):
+    with checking() as found:
+        t.run(N, None, t.data(), t.zeros(), 0)
+    replayed, advice = wording.gaps(found.coverage)[-2:]
+    assert replayed == "Replayed 1 of 1 launch." and "apt install oclgrind" in advice
+
+
+def test_headers_are_those_of_the_build(t, tmp_path, with_oclgrind):
+    (folder := tmp_path / "sub").mkdir()
+    (folder / "outer.h").write_text('#pragma once\n#include "inner.h" // beside it\n')
+    inner = b"// caf\xe9\r\n#line 90\r\nfloat next(global const float *a) { return a[1]; }\r\n"
+    (folder / "inner.h").write_bytes(inner)
+    source = '#include "sub/outer.h"\n#include <sub/outer.h>\n#include <pyopencl-complex.h>\n'
+    source += IN_OUT + ") { *out = next(a); }"
+    with checking() as found:
+        t.program = cl.Program(t.ctx, source).build(["-I", str(tmp_path), "-Werror"])
+        (folder / "inner.h").unlink()
+        t.run(1, None, t.data([1]), t.blank(1))
+    assert found == ["out-of-bounds"] and "<inner.h>:3: float next(global" in found.text
+
+
+def test_what_only_oclgrind_sees_in_an_installed_package_is_a_note(t, with_oclgrind):
+    library = {"cl": cl}
+    code = "def build(ctx, source): return cl.Program(ctx, source).build()"
+    exec(compile(code, "/lib/site-packages/filters.py", "exec"), library)
+    source = "kernel void k(global int *p) { *p += 1; }" + COPY.replace(" k(", " copy(")
+    with checking() as found:
+        t.program = library["build"](t.ctx, "#define I get_global_id(0)\n" + source)
+        t.run(N, N, t.zeros())
+        t.run(N, None, t.data(), t.zeros(), 1, name="copy")
+    assert found == ["kernel-race?", "out-of-bounds"] and "installed package" in found.text
+
+
+def test_the_note_on_partly_written_memory_blames_the_first_buffer(lab):
+    t = Bench(lab.rig, COPY, False)
+    with checking() as found:
+        first = cl.Buffer(t.ctx, cl.mem_flags.READ_WRITE, 4 * N)
+        t.run(200, None, t.data(), first, 0)
+        t.get(first)
+        t.run(N, None, first, second := t.blank(), 0)
+        t.get(second)
+        cl.enqueue_copy(t.queue, third := t.blank(), first)
+        t.get(third, f32)
+    notes = found.text.split("uninitialized: ")[1:]
+    assert found == ["uninitialized?"] * 3
+    for note in notes:
+        assert "kernel 'k' left elements 200 to 255 unwritten" in note and "first = cl.Buf" in note

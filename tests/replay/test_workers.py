@@ -1,0 +1,213 @@
+"""A worker does the program no harm, whatever happens to either."""
+
+import os
+import signal
+import sys
+import time
+from pathlib import Path
+
+import pytest
+from corpus.kernels import IN_OUT, Bench, N
+from hazards import checking
+from injection import inject_at, interrupted, steps_of
+from support import eventually, python, script
+
+from membrane.replay import trial, workers
+from membrane.replay.messages import DeviceName, NotReplayedError, Skip
+
+on_posix = pytest.mark.skipif(os.name != "posix", reason="it uses signals or fork")
+COPY = IN_OUT + ", int by) { out[I] = a[I + by]; }"
+START = f"""
+import os, signal, sys, time, membrane
+from support import Rig
+from corpus.kernels import *
+from membrane.replay import workers
+t = Bench(Rig(), {COPY!r}, False)
+membrane.check()
+def launch(): t.run(N, None, t.data(), out := t.zeros(), 0); assert t.get(out)[0] == 1
+def folders(): return [w._process.folder for w in workers._workers.values() if w._process]
+def pids(): return [int((each / "pid").read_text()) for each in folders()]
+"""
+
+
+def own_pids():
+    running = (each._process for each in workers._workers.values() if each._process)
+    return [int((each.folder / "pid").read_text()) for each in running]
+
+
+def is_running(pid):
+    try:
+        os.kill(pid, 0)
+        return sys.platform != "linux" or ") Z" not in Path(f"/proc/{pid}/stat").read_text()
+    except OSError:
+        return False
+
+
+@pytest.fixture
+def t(lab):
+    return Bench(lab.rig, COPY, False)
+
+
+def stray_read(t):
+    with checking() as found:
+        t.run(N, None, t.data(), t.zeros(), 1)
+    return found
+
+
+def test_a_launch_runs_once_and_prints_once():
+    source = """kernel void k(global int *n) { if (I == 0) printf("hello\\\\n"); atomic_inc(n); }"""
+    program = f"t = Bench(t.rig, '''{source}''', False)\nt.run(N, 8, n := t.zeros(1))"
+    assert sorted(script(program + "\nprint(t.get(n, i32))", START).split()) == ["[256]", "hello"]
+
+
+@on_posix
+def test_a_worker_that_was_killed_is_started_again(t):
+    with checking():
+        t.run(N, None, t.data(), t.zeros(), 0)
+    for pid in (pids := own_pids()):
+        os.kill(pid, signal.SIGKILL)
+    assert pids and eventually(
+        lambda: all(w._process.has_ended for w in workers._workers.values() if w._process)
+    )
+    assert stray_read(t) == ["out-of-bounds"]
+
+
+@on_posix
+def test_a_worker_that_hangs_is_stopped_and_the_launch_runs(t, without_oclgrind, monkeypatch):
+    workers.stop_all()
+    with checking():
+        t.run(N, None, t.data(), t.zeros(), 0)
+    (pid,) = own_pids()
+    os.kill(pid, signal.SIGSTOP)
+    with checking() as found, monkeypatch.context() as patch:
+        patch.setattr("membrane.replay.experiments.variables.LONGEST_BUILD", 0.3)
+        t.run(N, None, t.data(), out := t.zeros(), 0)
+    assert t.get(out)[0] == 1 and found.coverage.not_replayed == {Skip.SLOW.value: 1}
+    assert eventually(lambda: not is_running(pid)) and stray_read(t) == ["out-of-bounds"]
+
+
+def test_a_device_that_cannot_be_opened_is_tried_twice(monkeypatch):
+    worker, starts, start = workers.new_on_device(DeviceName("none", "gone")), [], workers._Process
+    monkeypatch.setattr(workers, "_Process", lambda variables: starts.append(1) or start(variables))
+    for _ in range(4):
+        with pytest.raises(NotReplayedError, match=r"could not open the device.*no such device"):
+            worker.device()
+    assert len(starts) == 2
+
+
+@pytest.mark.parametrize("change", ["sys.frozen = True", "sys.executable = '/no/python'"])
+def test_a_program_without_an_interpreter_runs_on(change):
+    count = "from membrane.sanitizer import reporting; print(*reporting.of_process.not_replayed)"
+    assert script(f"{change}\nlaunch()\n{count}", START).strip() == Skip.NO_WORKER.value
+
+
+ENDS = {
+    "an exit": "",
+    "os._exit": "os._exit(0)",
+    "a kill": "os.kill(os.getpid(), signal.SIGKILL)",
+    "an exec": "os.execv(sys.executable, [sys.executable, '-c', 'pass'])",
+    "a child that lives on": """
+if not os.fork():
+    os.closerange(0, 3); time.sleep(30); os._exit(0)
+os._exit(0)""",
+    "a kill during a replay": """
+import threading
+threading.Timer(2, os.kill, [os.getpid(), signal.SIGKILL]).start()
+spin = Bench(t.rig, "kernel void k(volatile global int *p) { while (!*p); }", False)
+spin.run(1, None, t.zeros())""",
+}
+
+
+@on_posix
+@pytest.mark.parametrize("end", ENDS.values(), ids=ENDS)
+def test_no_worker_outlives_the_program(end):
+    done = python("-c", f"{START}\nlaunch()\nprint(*pids())\nprint(*folders(), flush=True)\n{end}")
+    pids, folders = (line.split() for line in done.stdout.splitlines())
+    assert pids and eventually(lambda: not any(is_running(int(pid)) for pid in pids), 10)
+    assert not any(map(os.path.exists, folders))
+
+
+UNNOTICED = {
+    "waiting for all children": """
+launch()
+try: print(os.wait())
+except ChildProcessError: print("ok")""",
+    "the default for SIGPIPE": """
+signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+launch()
+for worker, pid in zip(workers._workers.values(), pids()):
+    worker._process.signals = type(worker._process.signals)()
+    os.kill(pid, signal.SIGKILL)
+launch()
+print("ok")""",
+    "closing every descriptor": """
+import tempfile
+launch()
+os.closerange(3, 1024)
+files = [tempfile.TemporaryFile() for _ in range(220)]
+launch()
+launch()
+print("ok" if not any(os.fstat(each.fileno()).st_size for each in files) else "written")""",
+    "Ctrl-C": """
+os.setsid()
+launch()
+before = pids()
+signal.signal(signal.SIGINT, lambda *_: None)
+os.killpg(0, signal.SIGINT)
+launch()
+print("ok" if pids() == before else "restarted")""",
+    "its own platforms and variables": """
+before = dict(os.environ), len(cl.get_platforms())
+launch()
+print("ok" if (dict(os.environ), len(cl.get_platforms())) == before else "changed")""",
+}
+
+
+@on_posix
+@pytest.mark.parametrize("program", UNNOTICED.values(), ids=UNNOTICED)
+def test_the_program_does_not_notice_its_workers(program):
+    assert script(program, START) == "ok\n"
+
+
+def test_no_file_of_the_programs_is_imported_by_a_worker(tmp_path):
+    (tmp_path / "resource.py").write_text("open('ran', 'w')")
+    program = (
+        "from membrane.sanitizer import reporting\nlaunch()\nprint(reporting.of_process.replayed)"
+    )
+    (tmp_path / "p.py").write_text("import sys; sys.modules['resource'] = sys\n" + START + program)
+    assert python("p.py", cwd=tmp_path).stdout == "1\n" and not (tmp_path / "ran").exists()
+
+
+@on_posix
+def test_a_signal_handler_ends_the_wait_for_a_worker(lab, t):
+    def ring(*_):
+        raise TimeoutError
+
+    spin = Bench(lab.rig, "kernel void k(volatile global int *p) { while (!*p); }", False)
+    before, start = signal.signal(signal.SIGALRM, ring), time.monotonic()
+    try:
+        with checking(), pytest.raises(TimeoutError):
+            signal.setitimer(signal.ITIMER_REAL, 1.5)
+            spin.run(1, None, spin.zeros())
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, before)
+    assert time.monotonic() - start < trial.LONGEST_RUN and stray_read(t) == ["out-of-bounds"]
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("part", range(1, 24))
+def test_an_exception_at_any_line_comes_out_and_spoils_no_later_replay(t, without_oclgrind, part):
+    def launch():
+        t.run(N, None, a, out, 0)
+
+    workers.stop_all()
+    with checking(replay="all") as found:
+        a, out = t.data(), t.zeros()
+        launch()
+        workers.stop_all()
+        step = steps_of(launch) * part // 25
+        workers.stop_all()
+        assert interrupted(lambda inject, action: inject_at("line", step, inject, action), launch)
+        t.run(N, None, a, out, 1)
+    assert found == ["out-of-bounds"]
