@@ -71,12 +71,13 @@ def collecting(action):
     return injection
 
 
-def steps_of(action):
+def steps_of(action, only=None):
     """Count the lines of membrane's that `action` runs: a measure of cost that needs no clock."""
     count = itertools.count()
 
     def trace(frame, event, arg):
-        next(count)
+        if only in (None, event):
+            next(count)
         return trace if frame.f_code.co_filename.startswith(OURS) else None
 
     previous = sys.gettrace()

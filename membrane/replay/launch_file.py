@@ -18,7 +18,7 @@ from attrs import frozen
 from ..findings import stored_values
 from ..findings.finding import Finding
 from ..registry.formatting import format_size
-from .capture import LARGEST, Capture
+from .capture import LARGEST, Bytes, Capture, Mask
 
 FORMAT = "membrane-launch"
 VERSION = 1
@@ -42,7 +42,7 @@ class SavedLaunch:
 
 
 def _is_array(cls: object) -> bool:
-    return getattr(cls, "__origin__", None) is np.ndarray or "NDArray" in str(cls).partition("[")[0]
+    return cls in (Bytes, Mask)
 
 
 def save(saved: SavedLaunch, path: str) -> None:
@@ -54,11 +54,9 @@ def save(saved: SavedLaunch, path: str) -> None:
                 np.save(file, array, allow_pickle=False)
             return name
 
-        converter = cattrs.Converter(omit_if_default=True)
+        converter = cattrs.Converter()
         converter.register_unstructure_hook(bytes, bytes.hex)
-        converter.register_unstructure_hook_func(
-            lambda cls: cls is np.ndarray or _is_array(cls), add
-        )
+        converter.register_unstructure_hook_func(_is_array, add)
         document = {"format": FORMAT, "version": VERSION, **converter.unstructure(saved)}
         archive.writestr(_DOCUMENT, json.dumps(document, indent=1))
 
@@ -146,7 +144,7 @@ def _contradiction(saved: SavedLaunch) -> str:
             return f"block {at} does not fit its arguments"
     for each in capture.arguments:
         block_size = sum(len(block.data) for block in capture.blocks[each.block :][:1])
-        is_outside = each.kind == "memory" and not each.offset < block_size
+        is_outside = each.kind == "memory" and not 0 < each.size <= block_size - each.offset
         if is_outside or each.number not in _NUMBERS - {"float8"}:
             return f"the argument {each.name!r} is not valid"
     return ""

@@ -218,3 +218,23 @@ def test_the_note_on_partly_written_memory_blames_the_first_buffer(lab):
     assert found == ["uninitialized?"] * 3
     for note in notes:
         assert "kernel 'k' left elements 200 to 255 unwritten" in note and "first = cl.Buf" in note
+
+
+def test_an_array_of_images_and_an_image_on_a_buffer(lab, need):
+    need("threads")
+    source = """kernel void k(read_only image2d_array_t layers, read_only image1d_buffer_t line,
+                              global const float *a, global float *out) {
+        int by = read_imagef(layers, (int4)(1, 1, 2, 0)).x + read_imagef(line, 3).x;
+        out[I] = a[I + by];
+    }"""
+    t, form = (
+        Bench(lab.rig, source, False),
+        cl.ImageFormat(cl.channel_order.R, cl.channel_type.FLOAT),
+    )
+    for last, expected in ((-1, []), (0, ["out-of-bounds"])):
+        with checking() as found:
+            host, flags = np.ones((3, 2, 2), np.float32), cl.mem_flags.COPY_HOST_PTR
+            layers = cl.create_image(t.ctx, flags, form, (2, 2, 3), hostbuf=host, is_array=True)
+            line = cl.create_image(t.ctx, 1, form, (4,), buffer=t.data([9, 9, 9, last]))
+            t.run(N, None, layers, line, t.data(), t.blank())
+        assert found == expected and not found.coverage.not_replayed

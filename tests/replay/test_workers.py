@@ -206,7 +206,7 @@ def test_an_exception_at_any_line_comes_out_and_spoils_no_later_replay(t, withou
         a, out = t.data(), t.zeros()
         launch()
         workers.stop_all()
-        step = steps_of(launch) * part // 25
+        step = steps_of(launch, "line") * part // 25
         workers.stop_all()
         assert interrupted(lambda inject, action: inject_at("line", step, inject, action), launch)
         t.run(N, None, a, out, 1)

@@ -1,0 +1,109 @@
+"""Each option of replay works as a flag, as a setting, under pytest and in a child process."""
+
+import json
+
+import pytest
+from support import python
+
+pytestmark = pytest.mark.sampled(3)
+
+PROGRAM = '''\
+import numpy as np, pyopencl as cl
+def test_it():
+    queue = cl.CommandQueue(ctx := cl.create_some_context(interactive=False))
+    kernel = cl.Program(ctx, """kernel void k(global const float *a, global float *out, int n) {
+        int i = get_global_id(0);
+        out[i] = %s;
+    }""").build().k
+    a, out = (cl.Buffer(ctx, 33, hostbuf=np.ones(4096, np.float32)) for _ in range(2))
+    for n in range(3):
+        kernel(queue, (4096,), None, a, out, np.int32(n)).wait()
+if __name__ == "__main__":
+    test_it()
+'''
+# By name: its value, the kernel's expression, and the finding, which the default does not give.
+OPTIONS = {
+    "replay": ("all", "a[i + (n == 2)]", "out-of-bounds"),
+    "nan": (True, "a[i] / (n - 2)", "nan"),
+    "compare": ("oclgrind", "n == 2 && get_local_size(0) == 1", "device-difference"),
+    "save-launches": ("saved", "a[i + 1]", "out-of-bounds"),
+}
+CHILD = "import subprocess, sys\ndef test_it(): subprocess.run([sys.executable, 'inner.py'])\n"
+
+
+def flag(name, value):
+    return name if value is True else f"{name}={value}"
+
+
+def with_setting(*command):
+    def run(folder, name, value):
+        table = f"[tool.membrane]\ncheck = true\n{name} = {json.dumps(value)}\n"
+        (folder / "pyproject.toml").write_text(table)
+        return *command, "test_p.py"
+
+    return run
+
+
+def in_a_child(command):
+    def run(folder, name, value):
+        (folder / "test_p.py").rename(folder / "inner.py")
+        (folder / "test_p.py").write_text(CHILD + "if __name__ == '__main__': test_it()")
+        return command(folder, name, value)
+
+    return run
+
+
+def by_flag(folder, name, value):
+    return "-m", "membrane", "run", "--" + flag(name, value), "test_p.py"
+
+
+def by_pytest(folder, name, value):
+    return "-m", "pytest", "--membrane-" + flag(name, value), "test_p.py"
+
+
+def by_call(folder, name, value):
+    call = f"membrane.check({name.replace('-', '_')}={value!r})"
+    return "-c", f"import membrane, test_p\nwith {call}: test_p.test_it()"
+
+
+WAYS = {
+    "a flag": (by_flag, 4),
+    "a setting": (with_setting("-m", "membrane", "run"), 4),
+    "pytest's flag": (by_pytest, 1),
+    "pytest's setting": (with_setting("-m", "pytest"), 1),
+    "a call": (by_call, 0),
+    "a child of the command": (in_a_child(by_flag), 4),
+    "a child of a test": (in_a_child(by_pytest), 1),
+    "a child of a block": (in_a_child(by_call), 0),
+}
+
+
+@pytest.mark.parametrize("name", OPTIONS)
+@pytest.mark.parametrize("way, status", WAYS.values(), ids=WAYS)
+def test_an_option_takes_effect(tmp_path, request, need, name, way, status):
+    if name == "compare":
+        need("threads"), request.getfixturevalue("with_oclgrind")
+    value, expression, rule = OPTIONS[name]
+    (tmp_path / "test_p.py").write_text(PROGRAM % expression)
+    done = python(*way(tmp_path, name, value), cwd=tmp_path)
+    assert f"{rule}: kernel 'k'" in done.stdout + done.stderr and done.returncode == status
+    assert [each.name for each in tmp_path.glob("saved/*")] == ["k-1.npz"] * (value == "saved")
+
+
+def test_the_default_finds_none_of_those_in_the_third_launch(tmp_path):
+    expression = " + ".join(f"({OPTIONS[name][1]})" for name in ("replay", "nan", "compare"))
+    (tmp_path / "p.py").write_text(PROGRAM % expression)
+    done = python("-m", "membrane", "run", "--check", "--json", "r.json", "p.py", cwd=tmp_path)
+    shown = python("-m", "membrane", "show", "r.json", cwd=tmp_path).stdout
+    assert done.returncode == 0 and "Replayed 2 of 3 launches." in shown and shown in done.stderr
+
+
+@pytest.mark.parametrize("command", [by_flag, by_pytest])
+@pytest.mark.parametrize(
+    "name, value, message",
+    [("compare", "9:9", "no such device"), ("save-launches", "test_p.py", "it is no folder")],
+)
+def test_a_bad_value_ends_the_run_before_it_starts(tmp_path, command, name, value, message):
+    (tmp_path / "test_p.py").write_text("open('ran', 'w')")
+    done = python(*command(tmp_path, name, value), cwd=tmp_path)
+    assert done.returncode == 2 and message in done.stderr and not (tmp_path / "ran").exists()
