@@ -57,11 +57,23 @@ def test_expressions():
     assert "offset 32 of" in text and "offset 64 of" in text
 
 
+@pytest.mark.parametrize("page", ["README.md", "docs/replay.md"])
+def test_the_stray_read_is_found_as_the_manual_says(tmp_path, with_oclgrind, page):
+    text, source = (ROOT / page).read_text("utf-8"), ROOT / "examples/stray_read.py"
+    shown = re.search(r"--check examples/stray_read.py\n\.\.\.\n(.*?)```", text, re.S)[1]
+    done = python("-m", "membrane", "run", "--check", source)
+    assert done.returncode == 4 and shown in done.stderr
+    (tmp_path / "fixed.py").write_text(source.read_text().replace("(1000,)", "(999,)"))
+    done = python("-m", "membrane", "run", "--check", tmp_path / "fixed.py")
+    assert done.returncode == 0 and "no hazards found." in done.stderr
+
+
 def test_the_missing_wait_is_found_as_the_manual_says(tmp_path):
     page, source = (ROOT / "docs/checks.md").read_text(), ROOT / "examples/missing_wait.py"
     shown = re.search(r"--check examples/missing_wait.py\n.*?(membrane: .*?)```", page, re.S)[1]
     done = python("-m", "membrane", "run", "--check", source)
-    assert done.returncode == 4 and shown in done.stderr and "grew" not in done.stderr
+    lines = (line for line in done.stderr.splitlines(True) if "Oclgrind was not found" not in line)
+    assert done.returncode == 4 and shown in "".join(lines) and "grew" not in done.stderr
     fixed = source.read_text()
     for old, new in zip(
         *(re.findall(rf"^\{sign}(\w.*)", page, re.M) for sign in "-+"), strict=True

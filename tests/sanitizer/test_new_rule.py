@@ -68,6 +68,6 @@ def test_it_reaches_the_report_the_files_and_the_exit_status(tmp_path):
 
 
 def test_every_rule_is_in_the_manual():
-    page = (ROOT / "docs/checks.md").read_text("utf-8")
+    page = "".join((ROOT / f"docs/{name}.md").read_text("utf-8") for name in ("checks", "replay"))
     for rule in rules.RULES:
         assert f"| `{rule.name}` |" in page and "\n" not in rule.description
