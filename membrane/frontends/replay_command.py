@@ -34,7 +34,7 @@ def replay(saved: SavedLaunch, device: str | None, compare: str | None) -> RunSu
         _look_for_nan(trial)
     found = [*trial.findings, *filter(None, [saved.of_unwritten] if trial.taints_after else ())]
     found += (evolve(each, remedy=f"{each.remedy} {_RECORDED}") for each in recorded)
-    reasons = {each.reason.value: 1 for each in trial.skips}
+    reasons = {each.in_brief: 1 for each in trial.skips[-1:]}
     coverage = Coverage(1, 0, {}, 1, 1, reasons, int(trial.lacks_oclgrind))
     findings = worst_first(evolve(each, count=1) for each in distinct(found))
     title = f"A replay of {saved.launch} on {name}."

@@ -38,6 +38,9 @@ _SAMPLER = cl.sampler_info
 _NEAR = 34  # bits. Two addresses that differ only in these lie in one part of a process
 
 
+Reaches = dict[ObservedAccess, range]  # what a kernel may reach through each argument
+
+
 class _Pointer(NamedTuple):
     offset: int  # in its SVM allocation
 
@@ -87,7 +90,9 @@ def capture_of(
         raise NotReplayedError(Skip.NO_SOURCE)
     if not command.global_size or not all(each.reader and each.record for each in accesses):
         raise NotReplayedError(Skip.NO_ARGUMENT)
-    groups = list(_overlapping(accesses))
+    # Some libraries, such as xobjects, use a sub-buffer as a pointer into its parent.
+    reaches = {each: _bounds(each, source.builder == "library") for each in accesses}
+    groups = list(_overlapping(reaches))
     if sum(len(span) for span, _ in groups) > LARGEST:
         raise NotReplayedError(Skip.TOO_LARGE)
     in_memory = {
@@ -114,54 +119,49 @@ def capture_of(
         SiteReader()[command.site],
         _may_hold_pointers(data),
     )
-    return capture, [Origin(group[0].shadow, span) for span, group in groups]
+    return capture, [Origin(next(iter(group)).shadow, span) for span, group in groups]
 
 
-def _bounds(access: ObservedAccess) -> range:
+def _bounds(access: ObservedAccess, with_parent: bool = False) -> range:
     """Return what a kernel may reach through an argument: of SVM, that is its whole allocation."""
-    record = typed(access.record, Record)
+    record, whole = typed(access.record, Record), typed(access.reader, Reader).span
     if isinstance(access.operand, Image):
         return range(record.offset, record.offset + access.operand._mb_size())
     size = access.allocation.size if access.may_know_block else asked_size(access.allocation)
-    return range(record.offset, min(record.offset + record.size, size))
+    own = whole if with_parent else range(record.offset, record.offset + record.size)
+    return range(own.start, min(own.stop, size))
 
 
-def _overlapping(accesses: Accesses) -> Iterator[tuple[range, list[ObservedAccess]]]:
-    """Yield the span of each block, and its arguments."""
+def _overlapping(reaches: Reaches) -> Iterator[tuple[range, Reaches]]:
+    """Yield the span of each block, and its arguments in their order there."""
     by_shadow: dict[Shadow, list[ObservedAccess]] = {}
-    for access in accesses:
+    for access in reaches:
         by_shadow.setdefault(access.shadow, []).append(access)
-    for first, *others in (
-        sorted(each, key=lambda a: _bounds(a).start) for each in by_shadow.values()
-    ):
-        span, group = _bounds(first), [first]
+    for accesses in by_shadow.values():
+        first, *others = sorted(accesses, key=lambda each: reaches[each].start)
+        span, group = reaches[first], {first: reaches[first]}
         for access in others:
-            if (more := _bounds(access)).start < span.stop:
-                span = range(span.start, max(span.stop, more.stop))
-                group.append(access)
-            else:
+            if (more := reaches[access]).start >= span.stop:
                 yield span, group
-                span, group = more, [access]
+                span, group = more, {}
+            span, group[access] = range(span.start, max(span.stop, more.stop)), more
         yield span, group
 
 
-def _block(span: range, group: Sequence[ObservedAccess]) -> Block:
-    access, data = group[0], np.empty(len(span), np.uint8)
-    for each in group:
+def _block(span: range, group: Reaches) -> Block:
+    access, data, done = next(iter(group)), np.empty(len(span), np.uint8), span.start
+    for each, reach in group.items():
         is_image = isinstance(each.operand, Image) or isinstance(access.operand, Image)
         if is_image and each.record is not access.record:
             raise NotReplayedError(Skip.NO_ARGUMENT)  # an image on a buffer, and that buffer
-    done = span.start
-    for each in group:  # buffers on one host array each have a reader for their own part
-        if part := range(done, _bounds(each).stop):
-            data[done - span.start : part.stop - span.start] = typed(each.reader, Reader).read(part)
-            done = part.stop
+        if part := range(done, reach.stop):  # buffers on one host array each have their own reader
+            reader, done = typed(each.reader, Reader), part.stop
+            data[part.start - span.start : done - span.start] = reader.read(part)
     poisoned = access.shadow.poisoned
     unwritten = poisoned.unwritten(span, data) if poisoned else None
     writer = at(poisoned.writer) if poisoned and poisoned.writer else None
     if isinstance(access.operand, Image):
         return _image_block(access.operand, Block(data, unwritten, writer))
-    reader = typed(max(group, key=lambda each: _bounds(each).stop).reader, Reader)
     room = (
         reader.span.stop
         - span.stop

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import re
 
 from attrs import frozen
 
@@ -42,6 +43,12 @@ class NotReplayedError(Exception):
     def __init__(self, reason: Skip, detail: str = "") -> None:
         super().__init__(reason, detail)
         self.reason, self.detail = reason, detail
+
+    @property
+    def in_brief(self) -> str:
+        """The reason, with the driver's code for a refusal."""
+        code = re.search(r"failed: ([A-Z_]+)", self.detail) if self.reason is Skip.REFUSED else None
+        return self.reason.value + (f" ({code[1]})" if code else "")
 
     def __str__(self) -> str:
         return self.reason.value + (f": {self.detail}" if self.detail else "")

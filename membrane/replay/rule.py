@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
@@ -42,7 +43,7 @@ class _Arguments(NamedTuple):
 class _Replayed(NamedTuple):
     """What the verdict is to count of a launch, if the driver accepts that."""
 
-    reasons: Sequence[Skip]  # the last is the one that matters most
+    skips: Sequence[NotReplayedError]  # the last is the one that matters most
     lacks_oclgrind: bool
 
 
@@ -82,7 +83,7 @@ class Replay(Rule):
 
     def launching(self, command: Command, accesses: Accesses) -> None:
         period, arguments = reporting.periods[-1], self._arguments.get(command)
-        if arguments is None or 0 in (command.global_size or ()):
+        if arguments is None or 0 in (command.global_size or ()) or sys.is_finalizing():
             return
         options = period.options
         schedule = self._schedules.get(period) or self._schedules.setdefault(period, Schedule())
@@ -113,22 +114,23 @@ class Replay(Rule):
         """Capture a launch, which may be wanted only for a file, and run the experiments."""
         is_due, saves = experiments is judge.EXPERIMENTS, bool(reporting.options().save_launches)
         captured = _capture(command, arguments, accesses)
-        if saves and not isinstance(captured, Skip):
+        if saves and isinstance(captured, tuple):
             self._saver.hold(command, captured[0])
-        trial, reasons = None, [captured if isinstance(captured, Skip) else Skip.SLOW]
-        if not isinstance(captured, Skip) and not place.is_slow and (experiments or compare):
+        trial = None
+        skips = [NotReplayedError(Skip.SLOW if isinstance(captured, tuple) else captured)]
+        if isinstance(captured, tuple) and not place.is_slow and (experiments or compare):
             capture, origins = captured
             trial = Trial(capture, workers.on_device(capture.device), self._tainted.of(origins))
             judge.judge(trial, experiments, is_due and not place.is_slow_on_oclgrind, compare)
-            reasons = [Skip.OCLGRIND_LARGE] if is_due and place.is_slow_on_oclgrind else []
-            reasons += [each.reason for each in trial.skips]
-            place.is_slow = Skip.SLOW in reasons
+            skips = [NotReplayedError(Skip.OCLGRIND_LARGE)] * (is_due and place.is_slow_on_oclgrind)
+            skips += trial.skips
+            place.is_slow = any(each.reason is Skip.SLOW for each in skips)
             place.is_slow_on_oclgrind |= trial.is_slow_on_oclgrind
             place.differs |= any(each.rule == devices.RULE for each in trial.findings)
             if trial.taints_after is not None:
                 self._tainted.expect(command, origins, trial, keeps_capture=saves)
         if is_due or compare:
-            self._replayed.set(command, _Replayed(reasons, bool(trial and trial.lacks_oclgrind)))
+            self._replayed.set(command, _Replayed(skips, bool(trial and trial.lacks_oclgrind)))
         return trial
 
     def _issue(self, command: Command, place: Place, trial: Trial) -> None:
@@ -155,9 +157,9 @@ class Replay(Rule):
         for period in reporting.periods:
             period.launches += 1
             if replayed is not None:
-                period.replayed += all(each in judge.PARTIAL for each in replayed.reasons)
+                period.replayed += all(each.reason in judge.PARTIAL for each in replayed.skips)
                 period.without_oclgrind += replayed.lacks_oclgrind
-                period.not_replayed.update(each.value for each in replayed.reasons[-1:])
+                period.not_replayed.update(each.in_brief for each in replayed.skips[-1:])
 
     def concluded(self) -> Findings:
         return self._tainted.conclude()

@@ -9,6 +9,7 @@ from functools import lru_cache
 from typing import Any
 
 from ..boundary import driver
+from ..boundary.callers import PYOPENCL_FOLDER
 from ..boundary.objects.programs import BuildInputs
 from ..registry.frames import PYOPENCL, USER, ignoring
 from .capture import Header, Source, header_file
@@ -41,7 +42,9 @@ def _rewritten(
     def include(match: re.Match[str]) -> str:
         first = [beside] if beside and match[1] == '"' else []
         paths = (os.path.realpath(os.path.join(each, match[2])) for each in (*first, *folders))
-        if (path := next(filter(os.path.isfile, paths), None)) is None:
+        path = next(filter(os.path.isfile, paths), None)
+        # A worker has pyopencl's own headers. With the same text, it shares the driver's cache.
+        if path is None or path.startswith(os.path.realpath(PYOPENCL_FOLDER) + os.sep):
             return match[0]
         if path not in headers:
             headers[path] = Header(name := os.path.basename(path), "")  # it may include itself

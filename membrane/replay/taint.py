@@ -6,6 +6,7 @@ had held large numbers. Replaying a later launch with each shows exactly what de
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 
 import numpy as np
@@ -30,7 +31,7 @@ class Use:
     message: str
     locations: tuple[Location, ...]
     remedy: str
-    is_users: bool  # the kernel is no library's
+    padding: float  # the share of a result that may come of padding, and be ignored by the host
     is_all_unwritten: bool  # no command has had the chance to write that memory
     capture: Capture | None = None  # kept only to be saved
     is_noted: bool = False  # its `note` is waiting for the end, or has been taken back
@@ -93,9 +94,9 @@ class Taint:
         """The host has read it, among `size` bytes."""
         use, end = self.use, self.start + len(self.mask)
         words = np.pad(self.mask, (self.start % 8, -end % 8)).view(np.uint64)
-        is_whole = 8 * np.count_nonzero(words) >= size
-        if self.is_computed:  # a library's kernel cannot know which part of an array is padding
-            is_error = use.is_all_unwritten or is_whole or use.is_users
+        is_whole = 8 * int(np.count_nonzero(words)) >= size
+        if self.is_computed:
+            is_error = is_whole or int(self.mask.sum()) > math.ceil(use.padding * size)
         else:
             is_error = use.is_all_unwritten and is_whole
         remedy = use.remedy

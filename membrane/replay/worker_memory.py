@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 
+from ..boundary import driver
 from .capture import Argument, Block, Bytes, ImageLayout
 
 _FLAGS, _TYPE = cl.mem_flags, cl.mem_object_type
 _ALIGNMENT = 4096  # bytes; a multiple of what any driver asks of a sub-buffer
-_SMALLEST_REDZONE, _LARGEST_REDZONE = 128 << 10, 2 << 20
+_SMALLEST_REDZONE, LARGEST_REDZONE = 128 << 10, 2 << 20
 DIMENSIONS: dict[int, int] = {
     _TYPE.IMAGE3D: 3,
     _TYPE.IMAGE2D_ARRAY: 3,
@@ -21,8 +22,8 @@ DIMENSIONS: dict[int, int] = {
 
 
 def redzone_for(block: Block) -> int:
-    wanted = min(max(len(block.data), _SMALLEST_REDZONE), _LARGEST_REDZONE)
-    return 0 if block.image else wanted - wanted % _ALIGNMENT
+    wanted = min(max(len(block.data), _SMALLEST_REDZONE), LARGEST_REDZONE)
+    return 0 if block.image else wanted + -wanted % _ALIGNMENT
 
 
 class DeviceBlock:
@@ -33,19 +34,20 @@ class DeviceBlock:
         self._queue, self._block, self._fills = queue, block, fills or (0, 0)
         self._redzone = 0 if fills is None else redzone_for(block)
         self._parts: dict[tuple[int, int], Any] = {}
-        self._where: dict[str, Any] = {}
         before, behind = (np.full(self._redzone, fill, np.uint8) for fill in self._fills)
         data = np.concatenate([before, block.data, behind])
         self._size, self._svm = len(data), None
         if block.image is not None:
             self.whole: Any = _image(queue.context, block.image, len(data))
-            self._where = {"origin": (0, 0, 0), "region": block.image.region}
-        elif block.is_svm and _has_svm(queue.device):
+            # enqueue_copy knows only some kinds of image.
+            driver.write_image(queue, self.whole, (0, 0, 0), block.image.region, data)
+            return
+        if block.is_svm and _has_svm(queue.device):
             self._svm = cl.csvm_empty(queue.context, len(data), np.dtype("u1"), alignment=128)
             self.whole = cl.SVM(self._svm)
         else:
             self.whole = cl.Buffer(queue.context, flags, len(data))
-        cl.enqueue_copy(queue, self.whole, data, **self._where)
+        cl.enqueue_copy(queue, self.whole, data)
 
     def part(self, argument: Argument) -> Any:
         """Return what to give a kernel. Arguments that were one object are one again."""
@@ -63,7 +65,10 @@ class DeviceBlock:
     def read(self) -> tuple[Bytes, int, int]:
         """Return its bytes, and how far before them and behind them a write has reached."""
         data, size = np.empty(self._size, np.uint8), self._redzone
-        cl.enqueue_copy(self._queue, data, self.whole, **self._where)
+        if self._block.image is None:
+            cl.enqueue_copy(self._queue, data, self.whole)
+        else:
+            driver.read_image(self._queue, self.whole, (0, 0, 0), self._block.image.region, data)
         before, behind = data[:size], data[len(data) - size :][::-1]  # each from its far end
         changed = before != self._fills[0], behind != self._fills[1]
         first, last = (size - int(each.argmax()) if each.any() else 0 for each in changed)

@@ -9,6 +9,7 @@ from __future__ import annotations
 import atexit
 import os
 import pickle
+import selectors
 import shutil
 import signal
 import subprocess
@@ -16,13 +17,10 @@ import sys
 import tempfile
 import time
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
-from queue import Empty, SimpleQueue
 from typing import Any
 
 from ..findings.streams import Stream
-from ..registry.background import start_thread
 from ..registry.frames import ignoring
 from . import oclgrind
 from .messages import (
@@ -36,7 +34,7 @@ from .messages import (
     WorkerLostError,
 )
 
-LONGEST_START = 60.0  # seconds
+LONGEST_START, _LONGEST_STOP = 60.0, 1.0  # seconds
 _MOST_FAILED_STARTS = 2
 _ROOT = str(Path(__file__).resolve().parents[2])
 # The program's own folders come last, so that none of its files shadows a module. Under the
@@ -63,11 +61,10 @@ class _Process:
         if getattr(sys, "frozen", False) or not sys.executable:  # that would run the program again
             raise OSError(0, "this program has no Python interpreter to start")
         self.folder = Path(tempfile.mkdtemp(prefix="membrane-worker-"))
-        self.signals = SimpleQueue[bytes]()
         self.has_ended = False
         # The program keeps the worker's end too, or a write to a dead one could raise SIGPIPE.
         self._inbox, self.requests = map(Stream.take, os.pipe())
-        self.replies, outbox = map(Stream.take, os.pipe())
+        self._replies, outbox = map(Stream.take, os.pipe())
         self._popen: subprocess.Popen[bytes] | None = None
         try:
             self._popen = subprocess.Popen(
@@ -79,43 +76,60 @@ class _Process:
                 start_new_session=True,
                 creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
             )
+            outbox.close()
             if hasattr(os, "fork"):
                 self._popen.wait()
-            if not start_thread(self._listen):
-                raise OSError(0, "no thread can be started")
         except BaseException:
-            self.has_ended = True
-            self.replies.close()
+            outbox.close()
             self.stop()
             raise
-        finally:
-            outbox.close()
 
-    def _listen(self) -> None:
-        with suppress(OSError):
-            while data := os.read(self.replies.descriptor(), 4096):
-                if SIGNAL in data:  # the rest is from Python's start
-                    self.signals.put(SIGNAL)
-        self.has_ended = True
-        self.replies.close()
-        self.signals.put(b"")
+    def wait(self, seconds: float) -> bool:
+        """Tell whether a reply has come. If not, it has ended or the time is up."""
+        deadline = time.monotonic() + seconds
+        while not self.has_ended:
+            data = b""
+            with ignoring(OSError):  # the program has closed the pipe
+                descriptor = self._replies.descriptor()
+                if not _is_readable(descriptor, deadline):
+                    return False
+                data = os.read(descriptor, 4096)
+            if SIGNAL in data:  # any other bytes are from Python's start
+                return True
+            self.has_ended = not data
+        return False
 
     def close_pipes(self) -> None:
-        self.requests.close()
-        self._inbox.close()
+        for each in (self.requests, self._inbox, self._replies):
+            each.close()
 
     def stop(self, is_busy: bool = False) -> None:
-        self.close_pipes()
-        if is_busy and not self.has_ended:  # its pipe is open, so the number is still its own
+        if is_busy and not (self.wait(0) or self.has_ended):  # so its number is still its own
             with ignoring(OSError, ValueError), open(self.folder / "pid") as file:
                 os.kill(int(file.read()), getattr(signal, "SIGKILL", signal.SIGTERM))
-        with ignoring(Empty):
-            while not self.has_ended:
-                self.signals.get(timeout=1.0)
+        self.requests.close()
+        while self.wait(_LONGEST_STOP):
+            pass
+        self.close_pipes()
         if self._popen is not None:
             self._popen.kill()  # it has ended, unless this is Windows
             self._popen.wait()
         shutil.rmtree(self.folder, ignore_errors=True)
+
+
+def _is_readable(descriptor: int, deadline: float) -> bool:
+    if sys.platform == "win32":  # there a selector takes only sockets
+        import _winapi
+        import msvcrt
+
+        while not _winapi.PeekNamedPipe(msvcrt.get_osfhandle(descriptor))[0]:
+            if time.monotonic() > deadline:
+                return False
+            time.sleep(0.001)
+        return True
+    with selectors.DefaultSelector() as selector:
+        selector.register(descriptor, selectors.EVENT_READ)
+        return bool(selector.select(max(deadline - time.monotonic(), 0)))
 
 
 def _environment(folder: Path, variables: Mapping[str, str]) -> dict[str, str]:
@@ -147,8 +161,9 @@ class Worker:
 
     def start(self) -> None:
         """Begin to start it, unless it is running. Raise NotReplayedError if it cannot be."""
-        if self._process is not None and self._process.has_ended and self._opened is not None:
-            self.stop()
+        if self._process is not None and self._opened is not None:
+            if self._process.wait(0) or self._process.has_ended:  # no reply is due
+                self.stop()
         if self._process is None:
             if len(self._failed_starts) >= _MOST_FAILED_STARTS:
                 raise NotReplayedError(Skip.NO_WORKER, self._failed_starts[-1])
@@ -199,16 +214,14 @@ class Worker:
 
     def receive(self, seconds: float) -> Any:
         """Return the reply, for which it has `seconds` since the request. Or raise its error."""
-        process, reply = self._process, WorkerLostError(Skip.SLOW)
+        process, reply = self._process, WorkerLostError(Skip.NO_WORKER, "it has crashed")
         assert process is not None and self._sent_at is not None
-        with ignoring(Empty):
-            left = max(self._sent_at + seconds - time.monotonic(), 0)
-            has_replied = process.signals.get(timeout=left)
-            reply = WorkerLostError(Skip.NO_WORKER, "it has crashed")
-            if has_replied:
-                # A stray write may have corrupted the worker's heap, and so the reply.
-                with ignoring(Exception), open(process.folder / REPLY, "rb") as file:
-                    reply = pickle.load(file)
+        if process.wait(self._sent_at + seconds - time.monotonic()):
+            # A stray write may have corrupted the worker's heap, and so the reply.
+            with ignoring(Exception), open(process.folder / REPLY, "rb") as file:
+                reply = pickle.load(file)
+        elif not process.has_ended:
+            reply = WorkerLostError(Skip.SLOW)
         if isinstance(reply, WorkerLostError):
             self.stop()
         self._sent_at = None

@@ -306,6 +306,7 @@ def histogram_without_a_bin_for_the_maximum(t):
     IN_OUT + ", int n) { float w[4]; for (int j = 0; j < n; j++) w[j] = a[j]; out[I] = w[I % 4]; }",
     "out-of-bounds",
     "writes outside a private array",
+    is_refused=True,
     needs=OCLGRIND,
 )
 def private_array_too_short(t):
@@ -363,6 +364,7 @@ def tile_without_its_halo(t):
     IN_OUT + ") { local float tile[<<60|64>>]; tile[L] = a[I]; SYNC; out[I] = tile[63 - L]; }",
     "out-of-bounds",
     "writes outside an array in local memory",
+    is_refused=True,
     needs=OCLGRIND,
 )
 def local_array_smaller_than_its_group(t):
@@ -497,6 +499,30 @@ def sum_without_a_start(t):
 )
 def variable_of_a_helper(t):
     t.run(N, None, t.data(), t.blank())
+
+
+@case(
+    "kernel void k(global float *p) { p[I] = 1; }"
+    + IN_OUT.replace(" k(", " twice(")
+    + ") { out[I] = 2 * a[I]; }",
+    "uninitialized",
+    "of which kernel 'k' left elements 192 to 249 unwritten",
+)
+def grid_rounded_down(t):
+    t.run(t.either(250 // 64 * 64, 250), None, first := t.blank(250))
+    t.run(250, None, first, second := t.blank(250), name="twice")
+    t.get(second)
+
+
+@case(
+    IN_OUT + ") { out[I] = 0; for (int j = 0; j < 64; j++) out[I] += a[64 * I + j]; }",
+    "uninitialized",
+    "the upload left elements 250 to 255 unwritten",
+)
+def sums_over_padding(t):
+    cl.enqueue_copy(t.queue, a := t.either(t.blank, t.zeros)(), np.ones(250, f32))
+    t.run(4, None, a, out := t.blank(4))
+    t.get(out)
 
 
 # Races and barriers.

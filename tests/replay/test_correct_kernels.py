@@ -66,18 +66,34 @@ def a_download_that_leaves_the_padding_out(t):
 
 
 @correct(PADDED, ["uninitialized?"])
+def arithmetic_on_padding_that_the_host_cuts_off(t):
+    t.run((30, 8), None, rows := t.blank())
+    cl.enqueue_copy(t.queue, rounded := t.blank(), np.ones(250, f32))
+    t.run(N, None, rows, name="advance")
+    t.run(N, None, rounded, name="advance")
+    return {*t.get(rows).reshape(8, 32)[:, :30].flat, *t.get(rounded)[:250]} == {3}
+
+
+@correct("kernel void step(global float *p) { p[I] = 1; }")
+def a_kernel_with_the_name_of_a_built_in_function(t):
+    (kernel,) = t.program.all_kernels()
+    kernel(t.queue, (N,), None, out := t.blank())
+    return t.get(out).all()
+
+
+@correct(PADDED, ["uninitialized?"])
 def padding_that_is_carried_along(t):
     t.run((30, 8), None, rows := t.blank())
     t.run(N, None, rows, out := t.zeros(), name="copy")
     return (t.get(out).reshape(8, 32)[:, :30] == 1).all()
 
 
-@correct(PADDED + "kernel void all(global float *p) { p[I] = 0; }", ["uninitialized?"])
+@correct(PADDED + "kernel void clear(global float *p) { p[I] = 0; }", ["uninitialized?"])
 def old_data_that_is_overwritten_before_it_matters(t):
     for overwrite in ("a kernel", "a fill", "an upload"):
         t.run(N, None, memory := t.blank(), name="advance")
         if overwrite == "a kernel":
-            t.run(N, None, memory, name="all")
+            t.run(N, None, memory, name="clear")
         elif overwrite == "a fill":
             cl.enqueue_fill_buffer(t.queue, memory, f32(0), 0, 4 * N)
         else:

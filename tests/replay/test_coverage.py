@@ -3,7 +3,7 @@
 import numpy as np
 import pyopencl as cl
 import pytest
-from corpus.kernels import IN_OUT, LOCAL, Bench, N, f32, i32
+from corpus.kernels import IN_OUT, LOCAL, PRELUDE, Bench, N, f32, i32
 from hazards import checking
 
 import membrane
@@ -192,13 +192,22 @@ def test_headers_are_those_of_the_build(t, tmp_path, with_oclgrind):
     assert found == ["out-of-bounds"] and "<inner.h>:3: float next(global" in found.text
 
 
+def built_by_a_library(t, source):
+    code = compile("lambda: cl.Program(ctx, source).build()", "/site-packages/lib.py", "eval")
+    return eval(code, {"cl": cl, "ctx": t.ctx, "source": PRELUDE + source})()
+
+
+def test_a_library_may_use_a_sub_buffer_as_a_pointer(t):
+    t.program = built_by_a_library(t, "kernel void k(global int *p) { p[-2] = p[p[-1]]; }")
+    with checking() as found:
+        t.run(1, None, (whole := t.data(np.r_[[0] * 1023, 1, 5, 6], i32))[4096:])
+    assert found == [] and found.coverage.replayed == 1 and t.get(whole, i32)[1022] == 6
+
+
 def test_what_only_oclgrind_sees_in_an_installed_package_is_a_note(t, with_oclgrind):
-    library = {"cl": cl}
-    code = "def build(ctx, source): return cl.Program(ctx, source).build()"
-    exec(compile(code, "/lib/site-packages/filters.py", "exec"), library)
     source = "kernel void k(global int *p) { *p += 1; }" + COPY.replace(" k(", " copy(")
     with checking() as found:
-        t.program = library["build"](t.ctx, "#define I get_global_id(0)\n" + source)
+        t.program = built_by_a_library(t, source)
         t.run(N, N, t.zeros())
         t.run(N, None, t.data(), t.zeros(), 1, name="copy")
     assert found == ["kernel-race?", "out-of-bounds"] and "installed package" in found.text

@@ -66,9 +66,7 @@ def test_a_worker_that_was_killed_is_started_again(t):
         t.run(N, None, t.data(), t.zeros(), 0)
     for pid in (pids := own_pids()):
         os.kill(pid, signal.SIGKILL)
-    assert pids and eventually(
-        lambda: all(w._process.has_ended for w in workers._workers.values() if w._process)
-    )
+    assert pids and eventually(lambda: not any(map(is_running, pids)))
     assert stray_read(t) == ["out-of-bounds"]
 
 
@@ -135,9 +133,11 @@ except ChildProcessError: print("ok")""",
     "the default for SIGPIPE": """
 signal.signal(signal.SIGPIPE, signal.SIG_DFL)
 launch()
-for worker, pid in zip(workers._workers.values(), pids()):
-    worker._process.signals = type(worker._process.signals)()
+for pid in pids():
     os.kill(pid, signal.SIGKILL)
+time.sleep(0.2)
+for worker in workers._workers.values():
+    worker._send("open", "0")
 launch()
 print("ok")""",
     "closing every descriptor": """
@@ -148,6 +148,13 @@ files = [tempfile.TemporaryFile() for _ in range(220)]
 launch()
 launch()
 print("ok" if not any(os.fstat(each.fileno()).st_size for each in files) else "written")""",
+    "a launch at shutdown": """
+class Last:
+    def __del__(self): self.launch().wait(); self.write(1, b"ok\\n")
+kernel, args = t.program.k, (t.queue, (N,), None, t.data(), t.zeros(), i32(0))
+kernel(*args)
+last = Last()
+last.write, last.launch = os.write, __import__("functools").partial(kernel, *args)""",
     "Ctrl-C": """
 os.setsid()
 launch()

@@ -8,7 +8,7 @@ from attrs import evolve
 from ..capture import Argument, Capture, Outcome, Sizes, Variant
 from ..messages import NotReplayedError
 from ..trial import Trial, differing
-from ..worker_memory import DIMENSIONS
+from ..worker_memory import DIMENSIONS, LARGEST_REDZONE
 from . import bounds
 
 RULE = "grid"
@@ -39,7 +39,10 @@ def _try(trial: Trial, capture: Capture) -> Outcome | None:
         result = trial.run(Variant(capture))
     except NotReplayedError:
         return None
-    return result if isinstance(result, Outcome) and not result.stray_writes else None
+    if isinstance(result, Outcome) and result.stray_writes:
+        trial.worker.stop()  # they may have gone beyond its redzones too
+        return None
+    return result if isinstance(result, Outcome) else None
 
 
 def of_dimensions(trial: Trial) -> None:
@@ -58,7 +61,9 @@ def of_dimensions(trial: Trial) -> None:
             )
             trial.report(RULE, False, message, remedy)
             return
-    if len(sizes) < 3 and (further := _try(trial, _slice_of(capture, len(sizes), 1))):
+    # With a further dimension a correct kernel may go out of bounds, so redzones have to take that.
+    has_room = all(len(block.data) <= LARGEST_REDZONE for block in capture.blocks)
+    if len(sizes) < 3 and has_room and (further := _try(trial, _slice_of(capture, len(sizes), 1))):
         for at, block in enumerate(capture.blocks):
             if ((further.blocks[at] != block.data) & (control.blocks[at] == block.data)).any():
                 argument = capture.in_block(at)[0]

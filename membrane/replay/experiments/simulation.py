@@ -123,10 +123,11 @@ class Simulation:
             where = {"local": "an array in local memory", "private": "a private array"}
             message = f"{kind}s outside {where.get(space, 'its memory')}"
             remedy = "Check the index on that line against the size of the array."
-            self._report(bounds.RULE, message, remedy, lines)
+            is_fatal = kind == "write" and space in where  # a GPU drops one outside an image
+            self._report(bounds.RULE, message, remedy, lines, is_fatal=is_fatal)
             return True
         (block, offset), size = place, len(capture.blocks[place[0]].data)
-        edge = Edge(False, block, offset >= 0)
+        edge, offset = Edge(False, block, offset >= 0), offset if offset < 0 else max(offset, size)
         argument = bounds.argument_at(capture, edge)
         message = f"{kind}s {bounds.side(edge)} {argument}, at byte {offset - argument.offset:,}"
         is_fatal = kind == "write" and not 0 <= offset < size + capture.blocks[block].room

@@ -150,8 +150,23 @@ def _use(trial: Trial, source: int) -> Use:
         locations += [block.writer] if block.writer else []
         locations += [Location("the memory was made", argument.made)] if argument.made else []
     message = f"{capture} reads {clause}"
-    is_users = capture.source.builder == "user"
-    return Use(message, tuple(locations), remedy, is_users, is_all_unwritten)
+    padding = 0.0
+    if capture.source.builder != "user" and not is_all_unwritten:
+        padding = 1.0  # a library's kernel cannot know which part of an array is wanted
+    elif source != _LOCAL and (unwritten := capture.blocks[source].unwritten) is not None:
+        padding = float(unwritten.mean()) * _looks_like_padding(unwritten)
+    return Use(message, tuple(locations), remedy, padding, is_all_unwritten)
+
+
+def _looks_like_padding(unwritten: Mask) -> bool:
+    """Tell whether it ends each of several rows, or rounds the whole up to a multiple of 2 ** n."""
+    size, count = len(unwritten), int(unwritten.sum())
+    starts = np.flatnonzero(unwritten[1:] & ~unwritten[:-1])
+    if unwritten[0] or not unwritten[-1] or 2 * count >= size:
+        return False
+    if len(starts) == 1:
+        return count < min(size & -size, size // 4)
+    return len(set(np.diff(starts))) == 1
 
 
 def _explain_crash(trial: Trial, sources: list[int]) -> None:
