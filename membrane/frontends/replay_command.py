@@ -60,7 +60,7 @@ def _look_for_nan(trial: Trial) -> None:
         return
     for _, argument in trial.capture.of_kind("memory"):
         if control is not None and argument.number and not argument.is_const:
-            data = control.blocks[argument.block][argument.offset :][: argument.size]
+            data = control.segments[argument.segment][argument.offset :][: argument.size]
             if first := floats.first_not_finite([floats.as_array(data, np.dtype(argument.number))]):
                 message = floats.message(argument, *first)
                 trial.report(floats.RULE, True, message, floats.REMEDY, argument)

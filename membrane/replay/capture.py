@@ -16,7 +16,7 @@ Bytes = NDArray[np.uint8]
 Mask = NDArray[np.bool_]  # one for each byte
 Sizes = tuple[int, ...]
 
-LARGEST = 64 << 20  # bytes, in all the blocks of a capture
+LARGEST = 64 << 20  # bytes, in all the segments of a capture
 
 
 @frozen
@@ -63,7 +63,7 @@ class ImageLayout:
 
 
 @frozen(eq=False)
-class Block:
+class Segment:
     """The memory of one argument, or of several that overlap, as it was before the launch."""
 
     data: Bytes
@@ -81,8 +81,8 @@ class Argument:
     kind: Literal["memory", "local", "value", "sampler", "null"]
     value: bytes = b""
     sampler: tuple[int, int, int] = (0, 0, 0)  # normalized coordinates, addressing, filter
-    size: int = 0  # of local memory, or of its part of a block
-    block: int = 0
+    size: int = 0  # of local memory, or of its part of a segment
+    segment: int = 0
     offset: int = 0
     number: str = ""  # the NumPy type of each number in it, if it has one
     has_three: bool = False  # it holds vectors of three numbers, and a fourth that is undefined
@@ -105,7 +105,7 @@ class Capture:
     local_size: Sizes | None
     global_offset: Sizes | None
     arguments: tuple[Argument, ...]
-    blocks: tuple[Block, ...]
+    segments: tuple[Segment, ...]
     site: Site
     may_hold_pointers: bool = False  # some of its bytes look like addresses in the program
 
@@ -114,25 +114,27 @@ class Capture:
 
     @property
     def size(self) -> int:
-        return sum(len(block.data) for block in self.blocks)
+        return sum(len(segment.data) for segment in self.segments)
 
     def of_kind(self, kind: str) -> Iterator[tuple[int, Argument]]:
         return ((index, each) for index, each in enumerate(self.arguments) if each.kind == kind)
 
-    def in_block(self, block: int) -> list[Argument]:
-        return [each for _, each in self.of_kind("memory") if each.block == block]
+    def in_segment(self, segment: int) -> list[Argument]:
+        return [each for _, each in self.of_kind("memory") if each.segment == segment]
 
     def with_data(self, data: Mapping[int, Bytes]) -> Capture:
-        """Return it with other bytes in some blocks."""
-        blocks = (evolve(each, data=data.get(at, each.data)) for at, each in enumerate(self.blocks))
-        return evolve(self, blocks=tuple(blocks))
+        """Return it with other bytes in some segments."""
+        segments = (
+            evolve(each, data=data.get(at, each.data)) for at, each in enumerate(self.segments)
+        )
+        return evolve(self, segments=tuple(segments))
 
 
 class Edge(NamedTuple):
-    """One end of a block, or of an argument in local memory. A redzone lies beyond it."""
+    """One end of a segment, or of an argument in local memory. A redzone lies beyond it."""
 
     is_local: bool
-    number: int  # of the block, or of the argument
+    number: int  # of the segment, or of the argument
     is_end: bool
 
 
@@ -148,7 +150,7 @@ class Variant(NamedTuple):
 class Outcome(NamedTuple):
     """What one run has left."""
 
-    blocks: list[Bytes]
+    segments: list[Bytes]
     stray_writes: dict[Edge, int]  # how many bytes beyond each edge they reach
     seconds: float = 0.0
     printed: bytes = b""

@@ -28,7 +28,7 @@ from ..sanitizer.parameters import Parameter, Parameters
 from ..sanitizer.probes import Reader
 from ..sanitizer.rule import at
 from ..sanitizer.shadow import Accesses, ObservedAccess, Shadow, asked_size
-from .capture import LARGEST, Argument, Block, Bytes, Capture, ImageLayout
+from .capture import LARGEST, Argument, Bytes, Capture, ImageLayout, Segment
 from .messages import DeviceName, NotReplayedError, Skip
 from .sources import source_of
 
@@ -72,7 +72,7 @@ def _plain(value: Any) -> object:
 
 
 class Origin(NamedTuple):
-    """Where a block is in the program."""
+    """Where a segment is in the program."""
 
     shadow: Shadow
     span: range
@@ -104,8 +104,8 @@ def capture_of(
         in_memory.get(index) or _other_argument(parameter, values.get(index, ...))
         for index, parameter in enumerate(parameters)
     )
-    blocks = tuple(_block(span, group) for span, group in groups)
-    data = [block.data for block in blocks if not block.image]
+    segments = tuple(_segment(span, group) for span, group in groups)
+    data = [segment.data for segment in segments if not segment.image]
     data += [np.frombuffer(each.value, np.uint8) for each in arguments]
     capture = Capture(
         command.name,
@@ -115,7 +115,7 @@ def capture_of(
         command.local_size,
         command.global_offset,
         arguments,
-        blocks,
+        segments,
         SiteReader()[command.site],
         _may_hold_pointers(data),
     )
@@ -133,7 +133,7 @@ def _bounds(access: ObservedAccess, with_parent: bool = False) -> range:
 
 
 def _overlapping(reaches: Reaches) -> Iterator[tuple[range, Reaches]]:
-    """Yield the span of each block, and its arguments in their order there."""
+    """Yield the span of each segment, and its arguments in their order there."""
     by_shadow: dict[Shadow, list[ObservedAccess]] = {}
     for access in reaches:
         by_shadow.setdefault(access.shadow, []).append(access)
@@ -148,7 +148,7 @@ def _overlapping(reaches: Reaches) -> Iterator[tuple[range, Reaches]]:
         yield span, group
 
 
-def _block(span: range, group: Reaches) -> Block:
+def _segment(span: range, group: Reaches) -> Segment:
     access, data, done = next(iter(group)), np.empty(len(span), np.uint8), span.start
     for each, reach in group.items():
         is_image = isinstance(each.operand, Image) or isinstance(access.operand, Image)
@@ -161,16 +161,16 @@ def _block(span: range, group: Reaches) -> Block:
     unwritten = poisoned.unwritten(span, data) if poisoned else None
     writer = at(poisoned.writer) if poisoned and poisoned.writer else None
     if isinstance(access.operand, Image):
-        return _image_block(access.operand, Block(data, unwritten, writer))
+        return _image_segment(access.operand, Segment(data, unwritten, writer))
     room = (
         reader.span.stop
         - span.stop
         + access.allocation.redzone * reader.reaches_redzone(access.allocation)
     )
-    return Block(data, unwritten, writer, None, isinstance(access.operand, SVMPointer), room)
+    return Segment(data, unwritten, writer, None, isinstance(access.operand, SVMPointer), room)
 
 
-def _image_block(wrapper: Image, block: Block) -> Block:
+def _image_segment(wrapper: Image, segment: Segment) -> Segment:
     """Leave out the gaps between rows, which an image on a buffer may have."""
     image, (pixel, (pitch, _), region) = (
         typed(wrapper._mb_native, native.Image),
@@ -178,18 +178,20 @@ def _image_block(wrapper: Image, block: Block) -> Block:
     )
     form = wrapper._mb_format()
     kind = typed(driver.memory_info(image, cl.mem_info.TYPE), int)
-    if len(block.data) != pitch * region[1] * region[2]:
+    if len(segment.data) != pitch * region[1] * region[2]:
         raise NotReplayedError(Skip.NO_ARGUMENT)
 
     def packed(data: Any) -> Any:
         return None if data is None else data.reshape(-1, pitch)[:, : pixel * region[0]].ravel()
 
     layout = ImageLayout(int(kind), int(form.channel_order), int(form.channel_data_type), region)
-    return evolve(block, data=packed(block.data), unwritten=packed(block.unwritten), image=layout)
+    return evolve(
+        segment, data=packed(segment.data), unwritten=packed(segment.unwritten), image=layout
+    )
 
 
 def _memory_argument(
-    access: ObservedAccess, block: int, span: range, values: Mapping[int, object]
+    access: ObservedAccess, segment: int, span: range, values: Mapping[int, object]
 ) -> Argument:
     bounds, parameter = _bounds(access), typed(access.parameter, Parameter)
     if isinstance(access.operand, SVMPointer):
@@ -202,7 +204,7 @@ def _memory_argument(
         parameter.name,
         "memory",
         size=len(bounds),
-        block=block,
+        segment=segment,
         offset=bounds.start - span.start,
         number="" if number is None else number.name,
         has_three=parameter.has_three,

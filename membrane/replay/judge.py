@@ -111,7 +111,7 @@ def _conclude(trial: Trial, is_full: bool) -> None:
             trial.worker.stop()  # the kernel may have corrupted it
     elif is_full and trial.varying and capture.source.builder != "pyopencl":
         if all(each.rule != simulation.RACE for each in trial.findings):
-            argument = min(capture.in_block(min(trial.varying)), key=lambda each: each.is_const)
+            argument = min(capture.in_segment(min(trial.varying)), key=lambda each: each.is_const)
             message = f"leaves other results in {argument}, from one run to the next"
             remedy = (
                 "Look for a race between work-items, or for local memory that is read before it is "

@@ -24,7 +24,7 @@ FORMAT = "membrane-launch"
 VERSION = 1
 _DOCUMENT = "launch.json"
 _LARGEST_DOCUMENT = 16 << 20  # bytes
-_LARGEST_FILE = 2 * LARGEST + 2 * _LARGEST_DOCUMENT  # unpacked: the blocks, their masks, the rest
+_LARGEST_FILE = 2 * LARGEST + 2 * _LARGEST_DOCUMENT  # unpacked: the segments, their masks, the rest
 _ARRAYS = {"data": np.uint8, "unwritten": np.bool_}
 _NUMBERS = {"", *(f"{kind}{bits}" for kind in ("int", "uint", "float") for bits in (8, 16, 32, 64))}
 
@@ -134,17 +134,20 @@ def _contradiction(saved: SavedLaunch) -> str:
     findings = filter(None, [*saved.of_host, saved.of_unwritten])
     if not all(each.is_hazard and each.locations for each in findings):
         return "a finding is not of a launch"
-    for at, block in enumerate(capture.blocks):
+    for at, segment in enumerate(capture.segments):
         for name, dtype in _ARRAYS.items():
-            array = getattr(block, name)
-            if array is not None and (array.dtype, array.shape) != (dtype, (block.data.size,)):
-                return f"an array of block {at} has the wrong type or shape"
-        pixels = math.prod(block.image.region) if block.image else 1
-        if not (capture.in_block(at) and pixels and block.data.size) or block.data.size % pixels:
-            return f"block {at} does not fit its arguments"
+            array = getattr(segment, name)
+            if array is not None and (array.dtype, array.shape) != (dtype, (segment.data.size,)):
+                return f"an array of segment {at} has the wrong type or shape"
+        pixels = math.prod(segment.image.region) if segment.image else 1
+        if (
+            not (capture.in_segment(at) and pixels and segment.data.size)
+            or segment.data.size % pixels
+        ):
+            return f"segment {at} does not fit its arguments"
     for each in capture.arguments:
-        block_size = sum(len(block.data) for block in capture.blocks[each.block :][:1])
-        is_outside = each.kind == "memory" and not 0 < each.size <= block_size - each.offset
+        segment_size = sum(len(segment.data) for segment in capture.segments[each.segment :][:1])
+        is_outside = each.kind == "memory" and not 0 < each.size <= segment_size - each.offset
         if is_outside or each.number not in _NUMBERS - {"float8"}:
             return f"the argument {each.name!r} is not valid"
     return ""

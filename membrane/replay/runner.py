@@ -17,7 +17,7 @@ from attrs import evolve
 from . import local_redzones
 from .capture import Capture, Edge, Outcome, Sizes, Source, Variant, header_file
 from .messages import DeviceName, NotReplayedError, Skip, WorkerLostError
-from .worker_memory import DeviceBlock
+from .worker_memory import DeviceSegment
 
 _FLAGS = cl.mem_flags
 _GROUP = cl.kernel_work_group_info
@@ -65,7 +65,7 @@ class Runner:
         self._folder, self._printed = folder, printed
         self._build = lru_cache(_MOST_PROGRAMS)(self._build_afresh)
         self._launch: tuple[cl.Kernel, Sizes, Sizes | None, Sizes | None] | None = None
-        self._blocks: list[DeviceBlock] = []
+        self._segments: list[DeviceSegment] = []
         self._values: list[Any] = []  # a kernel does not keep its arguments alive
         self._locals: list[int] = []  # the arguments that have a row in the table
 
@@ -98,11 +98,11 @@ class Runner:
         is_modern = re.search("-cl-std=CL[^1]", capture.source.options, re.IGNORECASE)
         if is_modern and _size_of_variables(program, self._queue.device):
             raise NotReplayedError(Skip.VARIABLES)
-        self._blocks = []
-        for at, block in enumerate(capture.blocks):
+        self._segments = []
+        for at, segment in enumerate(capture.segments):
             before, behind = (redzones.get(Edge(False, at, end), 0) for end in (False, True))
-            self._blocks.append(
-                DeviceBlock(self._queue, block, (before, behind), _FLAGS.READ_WRITE)
+            self._segments.append(
+                DeviceSegment(self._queue, segment, (before, behind), _FLAGS.READ_WRITE)
             )
         kernel = _kernel(program, capture.kernel)
         self._values, self._locals = self._values_of(capture), []
@@ -115,7 +115,7 @@ class Runner:
         values: list[Any] = []
         for argument in capture.arguments:
             if argument.kind == "memory":
-                values.append(self._blocks[argument.block].part(argument))
+                values.append(self._segments[argument.segment].part(argument))
             elif argument.kind == "local":
                 values.append(cl.LocalMemory(argument.size))
             elif argument.kind == "sampler":
@@ -170,7 +170,10 @@ class Runner:
         try:
             event.wait()
             self._queue.finish()  # for printf
-            seconds, found = time.monotonic() - start, [block.read() for block in self._blocks]
+            seconds, found = (
+                time.monotonic() - start,
+                [segment.read() for segment in self._segments],
+            )
         except cl.MemoryError:
             raise
         except cl.Error as error:  # so a GPU reports a fault, after which its context is useless
@@ -188,7 +191,7 @@ class Runner:
             for is_end, reach in enumerate(ends)
             if reach
         }
-        self._launch, self._blocks, self._values = None, [], []
+        self._launch, self._segments, self._values = None, [], []
         self._printed.seek(0)
         return Outcome([data for data, *_ in found], strays, seconds, self._printed.read(4096))
 
@@ -198,13 +201,13 @@ class Runner:
         Unless the run `is_whole`, it has only the first work-group and the last.
         """
         kernel = _kernel(self._build(capture.source), capture.kernel)
-        self._blocks, addresses = [], {}
-        for at, block in enumerate(capture.blocks):
-            is_write_only = all(each.is_write_only for each in capture.in_block(at))
+        self._segments, addresses = [], {}
+        for at, segment in enumerate(capture.segments):
+            is_write_only = all(each.is_write_only for each in capture.in_segment(at))
             flags = _FLAGS.WRITE_ONLY if is_write_only else _FLAGS.READ_WRITE
-            self._blocks.append(DeviceBlock(self._queue, block, None, flags))
-            if block.image is None:
-                addresses[at] = self._address_of(self._blocks[-1].whole)
+            self._segments.append(DeviceSegment(self._queue, segment, None, flags))
+            if segment.image is None:
+                addresses[at] = self._address_of(self._segments[-1].whole)
         os.environ["OCLGRIND_QUICK"] = str(int(not is_whole))
         self._values, self._locals = self._values_of(capture), []
         self._set(kernel, capture, self._required_size(kernel) or _small_group(capture.global_size))

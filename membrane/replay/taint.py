@@ -25,7 +25,7 @@ _FOLLOWED = 256  # later launches, each counted once for every MiB of its argume
 
 
 @define(eq=False)
-class Use:
+class UnwrittenUse:
     """The launch that first took bytes from memory that was never written."""
 
     message: str
@@ -50,10 +50,10 @@ class Use:
 
 @frozen(eq=False)
 class Taint:
-    start: int  # in its block, or in its allocation
+    start: int  # in its segment, or in its allocation
     mask: Mask
     alternatives: Bytes  # two rows, each like the mask
-    use: Use
+    use: UnwrittenUse
     is_proved: bool = True  # if not, a launch that was not replayed may have overwritten it
 
     def within(self, span: range, start: int = 0) -> Taint | None:
@@ -77,7 +77,7 @@ class Taint:
         return evolve(self, mask=mask) if mask.any() else None
 
     def applied_to(self, data: Bytes, which: int) -> Bytes:
-        """Return a block's bytes with one of the alternatives."""
+        """Return a segment's bytes with one of the alternatives."""
         data = data.copy()
         part = data[self.start : self.start + len(self.mask)]
         np.copyto(part, self.alternatives[which], where=self.mask)

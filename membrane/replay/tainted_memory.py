@@ -18,7 +18,7 @@ from . import taint
 from .capture import Capture
 from .capturing import Origin
 from .saving import LaunchSaver
-from .taint import Taint, Use
+from .taint import Taint
 from .trial import Trial
 
 _MOST_DOUBTS = 256
@@ -55,9 +55,11 @@ class TaintedMemory:
     ) -> None:
         """Note the taints that a launch will leave, if it runs."""
         expected: list[tuple[Origin, Taint | None]] = []
-        for at_block, (origin, block) in enumerate(zip(origins, trial.capture.blocks, strict=True)):
-            new = (trial.taints_after or {}).get(at_block)
-            if new is not None and len(block.data) == len(origin.span):  # an image may have gaps
+        for at_segment, (origin, segment) in enumerate(
+            zip(origins, trial.capture.segments, strict=True)
+        ):
+            new = (trial.taints_after or {}).get(at_segment)
+            if new is not None and len(segment.data) == len(origin.span):  # an image may have gaps
                 new, self._is_in_use = evolve(new, start=new.start + origin.span.start), True
                 if keeps_capture and new.use.capture is None:
                     new.use.capture = trial.capture
@@ -89,7 +91,7 @@ class TaintedMemory:
             elif old is not None and not access.is_const:
                 self._taints.set(access.shadow, evolve(old, is_proved=False))
 
-    def _note_use(self, use: Use, is_shared: bool) -> None:
+    def _note_use(self, use: UnwrittenUse, is_shared: bool) -> None:
         if (use.is_all_unwritten or is_shared) and len(self._doubts) < _MOST_DOUBTS:
             use.is_noted, self._doubts[use.note()] = True, use.capture
 

@@ -36,25 +36,25 @@ def run_on(worker: Worker, variant: Variant, seconds: float = LONGEST_RUN) -> Re
         return error.with_traceback(None)
     for _, argument in variant.capture.of_kind("memory"):
         if argument.has_three and argument.number:  # a kernel may store anything in the fourth
-            before = variant.capture.blocks[argument.block].data
-            _fourth(argument, outcome.blocks[argument.block])[:] = _fourth(argument, before)
+            before = variant.capture.segments[argument.segment].data
+            _fourth(argument, outcome.segments[argument.segment])[:] = _fourth(argument, before)
     return outcome
 
 
-def _fourth(argument: Argument, block: Bytes) -> Bytes:
+def _fourth(argument: Argument, segment: Bytes) -> Bytes:
     size = np.dtype(argument.number).itemsize
-    data = block[argument.offset :][: argument.size]
+    data = segment[argument.offset :][: argument.size]
     return data[: len(data) - len(data) % (4 * size)].reshape(-1, 4, size)[:, 3]
 
 
 class Trial:
     def __init__(self, capture: Capture, worker: Worker, taints: dict[int, Taint]) -> None:
-        """`taints` are by block."""
+        """`taints` are by segment."""
         self.capture, self.worker, self.taints = capture, worker, taints
         self.findings: list[Finding] = []
         self.refusal: Finding | None = None  # one of them, if the launch must not run
         self.skips: list[NotReplayedError] = []
-        self.varying: set[int] = set()  # the blocks that equal runs have left unequal
+        self.varying: set[int] = set()  # the segments that equal runs have left unequal
         self.taints_after: dict[int, Taint] | None = None  # None unless that was found out
         self.has_crashed = False  # unchanged, twice
         self.lacks_oclgrind = self.is_slow_on_oclgrind = False
@@ -89,11 +89,11 @@ class Trial:
         return None
 
     def changed_by(self, outcome: Outcome) -> set[int]:
-        before = Outcome([block.data for block in self.capture.blocks], {})
+        before = Outcome([segment.data for segment in self.capture.segments], {})
         return differing(before, outcome)
 
     def repeat(self, runs: Sequence[tuple[Variant, Result]]) -> bool:
-        """Repeat some runs, and note the blocks that vary. Tell whether each ends as it did."""
+        """Repeat some runs, and note the segments that vary. Tell whether each ends as it did."""
         is_lost = any(isinstance(result, WorkerLostError) for _, result in runs)
         order = [*runs] * (1 if is_lost else _REPEATS // len(runs))  # a new worker takes a second
         random.Random(0).shuffle(order)
@@ -109,8 +109,10 @@ class Trial:
         """Tell whether two variants give different results, every time."""
         if isinstance(other[1], WorkerLostError):
             return self.repeat([base, other])
-        blocks = differing(base[1], other[1])
-        return bool(blocks - self.varying and self.repeat([base, other]) and blocks - self.varying)
+        segments = differing(base[1], other[1])
+        return bool(
+            segments - self.varying and self.repeat([base, other]) and segments - self.varying
+        )
 
     @property
     def has_error(self) -> bool:
@@ -138,5 +140,5 @@ class Trial:
 
 
 def differing(first: Outcome, second: Outcome) -> set[int]:
-    pairs = enumerate(zip(first.blocks, second.blocks, strict=True))
+    pairs = enumerate(zip(first.segments, second.segments, strict=True))
     return {at for at, (a, b) in pairs if not np.array_equal(a, b)}

@@ -1,4 +1,4 @@
-"""The memory of one run in a worker: each block of a capture, between two redzones."""
+"""The memory of one run in a worker: each segment of a capture, between two redzones."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import numpy as np
 import pyopencl as cl
 
 from ..boundary import driver
-from .capture import Argument, Block, Bytes, ImageLayout
+from .capture import Argument, Bytes, ImageLayout, Segment
 
 _FLAGS, _TYPE = cl.mem_flags, cl.mem_object_type
 _ALIGNMENT = 4096  # bytes; a multiple of what any driver asks of a sub-buffer
@@ -21,28 +21,28 @@ DIMENSIONS: dict[int, int] = {
 }
 
 
-def redzone_for(block: Block) -> int:
-    wanted = min(max(len(block.data), _SMALLEST_REDZONE), LARGEST_REDZONE)
-    return 0 if block.image else wanted + -wanted % _ALIGNMENT
+def redzone_for(segment: Segment) -> int:
+    wanted = min(max(len(segment.data), _SMALLEST_REDZONE), LARGEST_REDZONE)
+    return 0 if segment.image else wanted + -wanted % _ALIGNMENT
 
 
-class DeviceBlock:
+class DeviceSegment:
     def __init__(
-        self, queue: cl.CommandQueue, block: Block, fills: tuple[int, int] | None, flags: int
+        self, queue: cl.CommandQueue, segment: Segment, fills: tuple[int, int] | None, flags: int
     ) -> None:
         """`fills` are the bytes of the two redzones. With None it has none."""
-        self._queue, self._block, self._fills = queue, block, fills or (0, 0)
-        self._redzone = 0 if fills is None else redzone_for(block)
+        self._queue, self._segment, self._fills = queue, segment, fills or (0, 0)
+        self._redzone = 0 if fills is None else redzone_for(segment)
         self._parts: dict[tuple[int, int], Any] = {}
         before, behind = (np.full(self._redzone, fill, np.uint8) for fill in self._fills)
-        data = np.concatenate([before, block.data, behind])
+        data = np.concatenate([before, segment.data, behind])
         self._size, self._svm = len(data), None
-        if block.image is not None:
-            self.whole: Any = _image(queue.context, block.image, len(data))
+        if segment.image is not None:
+            self.whole: Any = _image(queue.context, segment.image, len(data))
             # enqueue_copy knows only some kinds of image.
-            driver.write_image(queue, self.whole, (0, 0, 0), block.image.region, data)
+            driver.write_image(queue, self.whole, (0, 0, 0), segment.image.region, data)
             return
-        if block.is_svm and _has_svm(queue.device):
+        if segment.is_svm and _has_svm(queue.device):
             self._svm = cl.csvm_empty(queue.context, len(data), np.dtype("u1"), alignment=128)
             self.whole = cl.SVM(self._svm)
         else:
@@ -52,7 +52,7 @@ class DeviceBlock:
     def part(self, argument: Argument) -> Any:
         """Return what to give a kernel. Arguments that were one object are one again."""
         start, size = self._redzone + argument.offset, argument.size
-        if self._block.image is not None or (start, size) == (0, self._size):
+        if self._segment.image is not None or (start, size) == (0, self._size):
             return self.whole
         if (start, size) not in self._parts:
             self._parts[start, size] = (
@@ -65,10 +65,10 @@ class DeviceBlock:
     def read(self) -> tuple[Bytes, int, int]:
         """Return its bytes, and how far before them and behind them a write has reached."""
         data, size = np.empty(self._size, np.uint8), self._redzone
-        if self._block.image is None:
+        if self._segment.image is None:
             cl.enqueue_copy(self._queue, data, self.whole)
         else:
-            driver.read_image(self._queue, self.whole, (0, 0, 0), self._block.image.region, data)
+            driver.read_image(self._queue, self.whole, (0, 0, 0), self._segment.image.region, data)
         before, behind = data[:size], data[len(data) - size :][::-1]  # each from its far end
         changed = before != self._fills[0], behind != self._fills[1]
         first, last = (size - int(each.argmax()) if each.any() else 0 for each in changed)

@@ -69,7 +69,7 @@ class Parameter(NamedTuple):
 Parameters = tuple[Parameter, ...]  # empty if they are unknown
 
 
-class _Source:
+class _FurtherBuilds:
     """What further builds have shown of one source, with its options and devices."""
 
     def __init__(self, inputs: BuildInputs) -> None:
@@ -104,10 +104,12 @@ class _Source:
 
 Build = Callable[[str], list[native.Kernel]]  # builds a source again, with some text appended
 
-_sources: dict[int, _Source] = {}
+_sources: dict[int, _FurtherBuilds] = {}
 
 
-def _source(record: Record, context: native.Context, inputs: BuildInputs) -> tuple[_Source, Build]:
+def _source(
+    record: Record, context: native.Context, inputs: BuildInputs
+) -> tuple[_FurtherBuilds, Build]:
     devices = typed(driver.context_info(context, cl.context_info.DEVICES), list)
     # Headers may change, so what is known of a source that has some holds for one build alone.
     identity = inputs if inputs.may_have_headers else (inputs.source, inputs.options)
@@ -120,7 +122,7 @@ def _source(record: Record, context: native.Context, inputs: BuildInputs) -> tup
             options = inputs.options + b" -cl-kernel-arg-info -w"
             return driver.build_kernels(context, inputs.with_appended(appended), options)
 
-    return _sources.get(key) or _sources.setdefault(key, _Source(inputs)), build
+    return _sources.get(key) or _sources.setdefault(key, _FurtherBuilds(inputs)), build
 
 
 def _of_kernels(

@@ -194,7 +194,7 @@ def test_the_last_words_name_the_kernel_that_crashed(run, threads_rig):
         wild(queue, (1,), None, launch(1))
         print("went on")
     """
-    done = run(source, "--check")
+    done = run(source, "--check", "--replay", "none")
     assert done.returncode in (-signal.SIGSEGV, -signal.SIGBUS) and not done.stdout
     assert "<launch of kernel 'wild' at p.py:10>" in done.stderr
 

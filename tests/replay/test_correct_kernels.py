@@ -74,6 +74,18 @@ def arithmetic_on_padding_that_the_host_cuts_off(t):
     return {*t.get(rows).reshape(8, 32)[:, :30].flat, *t.get(rounded)[:250]} == {3}
 
 
+@correct(
+    IN_OUT
+    + """) {
+        int row = 32 * get_group_id(1);
+        for (int j = L; j < 32; j += get_local_size(0)) out[row + j] = a[row + j];
+    }"""
+)
+def a_group_that_strides_over_its_row(t):
+    t.run((4, 8), (4, 1), t.data(), out := t.blank())
+    return t.get(out)[-1] == N
+
+
 @correct("kernel void step(global float *p) { p[I] = 1; }")
 def a_kernel_with_the_name_of_a_built_in_function(t):
     (kernel,) = t.program.all_kernels()

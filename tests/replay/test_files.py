@@ -87,7 +87,7 @@ def test_the_sample_of_version_1_is_replayed_by_the_command(with_oclgrind):
 def test_numpy_opens_the_file_without_pickle():
     with np.load(SAMPLE, allow_pickle=False) as archive:
         document = json.loads(archive["launch.json"])
-        first = archive[document["launch"]["blocks"][0]["data"]]
+        first = archive[document["launch"]["segments"][0]["data"]]
     assert document["version"] == 1 and (first.view(np.float32) == 1).all()
 
 
@@ -130,10 +130,10 @@ BAD = {
     "newer": (lambda: rewritten(lambda d, _: d.update(version=2)), "upgrade membrane"),
     "no version": (lambda: rewritten(lambda d, _: d.pop("version")), "no valid version"),
     "a bomb": (lambda: rewritten(array0_npy=bytes(170 << 20)), "too large"),
-    "a missing array": (lambda: rewritten(array0_npy=None), r"blocks\[0\].data"),
-    "a pickle": (lambda: rewritten(array0_npy=as_npy(np.array([{}]))), r"blocks\[0\].data"),
+    "a missing array": (lambda: rewritten(array0_npy=None), r"segments\[0\].data"),
+    "a pickle": (lambda: rewritten(array0_npy=as_npy(np.array([{}]))), r"segments\[0\].data"),
     "floats": (lambda: rewritten(array0_npy=as_npy(np.ones(16))), "wrong type or shape"),
-    "no bytes": (lambda: rewritten(array0_npy=as_npy(np.ones(0, "u1"))), "block 0 does not fit"),
+    "no bytes": (lambda: rewritten(array0_npy=as_npy(np.ones(0, "u1"))), "segment 0 does not fit"),
     "a negative size": (setting(global_size=[-1]), "global_size"),
     "no grid": (setting(global_size=[]), "its grid is not valid"),
     "two grids": (setting(local_size=[1, 1]), "differ in their dimensions"),

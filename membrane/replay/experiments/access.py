@@ -14,19 +14,19 @@ WRITE_ONLY_REMEDY = "Make it READ_WRITE. Other drivers may give the kernel old d
 
 def of_write_only_memory(trial: Trial) -> None:
     capture = trial.capture
-    for at, block in enumerate(capture.blocks):
-        arguments = capture.in_block(at)
+    for at, segment in enumerate(capture.segments):
+        arguments = capture.in_segment(at)
         if not all(each.is_write_only for each in arguments) or trial.control is None:
             continue
-        fills = (np.full_like(block.data, fill) for fill in (0, large_byte(0)))
+        fills = (np.full_like(segment.data, fill) for fill in (0, large_byte(0)))
         variants = [Variant(capture.with_data({at: each})) for each in fills]
         runs = [(each, trial.run(each)) for each in variants]
         (_, zeros), (_, large) = runs
         if isinstance(zeros, Outcome) and isinstance(large, Outcome):
-            masks = [a != b for a, b in zip(zeros.blocks, large.blocks, strict=True)]
-            masks[at] &= (zeros.blocks[at] != 0) | (large.blocks[at] != large_byte(0))
-            blocks = {index for index, mask in enumerate(masks) if mask.any()}
-            if blocks - trial.varying and trial.repeat(runs) and blocks - trial.varying:
+            masks = [a != b for a, b in zip(zeros.segments, large.segments, strict=True)]
+            masks[at] &= (zeros.segments[at] != 0) | (large.segments[at] != large_byte(0))
+            segments = {index for index, mask in enumerate(masks) if mask.any()}
+            if segments - trial.varying and trial.repeat(runs) and segments - trial.varying:
                 message = f"reads {arguments[0]}, which was made WRITE_ONLY"
                 trial.report(RULE, True, message, WRITE_ONLY_REMEDY, arguments[0])
 
@@ -35,19 +35,19 @@ def of_images_given_twice(trial: Trial) -> None:
     """Give the reading parameter a copy of the image, and vary that."""
     capture = trial.capture
     for index, source in capture.of_kind("memory"):
-        block = capture.blocks[source.block]
-        targets = [each for each in capture.in_block(source.block) if not each.is_const]
-        if not (block.image and source.is_const and targets):
+        segment = capture.segments[source.segment]
+        targets = [each for each in capture.in_segment(source.segment) if not each.is_const]
+        if not (segment.image and source.is_const and targets):
             continue
         arguments = list(capture.arguments)
-        arguments[index] = evolve(source, block=len(capture.blocks))
-        apart = evolve(capture, arguments=tuple(arguments), blocks=(*capture.blocks, block))
-        fills = (np.full_like(block.data, fill) for fill in (0, large_byte(0)))
+        arguments[index] = evolve(source, segment=len(capture.segments))
+        apart = evolve(capture, arguments=tuple(arguments), segments=(*capture.segments, segment))
+        fills = (np.full_like(segment.data, fill) for fill in (0, large_byte(0)))
         zeros, large = (
-            trial.run(Variant(apart.with_data({len(capture.blocks): f}))) for f in fills
+            trial.run(Variant(apart.with_data({len(capture.segments): f}))) for f in fills
         )
         if isinstance(zeros, Outcome) and isinstance(large, Outcome):
-            if not np.array_equal(zeros.blocks[source.block], large.blocks[source.block]):
+            if not np.array_equal(zeros.segments[source.segment], large.segments[source.segment]):
                 message = f"reads {source}, and writes the same image as {targets[0].name!r}"
                 remedy = (
                     "Write to a second image. A GPU caches what it reads, and gives old pixels."

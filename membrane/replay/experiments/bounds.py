@@ -21,9 +21,12 @@ _NAN = 0xFF  # also -1
 
 
 def of_global_memory(trial: Trial) -> None:
-    blocks = enumerate(trial.capture.blocks)
+    segments = enumerate(trial.capture.segments)
     edges = [
-        Edge(False, at, end) for at, block in blocks if not block.image for end in (True, False)
+        Edge(False, at, end)
+        for at, segment in segments
+        if not segment.image
+        for end in (True, False)
     ]
     if edges and trial.control is not None:
         _vary(trial, edges, Variant(trial.capture), trial.control)
@@ -90,7 +93,7 @@ def argument_at(capture: Capture, edge: Edge) -> Argument:
     if edge.is_local:
         return capture.arguments[edge.number]
     return min(
-        capture.in_block(edge.number),
+        capture.in_segment(edge.number),
         key=lambda each: (-each.offset - each.size if edge.is_end else each.offset, each.is_const),
     )
 
@@ -109,9 +112,9 @@ def _report_write(trial: Trial, edge: Edge, reach: int) -> None:
     reach = -(-reach // element) * element
     amount = f"at least {reach:,}"
     if not edge.is_local:
-        block = trial.capture.blocks[edge.number]
-        amount = amount if reach >= redzone_for(block) else f"{reach:,}"
-        if edge.is_end and reach <= block.room:  # the program's own redzone takes it
+        segment = trial.capture.segments[edge.number]
+        amount = amount if reach >= redzone_for(segment) else f"{reach:,}"
+        if edge.is_end and reach <= segment.room:  # the program's own redzone takes it
             message = f"wrote {amount} bytes {side(edge)} {argument}"
             trial.report(OVERFLOW, True, message, _remedy(edge), argument)
             return

@@ -29,8 +29,8 @@ def compare(trial: Trial, other: Worker) -> None:
     if trial.control is None:
         return
     # What comes of poison differs from device to device, and another rule reports its use.
-    blocks = enumerate(trial.capture.blocks)
-    zeroed = {at: b.data * ~b.unwritten for at, b in blocks if b.unwritten is not None}
+    segments = enumerate(trial.capture.segments)
+    zeroed = {at: b.data * ~b.unwritten for at, b in segments if b.unwritten is not None}
     capture = trial.capture.with_data(zeroed)
     variant = Variant(capture, local_fill=None)
     own = trial.run(variant) if zeroed else trial.control
@@ -51,7 +51,7 @@ def compare(trial: Trial, other: Worker) -> None:
         if (count := np.count_nonzero(excess)) and not has_repeated:
             has_repeated = trial.repeat([(variant, own)])
         # Atomics may fill slots in any order, while their sums only round differently.
-        if count and (argument.block not in trial.varying or first.dtype.kind == "f"):
+        if count and (argument.segment not in trial.varying or first.dtype.kind == "f"):
             worst = int(excess.argmax())
             unit = "elements" if argument.number else "bytes"
             message = (
@@ -59,7 +59,7 @@ def compare(trial: Trial, other: Worker) -> None:
                 f"differ, and the worst, at index {worst:,}, is {second[worst]!s} there "
                 f"and {first[worst]!s} here"
             )
-            is_proved = argument.number and argument.block not in trial.varying
+            is_proved = argument.number and argument.segment not in trial.varying
             unless = (
                 "" if is_proved else " All is well if this is rounding, or the order of atomics."
             )
@@ -67,14 +67,14 @@ def compare(trial: Trial, other: Worker) -> None:
             return
 
 
-def _view(argument: Argument, block: Bytes) -> Numbers:
+def _view(argument: Argument, segment: Bytes) -> Numbers:
     dtype = np.dtype(argument.number or np.uint8)
     size = argument.size - argument.size % dtype.itemsize
-    return block[argument.offset : argument.offset + size].view(dtype)
+    return segment[argument.offset : argument.offset + size].view(dtype)
 
 
 def _numbers(argument: Argument, outcome: Outcome) -> Numbers:
-    return _view(argument, outcome.blocks[argument.block])
+    return _view(argument, outcome.segments[argument.segment])
 
 
 def _nudged(capture: Capture, seed: int) -> Capture:
@@ -87,11 +87,11 @@ def _nudged(capture: Capture, seed: int) -> Capture:
             with np.errstate(all="ignore"):
                 values *= 1 + signs * np.finfo(values.dtype).eps
 
-    data = {at: block.data.copy() for at, block in enumerate(capture.blocks)}
+    data = {at: segment.data.copy() for at, segment in enumerate(capture.segments)}
     arguments = list(capture.arguments)
     for index, argument in enumerate(arguments):
         if argument.kind == "memory":
-            nudge(_view(argument, data[argument.block]))
+            nudge(_view(argument, data[argument.segment]))
         elif argument.kind == "value" and argument.number.startswith("float"):
             value = np.frombuffer(argument.value, np.uint8).copy()
             nudge(_view(evolve(argument, size=len(value)), value))

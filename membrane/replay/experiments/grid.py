@@ -12,6 +12,11 @@ from ..worker_memory import DIMENSIONS, LARGEST_REDZONE
 from . import bounds
 
 RULE = "grid"
+_COUNTS = {
+    "get_global_id": "get_global_size",
+    "get_local_id": "get_local_size",
+    "get_group_id": "get_num_groups",
+}
 _IMAGE_REMEDY = (
     "An image's shape is (width, height, depth), the reverse of NumPy's order. "
     "Give the grid that shape, or let the work-items outside the image return at once."
@@ -33,6 +38,15 @@ def _slice_of(capture: Capture, dimension: int, at: int) -> Capture:
     )
 
 
+def _with_last_ids(capture: Capture, dimension: int) -> Capture:
+    """Return it with every work-item taking itself for the last one in a dimension."""
+    macros = "".join(
+        f"#define {name}(d) ((d) == {dimension} ? {count}(d) - 1 : {name}(d))\n"
+        for name, count in _COUNTS.items()
+    )
+    return evolve(capture, source=evolve(capture.source, text=macros + capture.source.text))
+
+
 def _try(trial: Trial, capture: Capture) -> Outcome | None:
     """A correct kernel need not survive a grid that it was not written for."""
     try:
@@ -51,9 +65,10 @@ def of_dimensions(trial: Trial) -> None:
         return
     sizes = capture.global_size
     for dimension, length in enumerate(sizes if sum(each > 1 for each in sizes) > 1 else ()):
-        # The last slice tells a kernel that ignores an id from one that has nothing to do there.
-        ends = (_try(trial, _slice_of(capture, dimension, at)) for at in (0, length - 1))
-        if length > 1 and all(each and not differing(each, control) for each in ends):
+        # One slice is also enough for a kernel that strides by the size, or has only one to do.
+        variants = _slice_of(capture, dimension, 0), _with_last_ids(capture, dimension)
+        outcomes = (_try(trial, each) for each in variants)
+        if length > 1 and all(each and not differing(each, control) for each in outcomes):
             message = f"ignores dimension {dimension} of its grid {sizes}"
             remedy = (
                 f"Each work-item there repeats the work of {length - 1:,} others. If the grid is "
@@ -62,11 +77,13 @@ def of_dimensions(trial: Trial) -> None:
             trial.report(RULE, False, message, remedy)
             return
     # With a further dimension a correct kernel may go out of bounds, so redzones have to take that.
-    has_room = all(len(block.data) <= LARGEST_REDZONE for block in capture.blocks)
+    has_room = all(len(segment.data) <= LARGEST_REDZONE for segment in capture.segments)
     if len(sizes) < 3 and has_room and (further := _try(trial, _slice_of(capture, len(sizes), 1))):
-        for at, block in enumerate(capture.blocks):
-            if ((further.blocks[at] != block.data) & (control.blocks[at] == block.data)).any():
-                argument = capture.in_block(at)[0]
+        for at, segment in enumerate(capture.segments):
+            if (
+                (further.segments[at] != segment.data) & (control.segments[at] == segment.data)
+            ).any():
+                argument = capture.in_segment(at)[0]
                 message = (
                     f"asks for dimension {len(sizes)}, which its grid {sizes} lacks, "
                     f"and so leaves out a part of {argument}"
@@ -80,7 +97,7 @@ def of_images(trial: Trial) -> None:
     """This comes before the control, since a write outside an image can corrupt a worker."""
     capture = trial.capture
     for _, argument in capture.of_kind("memory"):
-        image = capture.blocks[argument.block].image
+        image = capture.segments[argument.segment].image
         if image is None or argument.is_const:
             continue
         shape, grid = image.region[: DIMENSIONS.get(image.type, 1)], capture.global_size
@@ -98,22 +115,22 @@ def of_images(trial: Trial) -> None:
 
 def _writes_beyond(trial: Trial, argument: Argument) -> bool:
     """Run it on an image that is as large as the grid."""
-    capture, block = trial.capture, trial.capture.blocks[argument.block]
-    assert block.image is not None
-    old, grid = block.image.region, (*capture.global_size, 1, 1)
+    capture, segment = trial.capture, trial.capture.segments[argument.segment]
+    assert segment.image is not None
+    old, grid = segment.image.region, (*capture.global_size, 1, 1)
     width, height, depth = (max(pixels, items) for pixels, items in zip(old, grid, strict=False))
-    pixels = block.data.reshape(*old[::-1], -1)
-    if width * height * depth * pixels.shape[-1] > 4 * max(len(block.data), 4 << 20):
+    pixels = segment.data.reshape(*old[::-1], -1)
+    if width * height * depth * pixels.shape[-1] > 4 * max(len(segment.data), 4 << 20):
         return False
     larger = np.full((depth, height, width, pixels.shape[-1]), 0x5A, np.uint8)
     inside = tuple(slice(length) for length in old[::-1])
     larger[inside] = pixels
-    blocks = list(capture.blocks)
-    image = evolve(block.image, region=(width, height, depth))
-    blocks[argument.block] = evolve(block, data=larger.ravel(), image=image)
-    outcome = _try(trial, evolve(capture, blocks=tuple(blocks)))
+    segments = list(capture.segments)
+    image = evolve(segment.image, region=(width, height, depth))
+    segments[argument.segment] = evolve(segment, data=larger.ravel(), image=image)
+    outcome = _try(trial, evolve(capture, segments=tuple(segments)))
     if outcome is None:
         return False
-    changed = outcome.blocks[argument.block].reshape(larger.shape) != larger
+    changed = outcome.segments[argument.segment].reshape(larger.shape) != larger
     changed[inside] = False
     return bool(changed.any())

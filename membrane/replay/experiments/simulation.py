@@ -34,7 +34,7 @@ class Simulation:
 
     def __init__(self, trial: Trial, worker: Worker) -> None:
         self._trial, self._capture, self._worker = trial, trial.capture, worker
-        self._addresses: dict[int, int] = {}  # by block
+        self._addresses: dict[int, int] = {}  # by segment
         self._is_users = trial.capture.source.builder == "user"
 
     def begin(self) -> None:
@@ -95,10 +95,10 @@ class Simulation:
         self._trial.report(rule, is_proved, message, remedy, argument, lines, is_fatal)
 
     def _place(self, space: str, address: str) -> tuple[int, int] | None:
-        """Return the block that an address is nearest to, and its offset from that."""
-        for block, start in self._addresses.items() if space in ("global", "constant") else ():
+        """Return the segment that an address is nearest to, and its offset from that."""
+        for segment, start in self._addresses.items() if space in ("global", "constant") else ():
             if abs(offset := int(address, 16) - start) < 1 << _BUFFER_BITS - 1:
-                return block, offset
+                return segment, offset
         return None
 
     def _invalid_access(self, complaints: Sequence[Complaint]) -> bool:
@@ -126,11 +126,14 @@ class Simulation:
             is_fatal = kind == "write" and space in where  # a GPU drops one outside an image
             self._report(bounds.RULE, message, remedy, lines, is_fatal=is_fatal)
             return True
-        (block, offset), size = place, len(capture.blocks[place[0]].data)
-        edge, offset = Edge(False, block, offset >= 0), offset if offset < 0 else max(offset, size)
+        (segment, offset), size = place, len(capture.segments[place[0]].data)
+        edge, offset = (
+            Edge(False, segment, offset >= 0),
+            offset if offset < 0 else max(offset, size),
+        )
         argument = bounds.argument_at(capture, edge)
         message = f"{kind}s {bounds.side(edge)} {argument}, at byte {offset - argument.offset:,}"
-        is_fatal = kind == "write" and not 0 <= offset < size + capture.blocks[block].room
+        is_fatal = kind == "write" and not 0 <= offset < size + capture.segments[segment].room
         self._report(
             bounds.RULE, message, bounds.REMEDIES[edge.is_end], lines, argument, True, is_fatal
         )
@@ -162,7 +165,7 @@ class Simulation:
         place, argument = self._place(match[2], match[3]), None
         where = "local memory" if match[2] == "local" else "global memory"
         if place is not None:
-            argument = min(self._capture.in_block(place[0]), key=lambda each: each.is_const)
+            argument = min(self._capture.in_segment(place[0]), key=lambda each: each.is_const)
             where = f"{argument}, at byte {place[1] - argument.offset:,}"
         items = " and ".join(f"({item})" for item, _ in complaint.items) or "of one launch"
         what = "both write" if match[1] == "Write" else "write and read"

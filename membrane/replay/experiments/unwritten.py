@@ -11,10 +11,10 @@ from ...sanitizer import poison
 from .. import taint
 from ..capture import Argument, Bytes, Mask, Outcome, Variant
 from ..messages import NotReplayedError, Skip
-from ..taint import Taint, Use
+from ..taint import Taint, UnwrittenUse
 from ..trial import Result, Trial, large_byte
 
-# The sources to vary are blocks, by their numbers, and these two.
+# The sources to vary are segments, by their numbers, and these two.
 _TAINTS, _LOCAL = -1, -2
 _NAN = 0xFF
 
@@ -22,9 +22,9 @@ Runs = list[tuple[Variant, Result]]
 
 
 def of_unwritten_memory(trial: Trial) -> None:
-    blocks = enumerate(trial.capture.blocks)
+    segments = enumerate(trial.capture.segments)
     sources = [_TAINTS] * bool(trial.taints)
-    sources += [at for at, block in blocks if block.unwritten is not None]
+    sources += [at for at, segment in segments if segment.unwritten is not None]
     sources += [_LOCAL] * trial.has_local_redzones
     if trial.control is None:
         _explain_crash(trial, sources)
@@ -40,7 +40,7 @@ def of_unwritten_memory(trial: Trial) -> None:
     if masks:
         use, is_proved = _cause(trial, sources)
         for at, mask in masks.items():
-            alternatives = np.stack([_blocks(result)[at] for _, result in runs[1:]])
+            alternatives = np.stack([_segments(result)[at] for _, result in runs[1:]])
             found = Taint(0, mask, alternatives, use, is_proved).within(range(len(mask)))
             trial.taints_after |= {at: found} if found else {}
 
@@ -48,10 +48,10 @@ def of_unwritten_memory(trial: Trial) -> None:
 def _variant(trial: Trial, sources: Collection[int], which: int) -> Variant:
     """Return the variant with zeros in the sources, or with large numbers."""
     capture, data = trial.capture, {}
-    for at, block in enumerate(capture.blocks):
-        values: Bytes = block.data
-        if at in sources and block.unwritten is not None:
-            values = np.where(block.unwritten, np.uint8(which and large_byte(at)), values)
+    for at, segment in enumerate(capture.segments):
+        values: Bytes = segment.data
+        if at in sources and segment.unwritten is not None:
+            values = np.where(segment.unwritten, np.uint8(which and large_byte(at)), values)
         if _TAINTS in sources and at in trial.taints:
             values = trial.taints[at].applied_to(values, which)
         data[at] = values
@@ -68,21 +68,21 @@ def _runs(trial: Trial, sources: Collection[int]) -> Runs:
     return runs + [(each, trial.run(each)) for each in others]
 
 
-def _blocks(result: Result) -> list[Bytes]:
+def _segments(result: Result) -> list[Bytes]:
     assert isinstance(result, Outcome)
-    return result.blocks
+    return result.segments
 
 
 def _dependent(trial: Trial, runs: Runs, sources: Collection[int]) -> dict[int, Mask]:
-    """Return, by block, the bytes that depend on the sources, but for those still unwritten."""
+    """Return, by segment, the bytes that depend on the sources, but for those still unwritten."""
     masks = {}
-    for at, block in enumerate(trial.capture.blocks if runs else ()):
-        real, zeros, large = (_blocks(result)[at] for _, result in runs)
+    for at, segment in enumerate(trial.capture.segments if runs else ()):
+        real, zeros, large = (_segments(result)[at] for _, result in runs)
         mask = (real != zeros) | (real != large)
-        if at in sources and block.unwritten is not None:
-            mask &= ~(block.unwritten & (zeros == 0) & (large == large_byte(at)))
+        if at in sources and segment.unwritten is not None:
+            mask &= ~(segment.unwritten & (zeros == 0) & (large == large_byte(at)))
         # Poison swallows a sum of floats, whose rounding varies with the order of atomics.
-        is_swallowed = at in sources and np.array_equal(real, block.data)
+        is_swallowed = at in sources and np.array_equal(real, segment.data)
         if (at not in trial.varying or is_swallowed) and mask.any():
             masks[at] = mask
     return masks
@@ -100,7 +100,7 @@ def _has_spread(trial: Trial, masks: dict[int, Mask]) -> bool:
     return False
 
 
-def _cause(trial: Trial, sources: list[int]) -> tuple[Use, bool]:
+def _cause(trial: Trial, sources: list[int]) -> tuple[UnwrittenUse, bool]:
     """Return the use that is to blame, and whether that is proved."""
     culprit = sources[-1]
     for source in sources[:-1]:
@@ -128,34 +128,37 @@ def _subject(trial: Trial, source: int) -> tuple[Argument, str, str]:
             f"{names}, in local memory, before it has written there",
             taint.LOCAL_REMEDY,
         )
-    block, argument = capture.blocks[source], capture.in_block(source)[0]
-    assert block.unwritten is not None
-    if block.unwritten.all():
+    segment, argument = capture.segments[source], capture.in_segment(source)[0]
+    assert segment.unwritten is not None
+    if segment.unwritten.all():
         return argument, f"{argument}, which was never written", poison.REMEDY
-    hull = range(block.unwritten.argmax(), len(block.data) - block.unwritten[::-1].argmax())
+    hull = range(segment.unwritten.argmax(), len(segment.data) - segment.unwritten[::-1].argmax())
     element = np.dtype(argument.number).itemsize if argument.number else 0
-    writer, count = block.writer.role if block.writer else "the program", int(block.unwritten.sum())
+    writer, count = (
+        segment.writer.role if segment.writer else "the program",
+        int(segment.unwritten.sum()),
+    )
     part = poison.left_unwritten(writer, hull, count, element)
     return argument, f"{argument}, of which {part}", poison.REMEDY
 
 
-def _use(trial: Trial, source: int) -> Use:
+def _use(trial: Trial, source: int) -> UnwrittenUse:
     capture = trial.capture
     argument, clause, remedy = _subject(trial, source)
     locations = [Location(str(capture), capture.site)]
     is_all_unwritten = False
     if source != _LOCAL:
-        block = capture.blocks[source]
-        is_all_unwritten = block.writer is None and bool(np.all(block.unwritten))
-        locations += [block.writer] if block.writer else []
+        segment = capture.segments[source]
+        is_all_unwritten = segment.writer is None and bool(np.all(segment.unwritten))
+        locations += [segment.writer] if segment.writer else []
         locations += [Location("the memory was made", argument.made)] if argument.made else []
     message = f"{capture} reads {clause}"
     padding = 0.0
     if capture.source.builder != "user" and not is_all_unwritten:
         padding = 1.0  # a library's kernel cannot know which part of an array is wanted
-    elif source != _LOCAL and (unwritten := capture.blocks[source].unwritten) is not None:
+    elif source != _LOCAL and (unwritten := capture.segments[source].unwritten) is not None:
         padding = float(unwritten.mean()) * _looks_like_padding(unwritten)
-    return Use(message, tuple(locations), remedy, padding, is_all_unwritten)
+    return UnwrittenUse(message, tuple(locations), remedy, padding, is_all_unwritten)
 
 
 def _looks_like_padding(unwritten: Mask) -> bool:

@@ -31,7 +31,7 @@ from ..rule import Findings, Rule, at, located
 from ..shadow import Accesses
 
 
-class Outcome(enum.Enum):
+class Consequence(enum.Enum):
     NOTE = enum.auto()
     ERROR = enum.auto()
     REFUSAL = enum.auto()  # an error if the driver takes it after all
@@ -42,7 +42,7 @@ Forms = dict[int, Any]  # by index: the class of a value, or the code that it is
 
 
 class Mismatch(NamedTuple):
-    outcome: Outcome
+    consequence: Consequence
     text: str  # what the kernel "was given"
     remedy: str
 
@@ -67,13 +67,13 @@ class ArgumentValue(Rule):
         if not (found or self._wrong.get(kernel)):
             return ()
         for mismatch in found.values():
-            if mismatch.outcome is Outcome.CRASH:
+            if mismatch.consequence is Consequence.CRASH:
                 code = cl.status_code.INVALID_MEM_OBJECT
                 refuse(self._finding(command, mismatch), code, "clSetKernelArg")
         self._forget(kernel, command.arguments).update(
             {index: (mismatch, command.site) for index, mismatch in found.items()}
         )
-        if any(mismatch.outcome is Outcome.REFUSAL for mismatch in found.values()):
+        if any(mismatch.consequence is Consequence.REFUSAL for mismatch in found.values()):
             self._doubted.set(command, found)
             return ()
         return self._findings(command) if command.kind == "launch" else ()
@@ -104,10 +104,12 @@ class ArgumentValue(Rule):
         name = parameters[index] if 0 <= index < len(parameters) else f"argument {index}"
         found = self._check(command, parameters, _forms_of(command.arguments))
         mismatch = found.get(index) or Mismatch(
-            Outcome.REFUSAL, f"something for {name} that it cannot take", "Check its type and size."
+            Consequence.REFUSAL,
+            f"something for {name} that it cannot take",
+            "Check its type and size.",
         )
         # The program may expect this error, and so it alone does not fail the run.
-        note = self._finding(command, mismatch._replace(outcome=Outcome.NOTE))
+        note = self._finding(command, mismatch._replace(consequence=Consequence.NOTE))
         refuse(note, error.code, error.routine, error)
 
     def _forget(
@@ -123,7 +125,7 @@ class ArgumentValue(Rule):
         ]
 
     def _finding(self, command: Command, mismatch: Mismatch, set_at: RawSite = ()) -> Finding:
-        is_error = mismatch.outcome is not Outcome.NOTE
+        is_error = mismatch.consequence is not Consequence.NOTE
         message = f"{command} was given {mismatch.text}"
         others = [located("the argument was set", set_at)]
         return self.finding(is_error, message, at(command), others, mismatch.remedy)
@@ -162,13 +164,15 @@ def _check_value(parameter: Parameter, value: Any) -> Mismatch | None:
     if isinstance(value, Memory) or issubclass(class_of(value) or object, Memory):
         return _check_memory(parameter, value)
     if is_array(value):
-        return Mismatch(Outcome.REFUSAL, f"an Array for {parameter}", "Pass its .data.")
+        return Mismatch(Consequence.REFUSAL, f"an Array for {parameter}", "Pass its .data.")
     if isinstance(value, int | float | complex | list | tuple | str):
         return Mismatch(
-            Outcome.REFUSAL, f"a Python {type(value).__name__} for {parameter}", _wanted(parameter)
+            Consequence.REFUSAL,
+            f"a Python {type(value).__name__} for {parameter}",
+            _wanted(parameter),
         )
     if isinstance(value, native.LocalMemory) and not parameter.is_local:
-        return Mismatch(Outcome.REFUSAL, f"LocalMemory for {parameter}", _wanted(parameter))
+        return Mismatch(Consequence.REFUSAL, f"LocalMemory for {parameter}", _wanted(parameter))
     return None
 
 
@@ -193,9 +197,9 @@ def _check_memory(parameter: Parameter, memory: object) -> Mismatch | None:
     )
     text = f"{'an image' if is_image else 'device memory'} for {parameter}"
     if parameter.is_local or (parameter.number is not None and not parameter.is_pointer):
-        return Mismatch(Outcome.REFUSAL, text, _wanted(parameter))
+        return Mismatch(Consequence.REFUSAL, text, _wanted(parameter))
     if parameter.type.startswith("image") and parameter.type.endswith("_t") and not is_image:
-        return Mismatch(Outcome.CRASH, text, "Pass a cl.Image.")
+        return Mismatch(Consequence.CRASH, text, "Pass a cl.Image.")
     return None
 
 
@@ -209,7 +213,7 @@ def _spelt(value: Any) -> str:
 
 def _for_pointer(parameter: Parameter, value: Any) -> Mismatch | None:
     """Judge a host value for a pointer. The driver takes one of a handle's size for a handle."""
-    outcome = Outcome.REFUSAL
+    consequence = Consequence.REFUSAL
     if value.nbytes == np.dtype(np.intp).itemsize and not parameter.is_local:
         bits = int.from_bytes(value.tobytes(), "little")
         if value.size == 1 and value.dtype.kind in "iu":  # perhaps null, or a handle of C code's
@@ -217,8 +221,8 @@ def _for_pointer(parameter: Parameter, value: Any) -> Mismatch | None:
                 not value.ndim and not 0 < bits < 1 << 16
             ):
                 return None
-        outcome = Outcome.CRASH
-    return Mismatch(outcome, f"{_spelt(value)} for the pointer {parameter}", _wanted(parameter))
+        consequence = Consequence.CRASH
+    return Mismatch(consequence, f"{_spelt(value)} for the pointer {parameter}", _wanted(parameter))
 
 
 def _for_scalar(parameter: Parameter, value: Any) -> Mismatch | None:
@@ -227,18 +231,18 @@ def _for_scalar(parameter: Parameter, value: Any) -> Mismatch | None:
         if parameter.size in (0, value.nbytes):
             return None
         text = f"{_spelt(value)} for {parameter}, which has {parameter.size:,} bytes"
-        return Mismatch(Outcome.REFUSAL, text, _wanted(parameter))
+        return Mismatch(Consequence.REFUSAL, text, _wanted(parameter))
     if value.nbytes != wanted.itemsize * parameter.width:
-        return Mismatch(Outcome.REFUSAL, f"{_spelt(value)} for {parameter}", _wanted(parameter))
+        return Mismatch(Consequence.REFUSAL, f"{_spelt(value)} for {parameter}", _wanted(parameter))
     if agree(given, wanted) or not any(data := value.tobytes()):
         return None
     seen = np.frombuffer(data, wanted)
     text = f"{_spelt(value)} for {parameter}, and sees {seen[0] if len(seen) == 1 else seen}"
     is_error = given is not None and given.itemsize == wanted.itemsize  # else it may be packed
     return Mismatch(
-        Outcome.ERROR
+        Consequence.ERROR
         if is_error or (parameter.width == 1 == value.size and not value.dtype.fields)
-        else Outcome.NOTE,
+        else Consequence.NOTE,
         text,
         _wanted(parameter),
     )
