@@ -18,7 +18,7 @@ from . import taint
 from .capture import Capture
 from .capturing import Origin
 from .saving import LaunchSaver
-from .taint import Taint
+from .taint import Taint, UnwrittenUse
 from .trial import Trial
 
 _MOST_DOUBTS = 256
