@@ -1,4 +1,4 @@
-"""What the hazard checks cost, at several sizes: python checking.py [time] [memory]"""
+"""What the hazard checks cost without replay: python checking.py [time] [memory]"""
 
 import os
 import subprocess
@@ -15,7 +15,10 @@ WORK = {
     "two_solvers": [(4096, 50), (1_000_000, 5)],
 }
 PEAK = """
-import os, resource, membrane, workloads
+import resource, membrane
+if {is_checked}:
+    membrane.check(replay="none")
+import workloads
 workloads.{name}({size}, {steps})[0]()
 print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10)
 """
@@ -23,12 +26,9 @@ print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10)
 
 def peak(name, size, steps, is_checked):
     """Return the highest resident memory of a run, in MiB."""
-    env = {
-        **os.environ,
-        "MEMBRANE_CHECK": str(int(is_checked)),
-        "MALLOC_MMAP_THRESHOLD_": "1048576",
-    }
-    command = [sys.executable, "-c", PEAK.format(name=name, size=size, steps=steps)]
+    env = {**os.environ, "MALLOC_MMAP_THRESHOLD_": "1048576"}
+    program = PEAK.format(name=name, size=size, steps=steps, is_checked=is_checked)
+    command = [sys.executable, "-c", program]
     return int(subprocess.check_output(command, env=env, cwd=os.path.dirname(__file__) or "."))
 
 

@@ -5,16 +5,16 @@ meanwhile. WORKLOAD may have arguments, as in stencil,1000000,20.
 For each line of input it runs one batch, and prints the seconds for one operation.
 """
 
-import os
 import sys
 import time
 
 mode, name, clock, *live = sys.argv[1:]
 if mode != "plain":
-    os.environ["MEMBRANE_CHECK"] = str(int(mode == "check"))
     import membrane
 
     membrane.debug(mode in ("debug", "check"))
+    if mode == "check":
+        membrane.check(replay="none")  # replay.py has the cost of the rest
 
 import workloads  # noqa: E402
 

@@ -42,7 +42,7 @@ FIRST = "membrane.check(replay={replay!r}); print(seconds(launcher(4096)))"
 LAUNCH = """
 membrane.check(replay="all")
 launcher({size}, {name!r})()
-print(max(seconds(launcher({size}, {name!r})) for _ in range(9)))
+print(*(seconds(launcher({size}, {name!r})) for _ in range(9)))
 """
 LOOP = "membrane.check(replay={replay!r}); print(seconds(launcher(4096), 100_000))"
 MEMORY = """
@@ -61,7 +61,8 @@ print(*peaks)
 
 def run(program, **values):
     command = [sys.executable, "-W", "ignore", "-c", START + program.format(**values)]
-    env = {**os.environ, "MALLOC_MMAP_THRESHOLD_": "1048576"}
+    # The threshold keeps glibc from showing growth that is not there, but slows each allocation.
+    env = {**os.environ, "MALLOC_MMAP_THRESHOLD_": "1048576"} if program is MEMORY else None
     return [float(each) for each in subprocess.check_output(command, env=env).split()]
 
 
@@ -78,8 +79,9 @@ if "start" in parts:
 if "launch" in parts:
     for name in ("blend", "flip"):
         for size in (4 << 10, 32 << 10, 1 << 20):
-            (slowest,) = run(LAUNCH, size=size, name=name)
-            print(f"{name} on {size >> 10:,} KiB, slowest of 9: {slowest:.3f} s")
+            runs = run(LAUNCH, size=size, name=name)
+            low, middle, high = min(runs), statistics.median(runs), max(runs)
+            print(f"{name} on {size >> 10:,} KiB: {middle:.2f} s ({low:.2f} to {high:.2f})")
 if "loop" in parts:
     on, off = with_and_without(LOOP, 3)
     print(f"100,000 launches: {on:.1f} s, and {off:.1f} s with no replay, {on / off - 1:+.0%}")
