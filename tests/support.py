@@ -144,6 +144,7 @@ ABILITIES = {
     ),
     "SVM frees in a queue": _frees_svm_in_a_queue,
     "redzones": lambda rig: rig.queue.device.platform.name != "Oclgrind",
+    "stray writes": lambda rig: rig.queue.device.platform.name != "Oclgrind",  # it drops them
     "threads": _has_threads,
     "writes that overtake": _has_writes_that_overtake,
     "many buffers": lambda rig: rig.queue.device.platform.name != "Oclgrind",  # it stops at 65,534

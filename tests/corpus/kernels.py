@@ -287,6 +287,7 @@ def stride_from_garbage(t):
     "out-of-bounds|crash",
     "kernel 'k'",
     is_refused=True,
+    needs=("stray writes",),
 )
 def none_for_an_output(t):
     t.run(N, None, t.blank(), t.either(None, t.blank()))
@@ -355,6 +356,7 @@ def local_neighbour_before_the_start(t):
     "out-of-bounds",
     "8 bytes past the end of 'tile'",
     is_refused=True,
+    needs=("redzones",),
 )
 def tile_without_its_halo(t):
     t.run(N, 64, t.data(), t.blank(), LOCAL(4 * t.either(64, 66)))

@@ -6,7 +6,7 @@ import numpy as np
 from attrs import evolve
 
 from ..capture import Outcome, Variant
-from ..trial import Trial, large_byte
+from ..trial import Trial, differing, large_byte
 
 RULE = "access"
 WRITE_ONLY_REMEDY = "Make it READ_WRITE. Other drivers may give the kernel old data, or none."
@@ -43,11 +43,12 @@ def of_images_given_twice(trial: Trial) -> None:
         arguments[index] = evolve(source, segment=len(capture.segments))
         apart = evolve(capture, arguments=tuple(arguments), segments=(*capture.segments, segment))
         fills = (np.full_like(segment.data, fill) for fill in (0, large_byte(0)))
-        zeros, large = (
-            trial.run(Variant(apart.with_data({len(capture.segments): f}))) for f in fills
-        )
+        variants = [Variant(apart.with_data({len(capture.segments): each})) for each in fills]
+        runs = [(each, trial.run(each)) for each in variants]
+        (_, zeros), (_, large) = runs
         if isinstance(zeros, Outcome) and isinstance(large, Outcome):
-            if not np.array_equal(zeros.segments[source.segment], large.segments[source.segment]):
+            differs = source.segment in differing(zeros, large)
+            if differs and trial.repeat(runs) and source.segment not in trial.varying:
                 message = f"reads {source}, and writes the same image as {targets[0].name!r}"
                 remedy = (
                     "Write to a second image. A GPU caches what it reads, and gives old pixels."

@@ -77,20 +77,32 @@ def of_dimensions(trial: Trial) -> None:
             trial.report(RULE, False, message, remedy)
             return
     # With a further dimension a correct kernel may go out of bounds, so redzones have to take that.
-    has_room = all(len(segment.data) <= LARGEST_REDZONE for segment in capture.segments)
-    if len(sizes) < 3 and has_room and (further := _try(trial, _slice_of(capture, len(sizes), 1))):
-        for at, segment in enumerate(capture.segments):
-            if (
-                (further.segments[at] != segment.data) & (control.segments[at] == segment.data)
-            ).any():
-                argument = capture.in_segment(at)[0]
-                message = (
-                    f"asks for dimension {len(sizes)}, which its grid {sizes} lacks, "
-                    f"and so leaves out a part of {argument}"
-                )
-                remedy = "Give the grid that dimension. All is well if the rest is not wanted."
-                trial.report(RULE, False, message, remedy, argument)
-                return
+    if len(sizes) < 3 and all(len(each.data) <= LARGEST_REDZONE for each in capture.segments):
+        _of_further_dimension(trial, control)
+
+
+def _of_further_dimension(trial: Trial, control: Outcome) -> None:
+    capture, sizes = trial.capture, trial.capture.global_size
+    first, second = (_slice_of(capture, len(sizes), at) for at in (0, 1))
+    if (further := _try(trial, second)) is None:
+        return
+    reached = {
+        at
+        for at, segment in enumerate(capture.segments)
+        if ((further.segments[at] != segment.data) & (control.segments[at] == segment.data)).any()
+    }
+    # The order of atomics varies by itself, and with the number of dimensions too.
+    base = _try(trial, first) if reached else None
+    if base is None or not trial.differ((Variant(first), base), (Variant(second), further)):
+        return
+    if reached := reached - trial.varying:
+        argument = capture.in_segment(min(reached))[0]
+        message = (
+            f"asks for dimension {len(sizes)}, which its grid {sizes} lacks, "
+            f"and so leaves out a part of {argument}"
+        )
+        remedy = "Give the grid that dimension. All is well if the rest is not wanted."
+        trial.report(RULE, False, message, remedy, argument)
 
 
 def of_images(trial: Trial) -> None:
