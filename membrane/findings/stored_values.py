@@ -39,6 +39,16 @@ def strict_converter() -> cattrs.Converter:
     return converter
 
 
+def version_problem(document: dict[str, Any], newest: int, noun: str) -> str:
+    """Say why a document's version cannot be read, or return an empty string."""
+    version = document.get("version")
+    if type(version) is not int or version < 1:
+        return f"the {noun} is damaged (it has no valid version)"
+    if version > newest:
+        return f"the {noun} is version {version}, newer than {newest}: upgrade membrane"
+    return ""
+
+
 def damage(error: BaseException, root: str = "$") -> str:
     """Say which value a converter's error is about."""
     where = cattrs.transform_error(error, root)[0].rpartition(" @ ")[2]

@@ -97,13 +97,8 @@ def _read(archive: zipfile.ZipFile) -> SavedLaunch:
     document = json.loads(archive.read(_DOCUMENT))
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise _Unreadable("not a saved launch")
-    version = document.get("version")
-    if type(version) is not int or version < 1:
-        raise _Unreadable("the saved launch is damaged (it has no valid version)")
-    if version > VERSION:
-        raise _Unreadable(
-            f"the saved launch is version {version}, newer than {VERSION}: upgrade membrane"
-        )
+    if problem := stored_values.version_problem(document, VERSION, "saved launch"):
+        raise _Unreadable(problem)
     unread = set(archive.namelist())
 
     def array(name: Any, _: object) -> Any:

@@ -25,7 +25,7 @@ from ..findings.finding import (
     error_if,
     leak_finding,
 )
-from ..findings.stored_values import damage, integer, strict_converter, text
+from ..findings.stored_values import damage, integer, strict_converter, text, version_problem
 from ..findings.summary import Child, Coverage, Fault, Rebuild, RunSummary, Series, WorkSeen
 from ..leakcheck.census import ByKind, Entry, KindStats, Stats
 from ..registry.formatting import format_size
@@ -229,11 +229,8 @@ def _read(path: str | os.PathLike[str]) -> dict[str, Any]:
         raise _Refused("not a membrane snapshot (it is not valid JSON)") from None
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise _Refused("not a membrane snapshot")
-    version = document.get("version")
-    if type(version) is not int or version < 1:
-        raise _Refused("the snapshot is damaged (it has no valid version)")
-    if version > VERSION:
-        raise _Refused(f"the snapshot is version {version}, newer than {VERSION}: upgrade membrane")
+    if problem := version_problem(document, VERSION, "snapshot"):
+        raise _Refused(problem)
     return document
 
 
