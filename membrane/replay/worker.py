@@ -15,8 +15,10 @@ from .messages import REPLY, REQUEST, SIGNAL, NotReplayedError, Skip
 
 
 def main(folder: Path) -> NoReturn:
-    requests = queue.SimpleQueue[bytes]()
-    threading.Thread(target=_listen, args=(requests, folder), daemon=True).start()
+    # On Windows a DLL that inspects stdin as it loads would wait for a thread that reads there.
+    requests, pipe = queue.SimpleQueue[bytes](), os.dup(0)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    threading.Thread(target=_listen, args=(pipe, requests, folder), daemon=True).start()
     if sys.platform == "win32":
         import ctypes
 
@@ -47,10 +49,10 @@ def main(folder: Path) -> NoReturn:
         os.write(replies, SIGNAL)
 
 
-def _listen(requests: queue.SimpleQueue[bytes], folder: Path) -> NoReturn:
+def _listen(pipe: int, requests: queue.SimpleQueue[bytes], folder: Path) -> NoReturn:
     """The pipe closes however the program ends. A kernel may be running then."""
     try:
-        while signal := os.read(0, 1):
+        while signal := os.read(pipe, 1):
             requests.put(signal)
         shutil.rmtree(folder, ignore_errors=True)
     finally:
