@@ -164,7 +164,8 @@ class Runner:
 
     def launch(self) -> Outcome:
         assert self._launch is not None
-        self._printed.truncate(0)
+        self._printed.seek(0)  # stdout shares the position
+        self._printed.truncate()
         start = time.monotonic()
         event = cl.enqueue_nd_range_kernel(self._queue, *self._launch)
         try:

@@ -7,6 +7,7 @@ import pickle
 import queue
 import shutil
 import sys
+import tempfile
 import threading
 from pathlib import Path
 from typing import NoReturn
@@ -27,7 +28,8 @@ def main(folder: Path) -> NoReturn:
         import resource
 
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a crash here is a result
-    replies, printed = os.dup(1), open(folder / "printed", "a+b", buffering=0)
+    # It is outside the folder, since Windows cannot remove a file that is open.
+    replies, printed = os.dup(1), tempfile.TemporaryFile(buffering=0)
     os.dup2(printed.fileno(), 1)
     (folder / "pid").write_text(str(os.getpid()))
 
@@ -54,6 +56,7 @@ def _listen(pipe: int, requests: queue.SimpleQueue[bytes], folder: Path) -> NoRe
     try:
         while signal := os.read(pipe, 1):
             requests.put(signal)
+        os.chdir(folder.parent)  # Windows cannot remove the current folder
         shutil.rmtree(folder, ignore_errors=True)
     finally:
         os._exit(0)
