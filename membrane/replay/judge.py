@@ -47,7 +47,8 @@ def _noting_skips(trial: Trial, goes_on_after: Sequence[Skip] = tuple(Skip)) -> 
     except NotReplayedError as error:
         if error.reason not in goes_on_after:
             raise
-        trial.skips.append(error.with_traceback(None))
+        trial.skips.append(error.copy())
+        error.__traceback__ = None  # it makes a cycle with the frame of contextlib that threw it
 
 
 def judge(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import re
+from typing import TypeVar
 
 from attrs import frozen
 
@@ -39,10 +40,20 @@ class Skip(enum.Enum):
     OTHER_DEVICE = "the device to compare with could not run the kernel"
 
 
+_Error = TypeVar("_Error", bound="NotReplayedError")
+
+
 class NotReplayedError(Exception):
     def __init__(self, reason: Skip, detail: str = "") -> None:
         super().__init__(reason, detail)
         self.reason, self.detail = reason, detail
+
+    def copy(self: _Error) -> _Error:
+        """Return one with no traceback and no context. Keep only copies, and raise only copies.
+
+        A traceback holds the program's frames, and so would keep its memory alive.
+        """
+        return type(self)(self.reason, self.detail)
 
     @property
     def in_brief(self) -> str:

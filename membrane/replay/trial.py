@@ -33,7 +33,7 @@ def run_on(worker: Worker, variant: Variant, seconds: float = LONGEST_RUN) -> Re
     try:
         outcome: Outcome = worker.call(seconds, "launch")
     except WorkerLostError as error:
-        return error.with_traceback(None)
+        return error.copy()
     for _, argument in variant.capture.of_kind("memory"):
         if argument.has_three and argument.number:  # a kernel may store anything in the fourth
             before = variant.capture.segments[argument.segment].data
@@ -82,7 +82,7 @@ class Trial:
                     self.varying |= differing(*outcomes)
                     return result
             if result.has_hung or (crashes and outcomes):
-                raise result
+                raise result.copy()
         if self.capture.may_hold_pointers:
             raise NotReplayedError(Skip.POINTERS)
         self.has_crashed = True

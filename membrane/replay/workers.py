@@ -226,7 +226,7 @@ class Worker:
             self.stop()
         self._sent_at = None
         if isinstance(reply, NotReplayedError):
-            raise reply.with_traceback(None)
+            raise reply.copy()
         return reply
 
     def log(self) -> str:

@@ -6,6 +6,7 @@ spells them, and some text that they have to show.
 """
 
 import re
+import weakref
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ from support import RW
 
 i32, f32, LOCAL = np.int32, np.float32, cl.LocalMemory
 N = 256
+LAUNCHED = weakref.WeakSet()  # the buffers that a `Bench` has given to a kernel
 PRELUDE = """#define I get_global_id(0)
 #define L get_local_id(0)
 #define SYNC barrier(CLK_LOCAL_MEM_FENCE)
@@ -53,6 +55,7 @@ class Bench:
         """Launch a kernel. Python's numbers become an int and a float."""
         grid, group = (each if type(each) is not int else (each,) for each in (grid, group))
         args = [{int: i32, float: f32}.get(type(each), lambda x: x)(each) for each in args]
+        LAUNCHED.update(each for each in args if isinstance(each, cl.Buffer))
         cl.Kernel(self.program, name)(self.queue, grid, group, *args, **options).wait()
 
     def get(self, memory, dtype=f32):

@@ -1,7 +1,7 @@
 """Every faulty kernel of the corpus gets its one finding, and no fixed form gets any."""
 
 import pytest
-from corpus.kernels import CASES, Bench
+from corpus.kernels import CASES, LAUNCHED, Bench
 from hazards import checking
 
 import membrane
@@ -9,17 +9,19 @@ import membrane
 
 def findings(rig, case, is_faulty):
     with checking() as found:
+        LAUNCHED.clear()
         try:
             case.host(Bench(rig, case.source, is_faulty))
         except membrane.HazardError as error:
             refusal = str(error)
         else:
             refusal = ""
+        assert not LAUNCHED
     return [*found, *filter(None, [refusal.partition(":")[0]])], found.text + refusal, bool(refusal)
 
 
 @pytest.fixture
-def case(request, need, name):
+def case(request, need, name, no_gc):
     if "Oclgrind" in (needs := CASES[name].needs):
         request.getfixturevalue("with_oclgrind")
     need(*(each for each in needs if each != "Oclgrind"))

@@ -3,7 +3,7 @@
 import numpy as np
 import pyopencl as cl
 import pytest
-from corpus.kernels import IN_OUT, LOCAL, PRELUDE, Bench, N, f32, i32
+from corpus.kernels import IN_OUT, LAUNCHED, LOCAL, PRELUDE, Bench, N, f32, i32
 from hazards import checking
 
 import membrane
@@ -157,13 +157,17 @@ SKIPPED = {
 
 
 @pytest.mark.parametrize("program", SKIPPED, ids=lambda each: each.__name__)
-def test_what_was_not_replayed_is_counted_with_its_reason(t, need, request, monkeypatch, program):
+def test_what_was_not_replayed_is_counted_with_its_reason(
+    t, need, request, monkeypatch, program, no_gc
+):
     reason, *abilities = SKIPPED[program]
     need(*abilities)
     if "OCLGRIND" in reason.name:
         request.getfixturevalue("with_oclgrind")
     with checking(allow="argument-type") as found:
+        LAUNCHED.clear()
         program(t, monkeypatch)
+        assert not LAUNCHED
     assert found == [] and found.coverage.not_replayed == {reason.value: 1}
     assert "1 launch could not be replayed in full" in wording.hazard_verdict_of(
         found.coverage, 0, 0

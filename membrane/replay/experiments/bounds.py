@@ -49,7 +49,7 @@ def of_local_memory(trial: Trial) -> None:
         edges = [Edge(True, index, end) for index in indices for end in (True, False)]
         _vary(trial, edges, variant, result)
     elif result.has_hung:
-        raise result
+        raise result.copy()
     elif trial.control is not None:
         raise NotReplayedError(Skip.LOCAL)
 
