@@ -3,14 +3,28 @@
 from __future__ import annotations
 
 import enum
+import pickle
 import re
-from typing import TypeVar
+from pathlib import Path
+from typing import Any, TypeVar
 
 from attrs import frozen
 
 # Requests and replies are pickled into files in the worker's folder. A pipe only says when.
 REQUEST, REPLY, SIGNAL = "request", "reply", b"\0"
 OCLGRIND_LOG = "oclgrind.log"
+
+
+def write_message(path: Path, message: object) -> None:
+    """Write over the last one. ext4 sends a file to the disk whenever it was truncated."""
+    path.touch()
+    with open(path, "r+b") as file:
+        pickle.dump(message, file, pickle.HIGHEST_PROTOCOL)
+
+
+def read_message(path: Path) -> Any:
+    with open(path, "rb") as file:
+        return pickle.load(file)
 
 
 @frozen

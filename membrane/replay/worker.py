@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import pickle
 import queue
 import shutil
 import sys
@@ -12,7 +11,7 @@ import threading
 from pathlib import Path
 from typing import NoReturn
 
-from .messages import REPLY, REQUEST, SIGNAL, NotReplayedError, Skip
+from .messages import REPLY, REQUEST, SIGNAL, NotReplayedError, Skip, read_message, write_message
 
 
 def main(folder: Path) -> NoReturn:
@@ -38,15 +37,14 @@ def main(folder: Path) -> NoReturn:
     runner = Runner(folder, printed)
     while True:
         requests.get()
-        method, arguments = pickle.loads((folder / REQUEST).read_bytes())
+        method, arguments = read_message(folder / REQUEST)
         try:
             reply = getattr(runner, method)(*arguments)
         except NotReplayedError as error:
             reply = error
         except Exception as error:
             reply = NotReplayedError(Skip.REFUSED, str(error))
-        with open(folder / REPLY, "wb") as file:
-            pickle.dump(reply, file, pickle.HIGHEST_PROTOCOL)
+        write_message(folder / REPLY, reply)
         del arguments, reply
         os.write(replies, SIGNAL)
 

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import atexit
 import os
-import pickle
 import selectors
 import shutil
 import signal
@@ -32,6 +31,8 @@ from .messages import (
     NotReplayedError,
     Skip,
     WorkerLostError,
+    read_message,
+    write_message,
 )
 
 LONGEST_START, _LONGEST_STOP = 60.0, 1.0  # seconds
@@ -205,8 +206,7 @@ class Worker:
         assert self._process is not None
         self._sent_at = time.monotonic()
         with ignoring(OSError):  # a full disk, or the program has closed the pipe
-            with open(self._process.folder / REQUEST, "wb") as file:
-                pickle.dump((method, arguments), file, pickle.HIGHEST_PROTOCOL)
+            write_message(self._process.folder / REQUEST, (method, arguments))
             os.write(self._process.requests.descriptor(), SIGNAL)
             return
         self.stop()
@@ -218,8 +218,8 @@ class Worker:
         assert process is not None and self._sent_at is not None
         if process.wait(self._sent_at + seconds - time.monotonic()):
             # A stray write may have corrupted the worker's heap, and so the reply.
-            with ignoring(Exception), open(process.folder / REPLY, "rb") as file:
-                reply = pickle.load(file)
+            with ignoring(Exception):
+                reply = read_message(process.folder / REPLY)
         elif not process.has_ended:
             reply = WorkerLostError(Skip.SLOW)
         if isinstance(reply, WorkerLostError):
