@@ -44,7 +44,12 @@ membrane.check(replay="all")
 launcher({size}, {name!r})()
 print(*(seconds(launcher({size}, {name!r})) for _ in range(9)))
 """
-LOOP = "membrane.check(replay={replay!r}); print(seconds(launcher(4096), 100_000))"
+LOOP = """
+membrane.check(replay={replay!r})
+launch = launcher(4096)
+while input():
+    print(seconds(launch, 1000), flush=True)
+"""
 MEMORY = """
 from membrane.replay import workers
 membrane.check(replay={replay!r})
@@ -59,32 +64,47 @@ print(*peaks)
 """
 
 
+def command(program, **values):
+    return [sys.executable, "-W", "ignore", "-c", START + program.format(**values)]
+
+
 def run(program, **values):
-    command = [sys.executable, "-W", "ignore", "-c", START + program.format(**values)]
     # The threshold keeps glibc from showing growth that is not there, but slows each allocation.
     env = {**os.environ, "MALLOC_MMAP_THRESHOLD_": "1048576"} if program is MEMORY else None
-    return [float(each) for each in subprocess.check_output(command, env=env).split()]
+    output = subprocess.check_output(command(program, **values), env=env)
+    return [float(each) for each in output.split()]
 
 
-def with_and_without(program, turns):
-    pairs = [[run(program, replay=each)[0] for each in ("sample", "none")] for _ in range(turns)]
-    return map(statistics.median, zip(*pairs, strict=True))
+def loop_ratio():
+    """Time 100,000 launches with replay and without, in turns, since the machine's speed drifts."""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
+    totals = {subprocess.Popen(command(LOOP, replay=r), **pipes): 0.0 for r in ("sample", "none")}
+    for _ in range(100):
+        for process in totals:
+            process.stdin.write(b"go\n")
+            totals[process] += float(process.stdout.readline())
+    for process in totals:
+        process.communicate(b"\n")
+    on, off = totals.values()
+    return on / off
+
+
+def spread(runs):
+    return f"{statistics.median(runs):.2f} ({min(runs):.2f} to {max(runs):.2f})"
 
 
 parts = sys.argv[1:] or ["start", "launch", "loop", "memory"]
 run(FIRST, replay="sample")
 if "start" in parts:
-    on, off = with_and_without(FIRST, 5)
-    print(f"the first launch, with the start of the workers: {on - off:+.2f} s")
+    runs = [run(FIRST, replay="sample")[0] - run(FIRST, replay="none")[0] for _ in range(5)]
+    print(f"seconds added to the first launch, with the start of the workers: {spread(runs)}")
 if "launch" in parts:
     for name in ("blend", "flip"):
         for size in (4 << 10, 32 << 10, 1 << 20):
             runs = run(LAUNCH, size=size, name=name)
-            low, middle, high = min(runs), statistics.median(runs), max(runs)
-            print(f"{name} on {size >> 10:,} KiB: {middle:.2f} s ({low:.2f} to {high:.2f})")
+            print(f"seconds for {name} on {size >> 10:,} KiB: {spread(runs)}")
 if "loop" in parts:
-    on, off = with_and_without(LOOP, 3)
-    print(f"100,000 launches: {on:.1f} s, and {off:.1f} s with no replay, {on / off - 1:+.0%}")
+    print(f"100,000 launches, against no replay: {spread([loop_ratio() for _ in range(3)])}")
 if "memory" in parts and sys.platform == "linux":
     for size, times in (
         (1 << 20, 10),
