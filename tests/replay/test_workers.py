@@ -38,7 +38,11 @@ def own_pids():
 def is_running(pid):
     try:
         os.kill(pid, 0)
-        return sys.platform != "linux" or ") Z" not in Path(f"/proc/{pid}/stat").read_text()
+        if sys.platform != "linux":
+            return True
+        # A zombie's pipes stay open until its last thread has ended.
+        status = Path(f"/proc/{pid}/status").read_text()
+        return "(zombie)" not in status or "Threads:\t1\n" not in status
     except OSError:
         return False
 

@@ -75,7 +75,9 @@ with checking() as found:
 
 
 def test_an_interrupted_wait_forgets_nothing(lab, threads_rig, monkeypatch):
-    def interrupted(*args):
+    def interrupted(queue, *args, wait=probes.wait):
+        if queue is not lab.queue._mb_timeline.handle:  # one that another test has shared with C
+            return wait(queue, *args)
         monkeypatch.undo()
         raise KeyboardInterrupt
 
