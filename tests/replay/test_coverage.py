@@ -251,3 +251,14 @@ def test_an_array_of_images_and_an_image_on_a_buffer(lab, need):
             line = cl.create_image(t.ctx, 1, form, (4,), buffer=t.data([9, 9, 9, last]))
             t.run(N, None, layers, line, t.data(), t.blank())
         assert found == expected and not found.coverage.not_replayed
+
+
+def test_a_mistake_is_still_found_once_the_schedule_is_full(t, without_oclgrind, monkeypatch):
+    monkeypatch.setattr(schedule, "_MOST_PLACES", 1)
+    monkeypatch.setattr(schedule, "_MOST_REMEMBERED", 1)
+    with checking() as found:
+        a, out = t.data(), t.zeros()
+        t.run(8, None, a, out, 0)
+        for size in (8, 16, 8, N):
+            t.run(size, None, a, out, 1)
+    assert found == ["out-of-bounds"] and found.coverage.replayed == 5

@@ -1,5 +1,7 @@
 """The options that look at a kernel's numbers: nan and compare."""
 
+import itertools
+
 import numpy as np
 import pyopencl as cl
 import pyopencl.array as cla
@@ -8,6 +10,7 @@ from corpus.kernels import IN_OUT, Bench, N, f32, i32
 from hazards import checking
 
 import membrane
+from membrane.replay import trial
 
 STEPS = """kernel void k(global float *p, float by) { p[I] = I == 9 ? p[I] * by / by : p[I]; }
 kernel void smooth(global float *p) { p[I] += 0.5f; }
@@ -151,3 +154,19 @@ def test_the_order_of_atomics_is_no_error(lab, comparing):
 def test_a_bad_option_is_refused_at_once(options, message):
     with pytest.raises(ValueError, match=message):
         membrane.check(**options)
+
+
+def test_results_that_vary_by_themselves_are_a_note_and_no_error(lab, monkeypatch):
+    run_on, runs = trial.run_on, itertools.count()
+
+    def varying(*args):
+        """A real race need not show on two cores."""
+        outcome = run_on(*args)
+        outcome.segments[1].view(np.float32)[0] = next(runs)
+        return outcome
+
+    monkeypatch.setattr(trial, "run_on", varying)
+    t = Bench(lab.rig, IN_OUT + ") { out[I] = a[I]; }", False)
+    with checking() as found:
+        t.run(N, None, t.data(), t.zeros())
+    assert found == ["nondeterminism?"] and "other results in 'out'" in found.text

@@ -13,7 +13,9 @@ from ..trial import LONGEST_BUILD, Trial
 
 _PRAGMA = '#pragma clang diagnostic warning "-Wuninitialized"\n'
 _WARNING = re.compile(
-    rf"(?:{HEADER_NUMBER})?:(\d+):(\d+): (?:warning: )?variable '(\w+)' is uninitialized when used"
+    rf"(?:{HEADER_NUMBER})?:(\d+):(\d+)"
+    r"(?: <Spelling=.*>)?"  # PoCL adds this for a use inside a macro
+    r": (?:warning: )?variable '(\w+)' is uninitialized when used"
 )
 _MARK = "membrane has reached it"
 _MOST = 8
