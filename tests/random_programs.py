@@ -48,7 +48,7 @@ class Memory:
 class Program:
     def __init__(self, seed):
         self.rng = random.Random(seed)
-        orders = [0, 0, OUT_OF_ORDER if rig.offers("out-of-order queues") else 0]
+        orders = [0, 0, OUT_OF_ORDER if rig.offers("busy out-of-order queues") else 0]
         self.queues = {cl.CommandQueue(rig.ctx, properties=each): frozenset() for each in orders}
         self.pools = {"pooled": rig.pool(cl.CommandQueue(rig.ctx))}
         self.sorts = ["plain", "host", "part", "pooled", "pooled"]

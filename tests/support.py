@@ -151,6 +151,10 @@ ABILITIES = {
     "out-of-order queues": lambda rig: (
         _has_threads(rig) and rig.ctx.devices[0].queue_properties & OUT_OF_ORDER
     ),
+    # With them Intel's CPU runtime hangs now and then, in plain pyopencl too.
+    "busy out-of-order queues": lambda rig: (
+        rig.offers("out-of-order queues") and rig.queue.device.platform.name != "Intel(R) OpenCL"
+    ),
     "sub-devices": lambda rig: rig.ctx.devices[0].partition_max_sub_devices > 1,
     "kernel clones": lambda rig: (
         min(rig.ctx._get_cl_version(), cl.get_cl_header_version()) >= (2, 1)

@@ -345,7 +345,7 @@ def perform(lab, commands, in_order, rng):
 def test_random_programs_are_silent_until_a_needed_wait_is_removed(lab, threads_rig, seed):
     rng = random.Random(seed)
     in_order = [
-        rng.random() < 0.6 or not threads_rig.offers("out-of-order queues") for _ in range(3)
+        rng.random() < 0.6 or not threads_rig.offers("busy out-of-order queues") for _ in range(3)
     ]
     commands = generate(rng, in_order)
     with checking() as found:
