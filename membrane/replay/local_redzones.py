@@ -20,7 +20,9 @@ _ACCESSES: dict[object, str] = {
 
 # For each argument, a row of the table has the offsets at which it starts, at which it ends and at
 # which its second redzone ends; the three bytes that fill those parts; and two results.
-ROW = 8
+# The first row ends with a lock, which lets one work-group run at a time unless it is NO_LOCK.
+ROW = 9
+UNLOCKED, NO_LOCK = 0, 2
 # Each name has a prefix, since the source may have made a macro of any other.
 _KERNEL = """
 #define MB_FOR_EACH(mb_from, mb_to) for (uint mb_at = (mb_from) + mb_item; mb_at < (mb_to); \\
@@ -38,10 +40,12 @@ kernel void {name}({parameters}, global uint *mb_table) {{
     uint mb_item = get_local_id(0)
         + get_local_size(0) * (get_local_id(1) + get_local_size(1) * get_local_id(2));
     uint mb_items = get_local_size(0) * get_local_size(1) * get_local_size(2);
+    if (mb_item == 0) while (atomic_cmpxchg(mb_table + 8, 0u, 1u) == 1);
     {fills}
     barrier(CLK_LOCAL_MEM_FENCE);
     {kernel}({arguments});
     barrier(CLK_LOCAL_MEM_FENCE);
+    if (mb_item == 0) atomic_cmpxchg(mb_table + 8, 1u, 0u);
     {reads}
 }}
 """

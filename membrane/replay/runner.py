@@ -14,6 +14,7 @@ import numpy as np
 import pyopencl as cl
 from attrs import evolve
 
+from ..boundary import driver
 from . import local_redzones
 from .capture import Capture, Edge, Outcome, Sizes, Source, Variant, header_file
 from .messages import DeviceName, NotReplayedError, Skip, WorkerLostError
@@ -131,7 +132,10 @@ class Runner:
 
     def _set(self, kernel: cl.Kernel, capture: Capture, local_size: Sizes | None) -> None:
         for index, value in enumerate(self._values):
-            kernel.set_arg(index, value)
+            if value is None:  # pyopencl 2025.1's set_arg refuses it
+                driver.set_null(kernel, index)
+            else:
+                kernel.set_arg(index, value)
         local_size = capture.local_size or (local_size and local_size[: len(capture.global_size)])
         self._launch = kernel, capture.global_size, local_size, capture.global_offset
         self._queue.finish()
@@ -144,6 +148,10 @@ class Runner:
         kernel = cl.Kernel(self._build(evolve(capture.source, text=text)), local_redzones.NAME)
         sizes = {index: argument.size for index, argument in capture.of_kind("local")}
         own: Any = plain.get_work_group_info(_GROUP.LOCAL_MEM_SIZE, device)
+        # What becomes of a called kernel's local arrays is up to the driver. PoCL makes one copy
+        # for all work-groups, which it does not count as local memory.
+        counted: Any = kernel.get_work_group_info(_GROUP.LOCAL_MEM_SIZE, device)
+        lock = local_redzones.UNLOCKED if counted < own else local_redzones.NO_LOCK
         spare = (device.local_mem_size - own - sum(sizes.values())) // len(sizes)
         spare -= 4 * _LOCAL_ALIGNMENT  # for the driver's own padding
         if spare < 2 * _LOCAL_ALIGNMENT:
@@ -155,7 +163,7 @@ class Runner:
             total = before + size + min(spare - before, max(32 * size, 8192))
             end = min(before + size + _LOCAL_WATCHED, total)
             first, last = (variant.redzones.get(Edge(True, index, e), 0) for e in (False, True))
-            rows.append([before, before + size, end, first, variant.local_fill, last, 0, 0])
+            rows.append([before, before + size, end, first, variant.local_fill, last, 0, 0, lock])
             self._values[index] = cl.LocalMemory(total)
         flags, table = _FLAGS.READ_WRITE | _FLAGS.COPY_HOST_PTR, np.array(rows, np.uint32)
         self._values.append(cl.Buffer(self._context, flags, hostbuf=table))
@@ -184,7 +192,7 @@ class Runner:
             table = np.empty((len(self._locals), local_redzones.ROW), np.uint32)
             cl.enqueue_copy(self._queue, table, self._values[-1])
             reaches |= {
-                (True, at): row[6:].tolist() for at, row in zip(self._locals, table, strict=True)
+                (True, at): row[6:8].tolist() for at, row in zip(self._locals, table, strict=True)
             }
         strays = {
             Edge(*key, bool(is_end)): reach

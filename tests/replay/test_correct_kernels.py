@@ -304,3 +304,18 @@ def test_no_error(lab, need, source, host, notes, needs):
     with checking() as found:
         assert host(Bench(lab.rig, source, False))
     assert set(found) <= notes, found.text
+
+
+def test_work_groups_keep_their_own_local_arrays_beside_local_redzones(lab, need, without_oclgrind):
+    need("threads")
+    source = """kernel void k(global int *out, local int *tile) {
+        local int own[64];
+        own[L] = I; tile[L] = 0;
+        for (int i = 0; i < 200; i++) { SYNC; tile[L] += own[(L + i) % 64]; }
+        out[I] = tile[L];
+    }"""
+    t = Bench(lab.rig, source, False)
+    with checking(replay="all") as found:
+        for _ in range(3):
+            t.run(1 << 16, 64, t.blank(1 << 16), cl.LocalMemory(256))
+    assert found == [] and found.coverage.replayed == 3

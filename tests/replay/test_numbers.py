@@ -170,3 +170,14 @@ def test_results_that_vary_by_themselves_are_a_note_and_no_error(lab, monkeypatc
     with checking() as found:
         t.run(N, None, t.data(), t.zeros())
     assert found == ["nondeterminism?"] and "other results in 'out'" in found.text
+
+
+def test_an_order_of_atomics_that_each_device_keeps_to_is_a_note(lab, need, comparing):
+    need("OpenCL 2")
+    source = f"""kernel void k(global int *n, global int *p) {{
+        for (int i = 0; i < 4; i++) p[atomic_inc(n)] = {ON_OCLGRIND} ? i : 3 - i;
+    }}"""
+    t = Bench(lab.rig, source, False)
+    with comparing() as found:
+        t.run(1, None, t.data([0], i32), t.blank(4))
+    assert found == ["device-difference?"]

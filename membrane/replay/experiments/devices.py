@@ -59,7 +59,9 @@ def compare(trial: Trial, other: Worker) -> None:
                 f"differ, and the worst, at index {worst:,}, is {second[worst]!s} there "
                 f"and {first[worst]!s} here"
             )
-            is_proved = argument.number and argument.segment not in trial.varying
+            # Each device may have an order of atomics of its own, and keep to it on every run.
+            may_vary = argument.segment in trial.varying or capture.source.mentions("atom")
+            is_proved = argument.number and not may_vary
             unless = (
                 "" if is_proved else " All is well if this is rounding, or the order of atomics."
             )
