@@ -30,8 +30,8 @@ def command(mode, *rest):
     return [sys.executable, script, mode, *rest]
 
 
-def alternate(first, second, turns=20):
-    """Start two processes, and return the times of batches that they run in turn.
+def in_turns(first, second, turns):
+    """Start two commands, and return the times of batches that they run in turn.
 
     The speed of a shared machine drifts within a second, so only neighbouring batches compare.
     """
@@ -41,9 +41,13 @@ def alternate(first, second, turns=20):
         process.stdin.write("\n")
         return float(process.stdout.readline())
 
-    with subprocess.Popen(command(*first), **pipes) as a:
-        with subprocess.Popen(command(*second), **pipes) as b:
-            times = [(batch(a), batch(b)) for _ in range(turns + 1)]
+    with subprocess.Popen(first, **pipes) as a:
+        with subprocess.Popen(second, **pipes) as b:
+            return [(batch(a), batch(b)) for _ in range(turns)]
+
+
+def alternate(first, second, turns=20):
+    times = in_turns(command(*first), command(*second), turns + 1)
     return times[1:]  # the first waits for set-up
 
 

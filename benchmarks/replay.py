@@ -4,12 +4,13 @@ Each figure is from a process of its own, after another that has filled the driv
 """
 
 import os
-import statistics
 import subprocess
 import sys
 
+from ratios import in_turns, spread
+
 START = """
-import resource, time, numpy as np, pyopencl as cl, membrane
+import resource, sys, time, numpy as np, pyopencl as cl, membrane
 ctx = cl.create_some_context(interactive=False)
 queue = cl.CommandQueue(ctx)
 program = cl.Program(ctx, '''
@@ -47,7 +48,7 @@ print(*(seconds(launcher({size}, {name!r})) for _ in range(9)))
 LOOP = """
 membrane.check(replay={replay!r})
 launch = launcher(4096)
-while input():
+for _ in sys.stdin:
     print(seconds(launch, 1000), flush=True)
 """
 MEMORY = """
@@ -76,21 +77,10 @@ def run(program, **values):
 
 
 def loop_ratio():
-    """Time 100,000 launches with replay and without, in turns, since the machine's speed drifts."""
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
-    totals = {subprocess.Popen(command(LOOP, replay=r), **pipes): 0.0 for r in ("sample", "none")}
-    for _ in range(100):
-        for process in totals:
-            process.stdin.write(b"go\n")
-            totals[process] += float(process.stdout.readline())
-    for process in totals:
-        process.communicate(b"\n")
-    on, off = totals.values()
+    """Time 100,000 launches with replay and without. The first batch counts: it starts workers."""
+    times = in_turns(*(command(LOOP, replay=each) for each in ("sample", "none")), 100)
+    on, off = map(sum, zip(*times, strict=True))
     return on / off
-
-
-def spread(runs):
-    return f"{statistics.median(runs):.2f} ({min(runs):.2f} to {max(runs):.2f})"
 
 
 parts = sys.argv[1:] or ["start", "launch", "loop", "memory"]
