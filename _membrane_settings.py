@@ -18,6 +18,7 @@ REPLAYS = ("sample", "all", "none")
 CHECK_FLAGS: dict[str, dict[str, Any]] = {
     "replay": {"choices": REPLAYS, "help": "which launches to replay (default: sample)"},
     "nan": {"default": None, "help": "name the first launch that makes a NaN or an infinity"},
+    "strict": {"default": None, "help": "let notes fail the run too"},
     "compare": {
         "metavar": "DEVICE",
         "help": "name the first launch that differs on DEVICE, given as in PYOPENCL_CTX",
@@ -27,6 +28,7 @@ CHECK_FLAGS: dict[str, dict[str, Any]] = {
         "help": "save each launch that has a finding, for `membrane replay`",
     },
 }
+SWITCHES = ("nan", "strict")  # those that take no value
 
 
 class Settings(NamedTuple):
@@ -37,12 +39,15 @@ class Settings(NamedTuple):
     fail_on_leak: bool = False
     children: bool = True
     check: bool = False
+    strict: bool = False
+    verbose: bool = False
     replay: str = "sample"
     nan: bool = False
     compare: str | None = None
     save_launches: str | None = None
     json: str | None = None
     html: str | None = None
+    sarif: str | None = None
     every: float | None = None
     pytest: str = "off"
     file: Path | None = None  # where they were read
@@ -74,12 +79,15 @@ _REQUIREMENTS: dict[str, _Requirement] = {
     "fail-on-leak": _TRUTH,
     "children": _TRUTH,
     "check": _TRUTH,
+    "strict": _TRUTH,
+    "verbose": _TRUTH,
     "replay": _one_of(REPLAYS),
     "nan": _TRUTH,
     "compare": ('a device as in PYOPENCL_CTX, such as "0:1"', _is_text),
     "save-launches": _FOLDER,
     "json": _FILE,
     "html": _FILE,
+    "sarif": _FILE,
     "every": (
         "a positive number of seconds",
         lambda value: type(value) in (int, float) and 0 < value <= sys.float_info.max,
@@ -111,6 +119,16 @@ def find(*folders: Path) -> Settings:
         if file is not None and (table := _read(file)) is not None:
             return _check(table, file)
     return Settings()
+
+
+def project_root(*folders: Path) -> str:
+    """Return the root of the first folder's repository or project, or else the last folder."""
+    for marker in (".git", "pyproject.toml"):
+        for folder in map(Path.resolve, folders):
+            for each in (folder, *folder.parents):
+                if os.path.exists(each / marker):
+                    return str(each)
+    return str(folders[-1].resolve())
 
 
 def _read(file: Path) -> object:

@@ -12,7 +12,7 @@ from contextlib import suppress
 import pytest
 
 import _membrane_settings
-from _membrane_settings import CHECK_FLAGS, Settings
+from _membrane_settings import CHECK_FLAGS, SWITCHES, Settings
 
 _MODES = {
     "--membrane": ("marks", "run behind membrane, and honour no_cl_leaks and limit_cl_memory"),
@@ -37,8 +37,13 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         help="as --membrane, and fail every test with a mistake that gives wrong numbers",
     )
     for name, keywords in CHECK_FLAGS.items():
-        action = "store_true" if name == "nan" else "store"
+        action = "store_true" if name in SWITCHES else "store"
         group.addoption(f"--membrane-{name}", action=action, **keywords)
+    group.addoption(
+        "--membrane-sarif",
+        metavar="FILE",
+        help="also write the findings as SARIF 2.1.0; alone, it implies --membrane-warn",
+    )
     group.addoption(
         "--membrane-allow",
         action="append",
@@ -59,6 +64,12 @@ def _settings(config: pytest.Config, options: Namespace) -> Settings:
     flags = {_name(name): getattr(options, _name(f"membrane-{name}")) for name in CHECK_FLAGS}
     check = (check or _membrane_settings.asks_for_checks(flags)) and not options.no_membrane
     settings = settings._replace(**{key: each for key, each in flags.items() if each is not None})
+    if options.membrane_sarif is not None:
+        settings = settings._replace(sarif=options.membrane_sarif)
+        if mode in ("off", "marks") and not (
+            check or asked
+        ):  # or the file would be a false all-clear
+            mode = "warn"
     return settings._replace(
         pytest="marks" if check and mode == "off" else mode, allow=allow, check=check
     )
@@ -89,13 +100,17 @@ def pytest_configure(config: pytest.Config) -> None:
         config.addinivalue_line("markers", mark)
     try:
         settings = _start(config, config.option)
+        if settings.pytest != "off":
+            _register(config, settings)
     except ValueError as error:
         pytest.exit(f"membrane: {error}", returncode=2)
-    if (mode := settings.pytest) != "off":
-        from membrane.frontends import pytest_hazards, pytest_leaks, pytest_summary
 
-        summary = pytest_summary.Summary()
-        config.pluginmanager.register(summary, "membrane-summary")
-        config.pluginmanager.register(pytest_leaks.LeakCheck(mode, summary), "membrane-leaks")
-        if settings.check:
-            config.pluginmanager.register(pytest_hazards.HazardCheck(summary), "membrane-hazards")
+
+def _register(config: pytest.Config, settings: Settings) -> None:
+    from membrane.frontends import pytest_hazards, pytest_leaks, pytest_summary
+
+    register, summary = config.pluginmanager.register, pytest_summary.Summary(config, settings)
+    register(summary, "membrane-summary")
+    register(pytest_leaks.LeakCheck(settings.pytest, summary), "membrane-leaks")
+    if settings.check:
+        register(pytest_hazards.HazardCheck(summary, settings.strict), "membrane-hazards")

@@ -32,6 +32,7 @@ if not _is_empty:
         UseAfterReleaseError,
     )
     from .boundary.patching.install import install as _install
+    from .refusals.table import Explainer as _Explainer
 
 __version__ = "0.2.0"
 
@@ -41,9 +42,11 @@ __all__ = [
     "DeferredRelease",
     "DoubleReleaseError",
     "ForkedProcessError",
+    "Hazard",
     "HazardError",
     "HazardNote",
     "HazardWarning",
+    "Hazards",
     "Leak",
     "Leaks",
     "MembraneError",
@@ -58,6 +61,7 @@ __all__ = [
     "debug",
     "deferred_release",
     "faults",
+    "hazards",
     "is_released",
     "leaks",
     "live",
@@ -81,6 +85,7 @@ if _typing.TYPE_CHECKING:
     from .leakcheck.census import Stats, faults, stats
     from .leakcheck.debug import debug
     from .leakcheck.why_alive import why_alive
+    from .reports.hazards import Hazard, Hazards, hazards
     from .reports.leaks import Leak, Leaks, leaks
     from .reports.snapshots import Snapshot, SnapshotDiff, report, snapshot
     from .sanitizer.reporting import HazardError, HazardNote, HazardWarning
@@ -93,6 +98,7 @@ else:
         ".leakcheck.census": ("Stats", "faults", "stats"),
         ".leakcheck.why_alive": ("why_alive",),
         ".leakcheck.debug": ("debug",),
+        ".reports.hazards": ("Hazard", "Hazards", "hazards"),
         ".reports.leaks": ("Leak", "Leaks", "leaks"),
         ".reports.snapshots": ("Snapshot", "SnapshotDiff", "report", "snapshot"),
         ".sanitizer.reporting": ("HazardError", "HazardNote", "HazardWarning"),
@@ -114,6 +120,7 @@ else:
 
 
 if not _is_empty and _install():
+    _Explainer().subscribe()
     if _is_set("MEMBRANE_DEBUG"):
         _importlib.import_module(".leakcheck.debug", __name__).debug()
     if _os.environ.get("MEMBRANE_BUDGET"):

@@ -1,4 +1,4 @@
-"""Find an OpenCL driver that builds and runs a kernel, and run a command on it.
+"""Fetch an OpenCL driver unless `membrane doctor` finds one that works, and run a command on it.
 
 Usage: python tools/driver.py [--only pocl|intel|oclgrind] [COMMAND ...]
 
@@ -7,9 +7,9 @@ are installed into the environment of the Python that runs this file, which need
 """
 
 import argparse
-import glob
 import os
 import platform
+import re
 import shutil
 import subprocess
 import sys
@@ -20,64 +20,25 @@ BUILD = Path(__file__).resolve().parent.parent / "build"
 HAS_WHEELS = sys.platform == "linux" and platform.machine() == "x86_64"
 POCL_WHEEL = "pocl-binary-distribution"
 
-LIST = """
-import pyopencl as cl
-for p, platform in enumerate(cl.get_platforms()):
-    for d, _ in enumerate(platform.get_devices()):
-        print(f"{p}:{d}", flush=True)
-"""
-# Listing a device proves little: the PoCL wheel lists CPUs that it cannot compile for.
-PROBE = """
-import sys, numpy as np, pyopencl as cl
-ctx = cl.create_some_context(interactive=False)
-queue, out = cl.CommandQueue(ctx), np.zeros(1, np.int32)
-buffer = cl.Buffer(ctx, cl.mem_flags.READ_WRITE, 4)
-program = cl.Program(ctx, "kernel void f(global int *p) { *p = 7; }").build()
-program.f(queue, (1,), None, buffer)
-cl.enqueue_copy(queue, out, buffer)
-if out[0] != 7:
-    sys.exit("a kernel gave the wrong result")
-device = queue.device
-print(f"Python {sys.version.split()[0]}, pyopencl {cl.VERSION_TEXT}, "
-      f"{device.platform.name} {device.driver_version}, {device.name}")
-"""
-ADVICE = """\
-No OpenCL driver that builds and runs a kernel was found.
-Install your GPU vendor's driver, or PoCL for the CPU:
-  Debian, Ubuntu:  apt install pocl-opencl-icd
-  Fedora:          dnf install pocl
-  conda:           conda install -c conda-forge pocl"""
-
 
 def say(text):
     print(text, file=sys.stderr, flush=True)
 
 
-def python(source, variables):
-    command = [sys.executable, "-W", "ignore", "-c", source]
-    try:
-        return subprocess.run(
-            command, env=os.environ | variables, capture_output=True, text=True, timeout=120
-        )
-    except subprocess.TimeoutExpired:
-        return subprocess.CompletedProcess(command, 1, "", "error: it hung")
+def doctor(variables):
+    command = [sys.executable, "-m", "membrane", "doctor", "--no-rules"]
+    return subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
 
 
 def working(variables):
-    """Return `variables` with the choice of a device that passes the probe, or None."""
-    devices = python(LIST, variables).stdout.split()
-    if devices and not variables and os.environ.get("PYOPENCL_CTX"):
-        devices.insert(0, os.environ["PYOPENCL_CTX"])
-    for device in devices:
-        chosen = variables | {"PYOPENCL_CTX": device}
-        done = python(PROBE, chosen)
-        if done.returncode == 0:
-            say(f"Using {done.stdout.strip()}")
-            return chosen
-        lines = [line for line in done.stderr.splitlines() if "error" in line.lower()]
-        reason = lines[-1] if lines else done.stderr.strip() or f"exit status {done.returncode}"
-        say(f"Device {device} cannot build and run a kernel: {reason}")
-    return None
+    """Return `variables` with the choice of a device that works, or None."""
+    text = doctor(variables).stdout
+    for device, problem in re.findall(r"^  (\d+:\d+) .*\n +(FAILS .*)", text, re.M):
+        say(f"Device {device} {problem}")
+    if (chosen := re.search(r"^Chosen: PYOPENCL_CTX=(\S+), (.*)", text, re.M)) is None:
+        return None
+    say(f"Using Python {platform.python_version()}, {text.splitlines()[0]}, {chosen[2]}")
+    return variables | {"PYOPENCL_CTX": chosen[1]}
 
 
 def library(path):
@@ -142,10 +103,10 @@ def pocl():
 
 
 def oclgrind():
-    for prefix in ("/usr/local", "/usr"):
-        for path in glob.iglob(f"{prefix}/lib*/**/liboclgrind-rt-icd.so", recursive=True):
-            return library(path)
-    sys.exit("Oclgrind was not found. On Debian or Ubuntu: apt install oclgrind")
+    found = re.search("^Oclgrind: found, (.*)", doctor({}).stdout, re.M)
+    if found is None:
+        sys.exit("Oclgrind was not found. On Debian or Ubuntu: apt install oclgrind")
+    return library(os.path.expanduser(found[1]))
 
 
 def main():
@@ -154,18 +115,19 @@ def main():
     parser.add_argument("--only", choices=named, help="use this driver and no other")
     parser.add_argument("command", nargs=argparse.REMAINDER)
     options = parser.parse_args()
-    if find_spec("pyopencl") is None:
-        sys.exit("pyopencl is not installed for this Python: run `pip install .` first.")
+    if find_spec("membrane") is None:
+        sys.exit("membrane is not installed for this Python: run `pip install .` first.")
     for source in [named[options.only]] if options.only else [own, wheel, intel_for_good]:
         variables = source()
         if variables is None:
             continue
         if options.command:
             sys.exit(subprocess.run(options.command, env=os.environ | variables).returncode)
-        if python(PROBE, {}).returncode or options.only:
+        if options.only or variables != {"PYOPENCL_CTX": "0:0"}:
             say("To choose it, set " + " ".join(f"{k}={v}" for k, v in variables.items()))
         return
-    sys.exit(ADVICE)
+    done = doctor({})
+    sys.exit(f"{done.stdout or done.stderr}\nNo driver that works could be fetched.")
 
 
 if __name__ == "__main__":

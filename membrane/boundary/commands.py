@@ -41,7 +41,7 @@ class CommandSpec:
 def access(memory: object, spans: Spans | None, reads: bool, writes: bool) -> Access:
     """`memory` is a wrapper or a host array. Without `spans`, any part of it may be meant."""
     found = Access(
-        [range(_size(memory))] if spans is None else spans, reads, writes, spans is not None
+        [range(size_in_bytes(memory))] if spans is None else spans, reads, writes, spans is not None
     )
     if not isinstance(memory, Wrapper):
         found.host = memory
@@ -58,7 +58,7 @@ def _copied(memory: object, spans: Spans, reads: bool, writes: bool) -> Access:
     return access(memory if host is None else host, spans, reads, writes)
 
 
-def _size(memory: Any) -> int:
+def size_in_bytes(memory: Any) -> int:
     if isinstance(memory, Wrapper):
         return memory._mb_size()
     return memory.nbytes if isinstance(memory, np.ndarray) else memoryview(memory).nbytes
@@ -107,19 +107,19 @@ def _on_host(a: Arguments) -> tuple[object, Spans]:
 
 
 def _download(a: Arguments) -> Sequence[Access]:
-    size = _size(a["hostbuf"])
+    size = size_in_bytes(a["hostbuf"])
     return _reads(a["mem"], _span(a.get("src_offset"), size)), _writes(a["hostbuf"], _span(0, size))
 
 
 def _upload(a: Arguments) -> Sequence[Access]:
-    size = _size(a["hostbuf"])
+    size = size_in_bytes(a["hostbuf"])
     return _reads(a["hostbuf"], _span(0, size)), _writes(a["mem"], _span(a.get("dst_offset"), size))
 
 
 def _copy(a: Arguments) -> Sequence[Access]:
     size = a.get("byte_count")
     if size is None or size < 0:
-        size = min(_size(a["src"]), _size(a["dst"]))
+        size = min(size_in_bytes(a["src"]), size_in_bytes(a["dst"]))
     source, target = _span(a.get("src_offset"), size), _span(a.get("dst_offset"), size)
     return _reads(a["src"], source), _writes(a["dst"], target)
 
@@ -140,7 +140,7 @@ def mapped_size(shape: int | Sequence[int], dtype: Any) -> int:
 
 
 def _or_whole(memory: object, size: int | None) -> Spans:
-    return _span(0, _size(memory) if size is None else size)
+    return _span(0, size_in_bytes(memory) if size is None else size)
 
 
 def _shared(a: Arguments) -> Sequence[Access]:

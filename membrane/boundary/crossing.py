@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
-import pyopencl as cl
 
 from ..registry import lifecycle
 from ..registry.journal import journal
@@ -14,7 +14,7 @@ from ..registry.timelines import Timeline
 from . import errors
 from .callers import as_caller
 from .errors import in_forked_child
-from .explanations import explain
+from .refused import on_error
 from .wrapper import (
     NO_LISTS,
     InfoGetter,
@@ -109,9 +109,21 @@ class Call:
             if self.may_warn:
                 return as_caller(function, args, kwargs)
             return function(*args, **kwargs)
-        except cl.Error as error:
-            explain(error, lambda: self.operands)
+        except Exception as error:
+            on_error(error, self.operation, partial(self.as_given, args, kwargs))
             raise
+
+    def as_given(
+        self, args: Sequence[object], kwargs: Mapping[str, object], names: Sequence[str] = ()
+    ) -> dict[Any, Any]:
+        """Undo `cross`. Positional arguments come under their `names`, or else their positions."""
+        wrappers = dict(zip(map(id, self.natives), self.operands, strict=True))
+        given: dict[Any, Any] = dict(zip(names or range(len(args)), args, strict=False))
+        given.update(kwargs)
+        return {
+            name: [wrappers.get(id(x), x) for x in v] if type(v) is list else wrappers.get(id(v), v)
+            for name, v in given.items()
+        }
 
     def invoke(
         self,

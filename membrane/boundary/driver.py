@@ -108,6 +108,11 @@ def typed(value: object, cls: type[T]) -> T:
     return value  # type: ignore[return-value]
 
 
+def name_of(constants: Any, value: int) -> str:
+    """Return the name that a value has in one of pyopencl's classes of constants."""
+    return str(constants.to_string(value, "%d"))
+
+
 platform_info = native.Platform.get_info
 devices_of = native.Platform.get_devices
 device_info = native.Device.get_info
@@ -115,6 +120,7 @@ device_address = address_getter(native.Device)
 create_sub_devices = native.Device.create_sub_devices
 context_info = native.Context.get_info
 context_address = address_getter(native.Context)
+image_formats = native.get_supported_image_formats
 sampler_info = native.Sampler.get_info
 
 
@@ -135,6 +141,12 @@ queue_at = native.CommandQueue.from_int_ptr
 flush = native.CommandQueue.flush
 finish = native.CommandQueue.finish
 finalize_queue = native.CommandQueue._finalize
+
+
+def device_of(queue: _cl.CommandQueue) -> _cl.Device:
+    own = queue_at(queue_address(queue))  # the program's may warn when it is used
+    return typed(queue_info(own, native.command_queue_info.DEVICE), _cl.Device)
+
 
 event_info = native.Event.get_info
 event_address = address_getter(native.Event)
@@ -185,6 +197,7 @@ image_info = native.Image.get_image_info
 image_init = native.Image.__init__  # Python code that ends in _custom_init
 image_custom_init: Callable[..., None] = _unstubbed(native.Image, "_custom_init")
 descriptor_shape: property = vars(native.ImageDescriptor).get("shape", property())
+descriptor_pitches: property = vars(native.ImageDescriptor).get("pitches", property())
 descriptor_buffer: property = vars(native.ImageDescriptor).get("buffer", property())
 pipe_info = native.Pipe.get_pipe_info
 unmap = native.MemoryMap.release
@@ -265,6 +278,9 @@ kernel_info: Callable[[_cl.Kernel, int], object]
 kernel_info = _behind(native.Kernel.get_info, "kernel_old_get_info")
 work_group_info: Callable[[_cl.Kernel, int, _cl.Device], object]
 work_group_info = native.Kernel.get_work_group_info
+# pyopencl remembers the first answer, though that on local memory changes with the arguments.
+current_work_group_info: Callable[[_cl.Kernel, int, _cl.Device], object]
+current_work_group_info = _behind(work_group_info, "kernel_old_get_work_group_info")
 parameter_info = native.Kernel.get_arg_info
 call_kernel: Callable[..., object] = native.Kernel.__call__  # perhaps a library's own
 set_args = native.Kernel.set_args

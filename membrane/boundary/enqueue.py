@@ -14,6 +14,7 @@ from ..registry.timelines import Timeline
 from . import driver, redzones
 from .commands import SPECS, CommandSpec
 from .crossing import Call, argument
+from .refused import on_error
 from .submit import notify, submit
 from .wrapper import Wrapper, to_wrapper
 
@@ -55,13 +56,18 @@ class EnqueueCall(Call):
         if kwargs or self.keep_alives or has_redzone:
             function = partial(function, **kwargs)
             self.kwargs = function.keywords
-        if not (has_redzone or of_commands):
-            return submit(self, function, args, bool(blocks))
-        command = self.describe()
-        command.blocks = bool(blocks)
-        if has_redzone:
-            args = redzones.hide(command, self.spec.names, args, self.kwargs)
-        return notify(command, partial(submit, self, function, args, command.blocks), self)
+        try:
+            if not (has_redzone or of_commands):
+                return submit(self, function, args, bool(blocks))
+            command = self.describe()
+            command.blocks = bool(blocks)
+            if has_redzone:
+                args = redzones.hide(command, self.spec.names, args, self.kwargs)
+            return notify(command, partial(submit, self, function, args, command.blocks), self)
+        except Exception as error:
+            given = partial(self.as_given, self.args, kwargs, self.spec.names)
+            on_error(error, self.operation, given)
+            raise
 
     def also_wait_for(self, args: list[Any], events: list[object]) -> None:
         at = self.spec.waits_at
@@ -73,12 +79,7 @@ class EnqueueCall(Call):
                 self.kwargs["wait_for"] = given + events
 
     def describe(self) -> Command:
-        wrappers = dict(zip(map(id, self.natives), self.operands, strict=True))
-        given = dict(zip(self.spec.names, self.args, strict=False)) | self.kwargs
-        named = {
-            name: [wrappers.get(id(x), x) for x in v] if type(v) is list else wrappers.get(id(v), v)
-            for name, v in given.items()
-        }
+        named = self.as_given(self.args, self.kwargs, self.spec.names)
         accesses: Sequence[Access] = ()  # if the arguments are wrong, pyopencl says how
         with ignoring(TypeError, ValueError, LookupError, AttributeError):
             accesses = self.spec.accesses(named)

@@ -61,8 +61,7 @@ def _is_whole_buffer(memory: object) -> TypeGuard[native.MemoryObjectHolder]:
 
 
 def _constant_memory_of(queue: native.CommandQueue) -> int:
-    own = driver.queue_at(driver.queue_address(queue))  # the program's may warn when it is used
-    device = typed(driver.queue_info(own, cl.command_queue_info.DEVICE), native.Device)
+    device = driver.device_of(queue)
     return typed(driver.device_info(device, cl.device_info.MAX_CONSTANT_BUFFER_SIZE), int)
 
 

@@ -16,7 +16,6 @@ from ..registry.sites import capture
 from ..registry.timelines import Fence, Stamp, Timeline, busy
 from . import driver
 from .callers import as_caller
-from .explanations import explain
 from .wrapper import Wrapper, classes
 
 _NannyEvent = driver.native.NannyEvent
@@ -32,9 +31,6 @@ class Submission(Protocol):
 
     @property
     def keep_alives(self) -> Sequence[object]: ...
-
-    def describe(self) -> Command:
-        """Asked only for a listener or an error."""
 
     def also_wait_for(self, args: list[Any], events: list[object]) -> None: ...
 
@@ -58,11 +54,9 @@ def submit(
         else:
             results += starmap(function, (args,))
         native, stamp = _stamp(call, tick, blocks)
-    except BaseException as error:
+    except BaseException:
         if results:
             _stamp(call, tick, blocks)
-        else:
-            explain(error, lambda: call.describe().operands)
         raise
     event = native and classes[type(native)]._mb_of_command(native, stamp, blocks)
     if blocks:

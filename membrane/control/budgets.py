@@ -13,10 +13,10 @@ from itertools import takewhile
 import pyopencl as cl
 
 from ..boundary import errors
-from ..boundary.explanations import memory_summary
 from ..boundary.objects.events import never_waiting
 from ..boundary.reachable import heap_walk
 from ..boundary.wrapper import native_of, to_wrapper
+from ..refusals.memory_use import memory_summary
 from ..registry import allocations, gates, lifecycle, upkeep
 from ..registry.formatting import format_size, parse_size
 from ..registry.listeners import Listener

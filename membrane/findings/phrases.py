@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Literal
 
 from ..registry.formatting import counted, format_size, printable
@@ -21,6 +21,14 @@ def what(group: Group, sign: str = "") -> str:
     if not group.count and " " in group.kind:
         return group.kind
     return " ".join([counted(group.count, group.kind, sign), *map(repr, group.labels)])
+
+
+def owners(group: Group, sign: str = "") -> str:
+    """Return `what` for a row with its bytes. Those of an event are not its own."""
+    if group.kind != "event" or not group.bytes:
+        return what(group, sign)
+    arrays = "its pinned host array" if abs(group.count) == 1 else "pinned host arrays"
+    return f"{what(group, sign)} with {arrays}"
 
 
 def function(frame: Frame) -> str:
@@ -56,14 +64,16 @@ def inside(frame: Frame) -> str:
     return "".join(f" (inside {inner})" for inner in frame.library[:1])
 
 
-def amount(group: Group) -> str:
-    return what(group) + (f", {format_size(group.bytes)}" if group.bytes else "")
+def amount(group: Group, name: Callable[[Group], str] = what) -> str:
+    return name(group) + (f", {format_size(group.bytes)}" if group.bytes else "")
 
 
 def companion(group: Group, beside: Group) -> str:
     """Describe a lesser group of a leak, by the first line that tells it from the largest."""
     frames = [frame for frame in group.site if frame not in beside.site] or group.site
-    return amount(group) + "".join(f", made at {position(at)}{inside(at)}" for at in frames[:1])
+    return amount(group, owners) + "".join(
+        f", made at {position(at)}{inside(at)}" for at in frames[:1]
+    )
 
 
 def processes(names: Sequence[str]) -> str:
@@ -76,6 +86,10 @@ def subject(finding: Finding) -> str:
     return finding.rule if finding.data is None else amount(finding.data.groups[0])
 
 
+def headline(finding: Finding) -> str:
+    return f"{subject(finding)}: {finding.message}"
+
+
 def times(finding: Finding) -> str:
     return f" [{finding.count:,} times]" if finding.count > 1 else ""
 
@@ -86,7 +100,7 @@ def shown_locations(finding: Finding) -> list[Location]:
 
 
 def lines(finding: Finding, offers_pattern: bool = True) -> Iterator[tuple[LineKind, str]]:
-    yield "headline", f"{subject(finding)}: {finding.message}{times(finding)}"
+    yield "headline", headline(finding) + times(finding)
     if finding.processes:
         yield "detail", f"in {processes(finding.processes)}"
     for location in shown_locations(finding):

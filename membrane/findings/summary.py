@@ -108,15 +108,15 @@ class Coverage:
 
 @frozen
 class RunSummary:
-    program: str
-    seconds: float
-    findings: tuple[Finding, ...]
-    peak_bytes: int
-    peak_seconds: float
-    at_peak: tuple[Group, ...]
-    times: tuple[float, ...]
-    series: tuple[Series, ...]
-    faults: tuple[Fault, ...]
+    program: str = ""
+    seconds: float = 0.0
+    findings: tuple[Finding, ...] = ()
+    peak_bytes: int = 0
+    peak_seconds: float = 0.0
+    at_peak: tuple[Group, ...] = ()
+    times: tuple[float, ...] = ()
+    series: tuple[Series, ...] = ()
+    faults: tuple[Fault, ...] = ()
     suppressed: tuple[Finding, ...] = ()
     seen: WorkSeen = WorkSeen.ENOUGH
     rebuilds: tuple[Rebuild, ...] = ()
@@ -125,6 +125,7 @@ class RunSummary:
     has_ended: bool = True  # if not, the program went on afterwards
     at_end: tuple[Group, ...] = ()  # unlike the live objects, it has all that the chart has
     coverage: Coverage | None = None  # None if the sanitizer was off
+    project: str = ""  # its root folder, if that is known
 
     def _of_rule(self, rule: str, is_error: bool) -> tuple[Finding, ...]:
         found = (each for each in self.findings if not each.is_hazard and each.rule == rule)
@@ -161,6 +162,9 @@ class RunSummary:
     @property
     def suppressed_hazards(self) -> tuple[Finding, ...]:
         return tuple(each for each in self.suppressed if each.is_hazard)
+
+    def has_failing_hazards(self, is_strict: bool) -> bool:
+        return bool(self.hazard_errors or (is_strict and self.hazard_notes))
 
     def suppress(self, patterns: Sequence[str]) -> RunSummary:
         standing, suppressed = suppression.split(self.findings, patterns)

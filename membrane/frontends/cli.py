@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NoReturn, TypeVar
 
 import _membrane_settings
-from _membrane_settings import CHECK_FLAGS, Settings
+from _membrane_settings import CHECK_FLAGS, SWITCHES, Settings
 
 from .. import __version__
 from ..findings.streams import complain
@@ -28,6 +28,8 @@ from .options import CHECK, CHECK_OPTIONS, Options, verified
 from .outputs import Outputs
 
 T = TypeVar("T")
+
+_VERBOSE = "print the memory tables and every remark, even if there is no leak"
 
 
 def _refuse(message: str) -> NoReturn:
@@ -47,7 +49,7 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="command", required=True)
     run = commands.add_parser(
         "run",
-        help="run an unchanged program and report its leaks",
+        help="run an unchanged program, and report its leaks and hazards",
         usage="membrane run [options] (script | command | -m module) [args ...]",
         epilog="[tool.membrane] in pyproject.toml gives the defaults. SIGUSR1 asks for a report.",
         allow_abbrev=False,
@@ -69,9 +71,10 @@ def _parser() -> argparse.ArgumentParser:
         help=f"also find mistakes that give wrong numbers; exit with {HAZARD_STATUS} for one",
     )
     for name, keywords in CHECK_FLAGS.items():
-        add(f"--{name}", **{"action": either if name == "nan" else "store", **keywords})
+        add(f"--{name}", **{"action": either if name in SWITCHES else "store", **keywords})
     for name, writer in WRITERS.items():
         add(f"--{name}", metavar="FILE", help=f"also write {writer.description}")
+    add("--verbose", action=either, help=_VERBOSE)
     add("--every", metavar="SECONDS", type=float, help="rewrite those files this often")
     add("--fail-on-leak", action=either, help=f"exit with {LEAK_STATUS} if there is a leak")
     add(
@@ -87,6 +90,7 @@ def _parser() -> argparse.ArgumentParser:
     show = commands.add_parser("show", help="print a saved snapshot")
     for name, writer in WRITERS.items():
         show.add_argument(f"--{name}", metavar="OUT", help=f"write {writer.description} instead")
+    show.add_argument("--verbose", action="store_true", help=_VERBOSE)
     show.add_argument("file")
     diff = commands.add_parser("diff", help="print what changed between two saved snapshots")
     diff.add_argument("earlier")
@@ -101,6 +105,16 @@ def _parser() -> argparse.ArgumentParser:
         "--device", help="as in PYOPENCL_CTX (default: the one that it was saved on)"
     )
     replay.add_argument("--compare", **CHECK_FLAGS["compare"])
+    replay.add_argument("--strict", action="store_true", **CHECK_FLAGS["strict"])
+    doctor = commands.add_parser(
+        "doctor",
+        help="test this machine's OpenCL drivers, and which rules work on them",
+        description="It ends with text for a bug report, on standard output.",
+    )
+    doctor.add_argument(
+        "--device", help="as in PYOPENCL_CTX (default: that, or the first that works)"
+    )
+    doctor.add_argument("--no-rules", action="store_true", help="test only the devices")
     return parser
 
 
@@ -114,11 +128,14 @@ def main(argv: list[str] | None = None) -> int:
 
     status = 0
     if flags.command == "show":
-        parts = text.of_report(_load(flags.file))
+        parts = text.of_report(_load(flags.file), flags.verbose)
+    elif flags.command == "doctor":
+        lines, status = _doctor(flags)
+        parts = map(text.line, lines)
     elif flags.command == "replay":
         summary = _replay(flags)
         parts = chain([text.line(summary.program)], text.hazards(summary))
-        status = HAZARD_STATUS if summary.hazard_errors else 0
+        status = HAZARD_STATUS if summary.has_failing_hazards(bool(flags.strict)) else 0
     else:
         from ..reports.snapshots import Snapshot
 
@@ -129,6 +146,17 @@ def main(argv: list[str] | None = None) -> int:
     except BrokenPipeError:  # as under `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     return status
+
+
+def _doctor(flags: argparse.Namespace) -> tuple[list[str], int]:
+    from . import doctor_command
+
+    try:
+        lines, status = doctor_command.run(flags.device, not flags.no_rules)
+    except ValueError as error:
+        _refuse(str(error))
+    complain("Done. For a bug report, paste all that follows.")
+    return lines, status
 
 
 def _replay(flags: argparse.Namespace) -> RunSummary:
@@ -184,11 +212,15 @@ def _program(flags: argparse.Namespace) -> tuple[str, list[str], bool]:
     return (target if is_module else launcher.find_script(target)), args, is_module
 
 
+def _folders(flags: argparse.Namespace, script: str | None) -> list[Path]:
+    """Return where to look for the project."""
+    is_named = script is not None and script in flags.script[:2]  # and not found on PATH
+    return [*([Path(os.path.abspath(script)).parent] if script and is_named else []), Path.cwd()]
+
+
 def _settings(flags: argparse.Namespace, script: str | None) -> Settings:
     """Return the project's settings, with the flags in their place. Patterns add up."""
-    is_named = script is not None and script in flags.script[:2]  # and not found on PATH
-    beside = [Path(os.path.abspath(script)).parent] if script and is_named else []
-    settings = _membrane_settings.find(*beside, Path.cwd())
+    settings = _membrane_settings.find(*_folders(flags, script))
     given = {key: v for key in Settings._fields if (v := getattr(flags, key, None)) is not None}
     for key in given.keys() & {"budget", "hard_budget"}:
         given[key] = parse_size(given[key], "--" + key.replace("_", "-"))
@@ -201,7 +233,7 @@ def _settings(flags: argparse.Namespace, script: str | None) -> Settings:
     given["allow"] = (*settings.allow, *given.get("allow", ()))
     settings = settings._replace(**given)
     if flags.every is not None and not _paths(settings, flags):
-        names = " and ".join(f"--{name}" for name in WRITERS)
+        names = ", ".join(f"--{name}" for name in WRITERS)
         raise ValueError(f"--every rewrites the files of {names}: name at least one")
     return settings
 
@@ -209,7 +241,9 @@ def _settings(flags: argparse.Namespace, script: str | None) -> Settings:
 def _plan(flags: argparse.Namespace, script: str | None) -> Plan:
     settings = _settings(flags, script)
     options, paths = Options.of(settings), _paths(settings, flags)
-    return Plan(options, paths, settings.every, settings.fail_on_leak, settings.children)
+    project = _membrane_settings.project_root(*_folders(flags, script))
+    switches = settings.fail_on_leak, settings.strict, settings.verbose, settings.children
+    return Plan(options, paths, settings.every, project, *switches)
 
 
 def _run(flags: argparse.Namespace) -> int:

@@ -37,7 +37,10 @@ class Plan(NamedTuple):
     options: Options
     paths: dict[str, str]  # of the output files, by format
     every: float | None
+    project: str  # its root folder
     fail_on_leak: bool
+    is_strict: bool
+    is_verbose: bool
     has_children: bool  # that are watched
     folder: str | None = None  # with the reports of other processes, if there is one already
 
@@ -125,7 +128,7 @@ class MainMonitor(Monitor):
         summary = first.join(others)
         if self.watch is not None and summary.has_ended:
             summary = self.watch.with_fatal_error(summary)
-        return evolve(own, summary=summary)
+        return evolve(own, summary=evolve(summary, project=self._plan.project))
 
     def _on_request(self) -> None:
         # Not in the handler, which may have interrupted a write to the same stream.
@@ -141,7 +144,7 @@ class MainMonitor(Monitor):
 
         is_written = self._outputs.write(report)
         with suppress(OSError), standard_error().open_text() as stream:
-            text.show(text.of_report(report), stream)
+            text.show(text.of_report(report, self._plan.is_verbose), stream)
         return is_written
 
     def report(self, is_signalled: bool) -> None:
@@ -161,7 +164,7 @@ class MainMonitor(Monitor):
         sys.path[:] = path
         found = report.summary
         assert found is not None
-        if found.hazard_errors:
+        if found.has_failing_hazards(self._plan.is_strict):
             self._failure = HAZARD_STATUS
         elif self._plan.fail_on_leak and found.leaks:
             self._failure = LEAK_STATUS

@@ -78,7 +78,7 @@ class Monitor(ABC):
     def summary(self, program: str) -> RunSummary:
         """Return the verdict on leaks so far."""
         if self.watch is None:
-            return RunSummary(program, 0.0, (), 0, 0.0, (), (), (), (), seen=WorkSeen.NOTHING)
+            return RunSummary(program, seen=WorkSeen.NOTHING)
         return self.watch.summary(program)
 
     @abstractmethod

@@ -59,8 +59,9 @@ class _ChildHazards:
 class HazardCheck:
     """Each phase of each test counts afresh, so a verdict does not depend on the order of tests."""
 
-    def __init__(self, summary: Summary) -> None:
-        self._summary = summary
+    def __init__(self, summary: Summary, is_strict: bool) -> None:
+        self._summary, self._is_strict = summary, is_strict
+        reporting.reporters.append(self)
         self._errors: list[str] = []  # of the latest phase
         self._children: _ChildHazards | None = None
 
@@ -89,6 +90,7 @@ class HazardCheck:
     pytest_runtest_call = pytest_runtest_teardown = pytest_runtest_setup
 
     def pytest_unconfigure(self) -> None:
+        reporting.reporters[:] = [each for each in reporting.reporters if each is not self]
         if self._children is not None:
             self._children.close()
 
@@ -97,12 +99,14 @@ class HazardCheck:
         self._errors = self._note(item.nodeid, period, error)
 
     def _note(self, test: str, period: Period, error: BaseException | None = None) -> list[str]:
-        """Give a period's findings to the summary, and return the text of each error."""
+        """Give a period's findings to the summary, and return the text of each that fails."""
         of_children, coverage = self._children.take() if self._children else ([], Coverage())
         found = reporting.proved_by(error, [*period.findings.standing(), *of_children])
         self._summary.add_coverage(period.coverage() + coverage)
-        self._summary.add_findings(test, found, period.findings.suppressed())
-        return [phrases.in_full(finding) for finding in found if finding.is_error]
+        failing = [each for each in found if each.is_error or self._is_strict]
+        self._summary.add_findings(test, failing, period.findings.suppressed(), fails=True)
+        self._summary.add_findings(test, [f for f in found if f not in failing], (), fails=False)
+        return [*map(phrases.in_full, failing)]
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtest_makereport(self) -> Generator[None, Any, Any]:

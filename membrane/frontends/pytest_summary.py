@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Generator, Iterable, Iterator, Sized
+from collections.abc import Generator, Iterable, Iterator, Sequence, Sized
 from itertools import starmap
 from typing import Any, NamedTuple
 
 import pytest
 from attrs import astuple
+
+from _membrane_settings import Settings
 
 from ..findings import phrases
 from ..findings.finding import Finding
@@ -18,6 +20,7 @@ from ..leakcheck.census import faults
 from ..registry.faults import recent
 from ..registry.formatting import counted, format_size, printable
 from ..reports import wording
+from .pytest_sarif import SarifFile
 
 _MOST = 10
 
@@ -26,10 +29,10 @@ class _Listed(NamedTuple):
     """A finding as the summary lists it. xdist sends it as a plain tuple."""
 
     is_hazard: bool
-    is_harmless: bool  # it fails nothing: a note, or a leak that is only warned of
+    is_error: bool
     pattern: str
     test: str
-    text: str
+    text: str  # empty if it was shown as the failure of that test
 
 
 def fail(report: pytest.TestReport, text: str) -> None:
@@ -42,26 +45,32 @@ def fail(report: pytest.TestReport, text: str) -> None:
 
 
 class Summary:
-    def __init__(self) -> None:
+    def __init__(self, config: pytest.Config, settings: Settings) -> None:
+        """Raise ValueError if the SARIF file could not be written."""
         # By topic: plain data for the next report to carry, and that of all reports so far.
         self._outgoing: defaultdict[str, list[Any]] = defaultdict(list)
         self._gathered: defaultdict[str, list[Any]] = defaultdict(list)
         self._last_fault: object = None
+        self._settings, self._is_verbose = settings, settings.verbose or config.get_verbosity() > 0
+        self._sarif = None if settings.sarif is None else SarifFile(settings.sarif, config)
 
     def add_findings(
-        self, test: str, found: Iterable[Finding], suppressed: Sized, fails: bool = True
+        self, test: str, found: Iterable[Finding], suppressed: Sized, fails: bool
     ) -> None:
         self._outgoing["suppressed"].append(len(suppressed))
         for finding in found:
-            if finding.is_hazard:
-                text = f"{'' if finding.is_error else '(a note) '}{finding.rule}: {finding.message}"
-            else:  # a leak that has failed its test was shown there
-                text = "" if fails else phrases.in_full(finding, offers_pattern=False)
-            is_harmless, pattern = not (fails and finding.is_error), pattern_for(finding)
-            self._outgoing["findings"].append((finding.is_hazard, is_harmless, pattern, test, text))
+            # A test that is expected to fail, or that is skipped, does not show its hazards.
+            text = "" if fails and not finding.is_hazard else phrases.in_full(finding, False)
+            listed = finding.is_hazard, finding.is_error, pattern_for(finding), test, text
+            self._outgoing["findings"].append(listed)
+            if self._sarif is not None:
+                self._outgoing["sarif"].append((test, self._sarif.result(finding)))
 
     def add_allocations(self, sizes: Iterable[tuple[str, int]]) -> None:
         self._outgoing["allocated"] += sizes
+
+    def add_judged_test(self) -> None:
+        self._outgoing["judged"].append(1)
 
     def add_coverage(self, coverage: Coverage) -> None:
         self._outgoing["coverage"].append(astuple(coverage))
@@ -80,6 +89,11 @@ class Summary:
             if fault.message.partition("\n")[0] not in shown:
                 self._outgoing["faults"].append(f"{report.nodeid}: {fault}")
         self._last_fault = log[-1] if log else None
+        failure = shown + "".join(text for _, text in report.sections) if report.failed else ""
+        failure += "".join(self._outgoing["stray"])
+        self._outgoing["findings"] = [
+            (*rest, "" if text in failure else text) for *rest, text in self._outgoing["findings"]
+        ]
         report.membrane = dict(self._outgoing)
         self._outgoing.clear()
         return report
@@ -89,13 +103,40 @@ class Summary:
             self._gathered[topic] += items
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        if self._gathered["stray"] and session.exitstatus == pytest.ExitCode.OK:
-            session.exitstatus = pytest.ExitCode.TESTS_FAILED
+        status = pytest.ExitCode.TESTS_FAILED if self._gathered["stray"] else pytest.ExitCode.OK
+        if self._sarif is not None and not hasattr(session.config, "workerinput"):
+            if not self._sarif.write(self._gathered["sarif"], self._verdict()):
+                status = status or pytest.ExitCode.INTERRUPTED
+        session.exitstatus = session.exitstatus or status
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         terminalreporter.section("membrane")
-        for line in (*self._allocators(), *self._faults(), *self._leaks(), *self._hazards()):
+        leaks = self._by_pattern(is_hazard=False)
+        lines = [f"membrane: {self._verdict()}", *wording.gaps(self._coverage())]
+        lines += (*self._hazards(), *self._leaks(leaks), *self._faults())
+        if leaks or self._is_verbose or not self._settings.check:
+            lines += self._allocators()
+        for line in lines:
             terminalreporter.line(printable(line))
+
+    def _coverage(self) -> Coverage:
+        return sum(starmap(Coverage, self._gathered["coverage"]), Coverage())
+
+    def _verdict(self) -> str:
+        """Each part comes with whether it is good news, by which the worst is put first."""
+        parts = []
+        if self._settings.check:
+            errors, notes = (len(self._by_pattern(True, each)) for each in (True, False))
+            parts.append((not errors, wording.hazard_verdict_of(self._coverage(), errors, notes)))
+        if leaks := len(self._by_pattern(is_hazard=False)):
+            parts.append((False, f"{counted(leaks, 'leak')} found"))
+        elif judged := sum(self._gathered["judged"]):
+            parts.append((True, f"no leaks found in {counted(judged, 'test')}"))
+        elif not parts:
+            parts.append((True, "no test was checked for leaks"))
+        if suppressed := sum(self._gathered["suppressed"]):
+            parts.append((True, f"{counted(suppressed, 'finding')} excused by allow patterns"))
+        return wording.joined(text for _, text in sorted(parts, key=lambda each: each[0]))
 
     def _allocators(self) -> Iterator[str]:
         sizes: Counter[str] = Counter()
@@ -112,37 +153,31 @@ class Summary:
             yield "Faults that were caught or swallowed:"
             yield from (f"  {fault}" for fault in dict.fromkeys(self._gathered["faults"]))
 
-    def _by_pattern(self, is_hazard: bool, is_harmless: bool) -> dict[str, list[_Listed]]:
+    def _by_pattern(self, is_hazard: bool, is_error: bool = True) -> list[list[_Listed]]:
         """Return one finding for each pattern and test."""
         found: dict[str, dict[str, _Listed]] = defaultdict(dict)
         for each in sorted(map(_Listed._make, self._gathered["findings"])):
-            if each[:2] == (is_hazard, is_harmless):
+            if each[:2] == (is_hazard, is_error):
                 found[each.pattern][each.test] = each
-        return {pattern: list(by_test.values()) for pattern, by_test in found.items()}
+        return [list(by_test.values()) for by_test in found.values()]
 
-    def _leaks(self) -> Iterator[str]:
-        for is_harmless, title in (False, "Leaks"), (True, "Leaks, as warnings only"):
-            if found := self._by_pattern(False, is_harmless):
-                yield f"{title}, by the pattern that would allow each:"
-                yield from _listed(sorted(found.values(), key=len, reverse=True))
-        if suppressed := sum(self._gathered["suppressed"]):
-            yield f"{counted(suppressed, 'finding')} excused by allow patterns."
+    def _leaks(self, leaks: list[list[_Listed]]) -> Iterator[str]:
+        title = "Leaks, as warnings only" if self._settings.pytest == "warn" else "Leaks"
+        yield from _listed(title, sorted(leaks, key=len, reverse=True))
 
     def _hazards(self) -> Iterator[str]:
-        if not self._gathered["coverage"]:
-            return
-        coverage = sum(starmap(Coverage, self._gathered["coverage"]), Coverage())
-        errors, notes = self._by_pattern(True, False), self._by_pattern(True, True)
-        yield f"membrane: {wording.hazard_verdict_of(coverage, len(errors), len(notes))}"
-        yield from wording.gaps(coverage)
-        yield from _listed([*errors.values(), *notes.values()])
+        yield from _listed("Hazards", self._by_pattern(True, True))
+        yield from _listed(wording.HAZARD_NOTES, self._by_pattern(True, False))
         for message in dict.fromkeys(self._gathered["stray"]):
             yield "This came outside any test, and fails the run:"
             yield from (f"  {line}" for line in message.splitlines())
 
 
-def _listed(by_pattern: Iterable[list[_Listed]]) -> Iterator[str]:
+def _listed(title: str, by_pattern: Sequence[list[_Listed]]) -> Iterator[str]:
+    if by_pattern:
+        yield f"{title}, by the pattern that would allow each:"
     for found in by_pattern:
         names = ", ".join(each.test for each in found[:3]) + " and more" * (len(found) > 3)
         yield f'  "{found[0].pattern}" in {counted(len(found), "test")}: {names}'
-        yield from (f"    {line}" for line in found[0].text.splitlines())
+        if all(each.text for each in found):
+            yield from (f"    {line}" for line in found[0].text.splitlines())

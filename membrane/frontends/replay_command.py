@@ -38,7 +38,7 @@ def replay(saved: SavedLaunch, device: str | None, compare: str | None) -> RunSu
     coverage = Coverage(1, 0, {}, 1, 1, reasons, int(trial.lacks_oclgrind))
     findings = worst_first(evolve(each, count=1) for each in distinct(found))
     title = f"A replay of {saved.launch} on {name}."
-    return RunSummary(title, 0.0, findings, 0, 0.0, (), (), (), (), coverage=coverage)
+    return RunSummary(title, findings=findings, coverage=coverage)
 
 
 def _worker(saved: SavedLaunch, device: str | None) -> Worker:

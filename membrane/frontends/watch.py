@@ -36,10 +36,12 @@ class Watch(LeakDetector):
     def __init__(self, on_progress: Callable[[], None], on_hazard: Callable[[], None]) -> None:
         super().__init__(on_progress)
         reporting.on_finding[:] = [on_hazard]
+        reporting.reporters.append(self)
 
     def abandon(self) -> None:
         super().abandon()
         reporting.on_finding.clear()
+        reporting.reporters.clear()
 
     def conclude(self, is_signalled: bool) -> None:
         """Scan the heap a last time, and stop."""

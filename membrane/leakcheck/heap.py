@@ -6,8 +6,9 @@ from collections.abc import Collection, Container, Iterable, Sequence
 from types import CodeType, FrameType
 from typing import Any
 
-from ..boundary import api, explanations
+from ..boundary import api
 from ..boundary.objects.bindings import ParentReference, parent_refs
+from ..boundary.parents import parents
 from ..boundary.reachable import all_objects, referents
 from ..boundary.wrapper import Wrapper, classes
 from ..registry import frames, records
@@ -150,7 +151,7 @@ class Heap:
             if not wanted:
                 break
             if is_a(obj, Wrapper) and _is_whole(obj):
-                for key in explanations.parents(obj, only):
+                for key in parents(obj, only):
                     if key in wanted:
                         found.append(target := wanted.pop(key))
                         self._parent[id(target)], self._native[id(target)] = obj, key[0]

@@ -7,6 +7,7 @@ from contextlib import suppress
 
 import pyopencl as cl
 
+from ..boundary.objects.programs import name_in_source
 from ..findings.finding import SiteReader
 from ..findings.summary import Rebuild, rebuilds_by_site
 from ..registry.sites import RawSite
@@ -35,7 +36,8 @@ class BuildCounter:
         builds = self._by_inputs.setdefault(inputs, _Builds())
         if builds.counts and not builds.kernel and isinstance(program, cl.Program):
             with suppress(cl.Error):
-                builds.kernel = str(program.get_info(cl.program_info.KERNEL_NAMES)).split(";")[0]
+                first = str(program.get_info(cl.program_info.KERNEL_NAMES)).split(";")[0]
+                builds.kernel = name_in_source(first, None)
         builds.counts[site] += 1
         builds.seconds[site] += seconds
 

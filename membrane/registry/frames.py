@@ -50,6 +50,16 @@ def assign_role(part: str, role: int) -> None:
     skipped_files.clear()
 
 
+def drop_own_frames(error: BaseException) -> None:
+    """Take membrane's frames out of a traceback, but for that of the handler which has it now."""
+    kept = entry = error.__traceback__
+    while kept is not None and entry is not None:
+        entry = entry.tb_next
+        if entry is None or roles[entry.tb_frame.f_code.co_filename] != MEMBRANE:
+            kept.tb_next = entry  # in place, since a bare raise in Python 3.10 has the old head
+            kept = entry
+
+
 def ipython_shell() -> Any:
     """Return IPython's shell if this process runs one, without importing IPython."""
     module = sys.modules.get("IPython.core.interactiveshell")
@@ -80,4 +90,4 @@ class ignoring:  # named as contextlib's are, since it is used as they are
         while traceback is not None and traceback.tb_next is not None:
             traceback = traceback.tb_next
         module = traceback and traceback.tb_frame.f_globals.get("__name__")
-        return str(module).partition(".")[0] in ("membrane", "numpy")
+        return str(module).partition(".")[0] in ("membrane", "numpy", "pyopencl")

@@ -108,7 +108,14 @@ class Listener:
 
     def unsubscribe(self) -> None:
         """Safe to repeat."""
-        for each in (of_objects, of_commands, of_limits, tracing, background.wanted_by):
+        for each in (
+            of_objects,
+            of_commands,
+            of_limits,
+            of_refusals,
+            tracing,
+            background.wanted_by,
+        ):
             while self in each:
                 with suppress(ValueError):  # another thread was quicker
                     each.remove(self)
@@ -153,6 +160,13 @@ class Listener:
         """Call `proceed`, which gives the command to the driver, and return its event. Or raise."""
         return proceed()
 
+    def refused(self, error: Exception, operation: str, arguments: Mapping[Any, Any]) -> None:
+        """pyopencl or the driver has refused a call, and `error` is on its way to the program.
+
+        `arguments` are by name, or by position where the names are unknown. A kernel's own are
+        under "values", by index, and the objects that it was given earlier under "bound".
+        """
+
     def waited(self, event: Record) -> None:
         """The program has learnt that an event is complete."""
 
@@ -164,12 +178,14 @@ class Listener:
 of_objects: list[Listener] = []
 of_commands: list[Listener] = []
 of_limits: list[Listener] = []
+of_refusals: list[Listener] = []
 tracing: list[Listener] = []  # those that want sites
 
 _HOOKS = (
     (of_objects, ("born", "released", "unpinned", "building", "died", "counted")),
     (of_commands, ("allocated", "setting", "submit", "waited", "finished")),
     (of_limits, ("allocating",)),
+    (of_refusals, ("refused",)),
 )
 
 

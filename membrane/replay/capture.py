@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping
 from typing import Literal, NamedTuple
 
@@ -17,6 +18,11 @@ Mask = NDArray[np.bool_]  # one for each byte
 Sizes = tuple[int, ...]
 
 LARGEST = 64 << 20  # bytes, in all the segments of a capture
+_ATOMIC_FUNCTION = re.compile(
+    r"\b(__)?atom(ic)?_(\s*##|(add|sub|inc|dec|min|max|and|or|xor|(cmp)?xchg)\b"
+    r"|(load|store|exchange)(_explicit|_n)?\b|(compare_exchange|fetch|flag)_)"
+    r"|\batom\.(global|shared)"  # in NVIDIA's assembly language
+)
 
 
 @frozen
@@ -37,6 +43,10 @@ class Source:
     def mentions(self, word: str) -> bool:
         texts = self.text, self.options, *(header.text for header in self.headers)
         return any(word in text for text in texts)
+
+    def has_atomics(self) -> bool:
+        texts = self.text, self.options, *(header.text for header in self.headers)
+        return any(map(_ATOMIC_FUNCTION.search, texts))
 
     def location(self, role: str, header: int | None, line: int) -> Location:
         """Return a line of a header, or of the source itself."""

@@ -17,6 +17,7 @@ from ..boundary.objects.buffers import Buffer
 from ..boundary.objects.contexts import Sampler
 from ..boundary.objects.images import Image
 from ..boundary.objects.svm import SVMPointer
+from ..boundary.parameters import Parameter, Parameters
 from ..boundary.wrapper import Wrapper
 from ..findings.finding import SiteReader
 from ..registry import records
@@ -24,7 +25,6 @@ from ..registry.frames import ignoring
 from ..registry.listeners import Command
 from ..registry.records import Record
 from ..sanitizer import contents
-from ..sanitizer.parameters import Parameter, Parameters
 from ..sanitizer.probes import Reader
 from ..sanitizer.rule import at
 from ..sanitizer.shadow import Accesses, ObservedAccess, Shadow, asked_size

@@ -12,12 +12,12 @@ import pyopencl as cl
 from ..boundary.driver import native, typed
 from ..boundary.objects.arguments import KernelBase
 from ..boundary.objects.programs import BuildInputs
+from ..boundary.parameters import Parameters
 from ..registry.frames import ignoring
 from ..registry.listeners import Command
 from ..registry.state import StateKey
 from ..sanitizer import reporting
 from ..sanitizer.command_order import CommandOrder
-from ..sanitizer.parameters import Parameters
 from ..sanitizer.reporting import Period
 from ..sanitizer.rule import Findings, Rule
 from ..sanitizer.shadow import Accesses

@@ -238,7 +238,7 @@ class Runner:
 def _kernel(program: Any, name: str) -> cl.Kernel:
     """PoCL puts a prefix before the name of a kernel that a built-in function has too."""
     plain, names = name.removeprefix("_cl_"), program.kernel_names.split(";")
-    return cl.Kernel(program, next((n for n in (plain, f"_cl_{plain}") if n in names), name))
+    return cl.Kernel(program, next((n for n in (name, plain, f"_cl_{plain}") if n in names), name))
 
 
 def _small_group(global_size: Sizes) -> Sizes:

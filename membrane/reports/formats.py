@@ -47,6 +47,7 @@ def _render_of(module: str) -> Callable[[Report], bytes]:
 WRITERS = {
     "json": Writer("a snapshot with the findings", (".json",), _render_of(".snapshot_file")),
     "html": Writer("one self-contained page", (".html", ".htm"), _render_of(".page")),
+    "sarif": Writer("the findings as SARIF 2.1.0", (".sarif",), _render_of(".sarif")),
 }
 
 

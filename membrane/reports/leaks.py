@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Iterable, Sequence
-from typing import overload
+from collections.abc import Iterable
 
-from attrs import evolve, field, frozen
+from attrs import evolve, frozen
 
 from ..findings import suppression
 from ..findings.finding import Finding, Site, worst_first
 from ..findings.summary import RunSummary
 from ..leakcheck import debug
-from ..leakcheck.census import Printer
 from ..leakcheck.leftovers import kept_by_ipython
 from ..leakcheck.verdict import summarize
 from ..registry.frames import ipython_shell
@@ -21,10 +19,11 @@ from ..registry.sites import HOW_TO_DEBUG
 from ..sanitizer import switch
 from . import formats
 from .formats import report_now
+from .values import FindingValue, FindingValues
 
 
 @frozen
-class Leak:
+class Leak(FindingValue):
     """One finding. `kind`, `count` and `site` are those of its largest group of objects."""
 
     holder: str
@@ -35,49 +34,26 @@ class Leak:
     count: int
     site: Site
     pattern: str
-    _finding: Finding = field(repr=False, eq=False)
-
-    def __str__(self) -> str:
-        from . import text
-
-        return text.plain(text.finding(self._finding))
-
-    def _repr_pretty_(self, printer: Printer, is_cycle: bool) -> None:
-        printer.text(str(self))
 
 
 def _leak(finding: Finding) -> Leak:
     retained, pattern = finding.retained, suppression.pattern_for(finding)
     words, group = (retained.holders[0], finding.message, finding.remedy), retained.groups[0]
-    return Leak(*words, retained.bytes, group.kind, group.count, group.site, pattern, finding)
+    return Leak(
+        *words, retained.bytes, group.kind, group.count, group.site, pattern, finding=finding
+    )
 
 
-class Leaks(Sequence[Leak]):
+class Leaks(FindingValues[Leak]):
     """The findings at one moment, largest first. It keeps no OpenCL object alive."""
 
     def __init__(self, summary: RunSummary) -> None:
         self._summary, self._report = summary, report_now(summary)
         self._with_hazards = switch.with_hazards(summary)
-        self._leaks = tuple(map(_leak, summary.leaks))
-
-    @overload
-    def __getitem__(self, index: int) -> Leak: ...
-    @overload
-    def __getitem__(self, index: slice) -> Sequence[Leak]: ...
-    def __getitem__(self, index: int | slice) -> Leak | Sequence[Leak]:
-        return self._leaks[index]
-
-    def __len__(self) -> int:
-        return len(self._leaks)
-
-    def __eq__(self, other: object) -> bool:
-        """Equal a list or a tuple of the same leaks, so that ``leaks() == []`` can be true."""
-        if not isinstance(other, Leaks | list | tuple):
-            return NotImplemented
-        return self._leaks == tuple(other)
+        self._values = tuple(map(_leak, summary.leaks))
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the page if the name ends in ``.html``, and else a snapshot with the findings."""
+        """Write a page for ``.html``, SARIF for ``.sarif``, and otherwise a JSON snapshot."""
         formats.save(
             evolve(self._report, summary=self._with_hazards), path, formats.format_of(path)
         )
@@ -86,8 +62,6 @@ class Leaks(Sequence[Leak]):
         from . import text
 
         return text.plain(text.of_report(self._report))
-
-    __repr__ = __str__  # so that a failed assertion, or the prompt, shows the report
 
     def _repr_html_(self) -> str:
         from . import page

@@ -120,6 +120,7 @@ class _StoredRun:
     checked: _StoredChecks | None = None
     at_end: tuple[Group, ...] = ()
     unused: tuple[_StoredLeak, ...] = ()
+    project: str = ""
 
     @classmethod
     def of(cls, summary: RunSummary) -> _StoredRun:

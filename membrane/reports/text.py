@@ -6,6 +6,7 @@ import io
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import starmap
 from typing import TextIO
 
 from rich.console import Console
@@ -23,9 +24,11 @@ from . import wording
 from .formats import Report
 
 Part = Text | Table | Padding
+Titled = tuple[str, Sequence[Finding]]
 
 MOST = 10
 _MOST_HAZARDS = 50
+_MOST_LINES = 4  # of a report with no finding
 _STYLES = {"bad": "bold red", "unsure": "bold yellow", "good": "bold green"}
 _LINE_STYLES = {
     "headline": "bold",
@@ -78,7 +81,7 @@ def groups(
     rows: list[Sequence[str | list[str]]] = [
         (
             wording.size(group.bytes, sign) if group.bytes else "",
-            phrases.what(group, sign),
+            phrases.owners(group, sign),
             phrases.site_lines(group.site[: 1 if brief else None]),
         )
         for group in found[:most]
@@ -150,11 +153,7 @@ def faults(found: Iterable[str]) -> Iterator[Part]:
         yield line(f"  {text}" + (f" [{times} times]" if times > 1 else ""))
 
 
-def hazards(summary: RunSummary) -> Iterator[Part]:
-    yield line(
-        f"membrane: {wording.hazard_verdict(summary)}", _STYLES[wording.hazard_tone(summary)]
-    )
-    yield from map(line, wording.gaps(summary.coverage or Coverage()))
+def _hazard_findings(summary: RunSummary) -> Iterator[Part]:
     for title, some in ("", summary.hazard_errors), (wording.HAZARD_NOTES, summary.hazard_notes):
         if title and some:
             yield from (line(), line(f"{title}:", "bold"))
@@ -162,28 +161,31 @@ def hazards(summary: RunSummary) -> Iterator[Part]:
             yield from (line(), *finding(each))
         if rest := some[_MOST_HAZARDS:]:
             yield from (line(), line(f"... and {len(rest)} more."))
-    if summary.hazard_errors or summary.hazard_notes:
-        yield line()
 
 
-def _run(summary: RunSummary, alive: Sequence[Group], stats: Stats) -> Iterator[Part]:
-    if summary.coverage is not None:
-        yield from hazards(summary)
-    yield line(f"membrane: {wording.leak_verdict(summary)}", _STYLES[wording.leak_tone(summary)])
+def hazards(summary: RunSummary) -> Iterator[Part]:
+    """Return the report on hazards alone."""
+    tone = wording.hazard_tone(summary)
+    yield line(f"membrane: {wording.hazard_verdict(summary)}", _STYLES[tone])
+    yield from map(line, wording.gaps(summary.coverage or Coverage()))
+    yield from _hazard_findings(summary)
+
+
+def _leak_findings(summary: RunSummary, lesser: Iterable[Titled]) -> Iterator[Part]:
     yield from numbered(summary.leaks)
-    for title, found in wording.lesser_findings(summary):
-        yield line()
-        yield line(f"{title}:", "bold")
-        yield from numbered(found)
+    for title, found in lesser:
+        yield from (line(), line(f"{title}:", "bold"), *numbered(found))
     if summary.faults:
-        yield line()
-        yield line("Faults, whether or not the program caught them:", "bold")
+        yield from (line(), line("Faults, whether or not the program caught them:", "bold"))
         yield from faults(map(str, summary.faults))
-    if summary.leaks or summary.undecided or summary.collected or summary.faults:
-        yield line()
-    yield from map(line, wording.remarks(summary))
-    if summary.children:
-        yield line(wording.children(summary))
+
+
+def _alive(summary: RunSummary, alive: Sequence[Group], stats: Stats) -> str:
+    count = counted(sum(group.count for group in alive), "live object")
+    return f"{wording.end(summary)}: {count}; {wording.totals(stats)}."
+
+
+def _tables(summary: RunSummary, alive: Sequence[Group], stats: Stats) -> Iterator[Part]:
     if not any(kind.peak_count for kind in stats.kinds.values()):
         return
     holding = [group for group in summary.at_end or alive if group.bytes or group.labels]
@@ -191,12 +193,45 @@ def _run(summary: RunSummary, alive: Sequence[Group], stats: Stats) -> Iterator[
         yield line(f"At the peak: {format_size(summary.peak_bytes)}.")
         if [(g.site, g.bytes) for g in summary.at_peak] != [(g.site, g.bytes) for g in holding]:
             yield from groups(summary.at_peak, 4, brief=True)
-    count = counted(sum(group.count for group in alive), "live object")
-    yield line(f"{wording.end(summary)}: {count}; {wording.totals(stats)}.")
+    yield line(_alive(summary, alive, stats))
     yield from groups(holding, 4, brief=True)
 
 
-def of_report(report: Report) -> Iterator[Part]:
+def _run(
+    summary: RunSummary, alive: Sequence[Group], stats: Stats, is_verbose: bool
+) -> Iterator[Part]:
+    verdicts = wording.verdicts(summary)
+    yield line(f"membrane: {wording.verdict(summary)}", _STYLES[verdicts[0].tone])
+    gaps = wording.gaps(summary.coverage or Coverage())
+    yield from map(line, gaps)
+    is_full = is_verbose or wording.has_memory_to_explain(summary)
+    lesser = wording.lesser_findings(summary)
+    found: list[Part] = []
+    for each in verdicts:
+        if each.is_of_hazards:
+            found += _hazard_findings(summary)
+        else:
+            found += _leak_findings(summary, lesser if is_full else ())
+    remarks = wording.remarks(summary) + ([wording.children(summary)] if summary.children else [])
+    if is_full:
+        rest = [*map(line, remarks), *_tables(summary, alive, stats)]
+    else:
+        running = [] if summary.has_ended else [_alive(summary, alive, stats)]
+        remarks = [*running, *starmap(wording.in_brief, lesser), *remarks]
+        rest = [*map(line, _at_most(remarks, _MOST_LINES - 1 - len(gaps)))]
+    yield from (*found, *([line()] if found and rest else []), *rest)
+
+
+def _at_most(remarks: Sequence[str], room: int) -> Sequence[str]:
+    if len(remarks) <= room:
+        return remarks
+    more = counted(len(remarks) - room, "more remark")
+    return [*remarks[: room - 1], f"{remarks[room - 1]} (--verbose shows {more}.)"]
+
+
+def of_report(report: Report, is_verbose: bool = False) -> Iterator[Part]:
     """Return the report of a run, or else the table of a plain snapshot."""
     alive, stats = groups_of(report.objects), report.stats
-    return snapshot(alive, stats) if report.summary is None else _run(report.summary, alive, stats)
+    if report.summary is None:
+        return snapshot(alive, stats)
+    return _run(report.summary, alive, stats, is_verbose)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import timedelta
 from typing import Literal, NamedTuple
 
@@ -56,7 +56,7 @@ def _doubt(summary: RunSummary) -> str:
         unused = format_size(sum(each.retained.bytes for each in summary.unused))
         return f"nothing keeps growing, but {unused} piled up early and was never used again"
     if summary.undecided or summary.seen is WorkSeen.TOO_LITTLE:
-        return "the run was too short to judge"
+        return "the run was too short to judge leaks"
     if cut_off := sum(not child.has_ended for child in summary.children):
         return f"no leaks so far, but {cut_off} of the child processes gave no final report"
     return ""
@@ -66,27 +66,33 @@ def leak_tone(summary: RunSummary) -> Tone:
     return "bad" if summary.leaks or summary.faults else "unsure" if _doubt(summary) else "good"
 
 
-def leak_verdict(summary: RunSummary) -> str:
+def _excused(count: int, subject: str) -> str:
+    text = counted(count, f"excused {subject}") if subject else f"{count} excused"
+    return f"; {text}" if count else ""
+
+
+def leak_verdict(summary: RunSummary, subject: str = "") -> str:
+    """With a `subject`, what was excused is named, as it has to be beside another verdict."""
     if summary.leaks:
         total = sum(each.retained.bytes for each in summary.leaks)
         text = f"{counted(len(summary.leaks), 'leak')} found"
         text += f", {format_size(total)}" if total else ""
     else:
         text = _doubt(summary) or "no leaks found"
-    if summary.suppressed_leaks:
-        text += f"; {len(summary.suppressed_leaks)} excused"
+    text += _excused(len(summary.suppressed_leaks), subject)
     if summary.faults:
         text += f"; {counted(len(summary.faults), 'fault')} raised"
     return text + "."
 
 
-def hazard_verdict(summary: RunSummary) -> str:
+def hazard_verdict(summary: RunSummary, subject: str = "") -> str:
     assert summary.coverage is not None
     errors, notes = len(summary.hazard_errors), len(summary.hazard_notes)
-    return hazard_verdict_of(summary.coverage, errors, notes, len(summary.suppressed_hazards))
+    excused = _excused(len(summary.suppressed_hazards), subject)
+    return hazard_verdict_of(summary.coverage, errors, notes, excused)
 
 
-def hazard_verdict_of(coverage: Coverage, errors: int, notes: int, suppressed: int = 0) -> str:
+def hazard_verdict_of(coverage: Coverage, errors: int, notes: int, excused: str = "") -> str:
     if errors:
         text = f"{counted(errors, 'hazard')} found"
         text += f", and {counted(notes, 'note')}" if notes else ""
@@ -96,13 +102,17 @@ def hazard_verdict_of(coverage: Coverage, errors: int, notes: int, suppressed: i
         text = "no hazards found"
     else:
         text = "nothing was checked for hazards: no command was enqueued"
-    if suppressed:
-        text += f"; {suppressed} excused"
+    text += excused
     if coverage.unprobed:
         text += f"; {counted(coverage.unprobed, 'command')} could be checked only in part"
     if skipped := sum(coverage.not_replayed.values()):
         text += f"; {_launches(skipped)} could not be replayed in full"
     return text + "."
+
+
+def joined(texts: Iterable[str]) -> str:
+    """Make one verdict of several."""
+    return "; ".join(text.removesuffix(".") for text in texts) + "."
 
 
 def _launches(count: int) -> str:
@@ -115,12 +125,13 @@ def _because(reasons: Mapping[str, int]) -> str:
 
 
 def gaps(coverage: Coverage) -> list[str]:
-    """Return what the verdict does not cover, in a line for each kind of gap."""
-    found = [f"Checked only in part: {_because(coverage.reasons)}."] if coverage.reasons else []
+    """Return what the verdict does not cover, in two lines at most."""
+    parts = [f"Checked only in part: {_because(coverage.reasons)}."] if coverage.reasons else []
     if coverage.launches:
-        found.append(f"Replayed {coverage.replayed:,} of {_launches(coverage.launches)}.")
+        parts.append(f"Replayed {coverage.replayed:,} of {_launches(coverage.launches)}.")
         if coverage.not_replayed:
-            found[-1] += f" Not replayed in full: {_because(coverage.not_replayed)}."
+            parts.append(f"Not replayed in full: {_because(coverage.not_replayed)}.")
+    found = [" ".join(parts)] if parts else []
     if coverage.without_oclgrind:
         found.append(
             "Races and barriers inside kernels were not checked, since Oclgrind was not found: "
@@ -143,15 +154,25 @@ class Verdict(NamedTuple):
 
 
 def verdicts(summary: RunSummary) -> list[Verdict]:
-    """Return that on hazards, if the checks were on, and that on leaks. Bad news comes first."""
-    found = [Verdict(leak_tone(summary), leak_verdict(summary), False)]
-    if summary.coverage is not None:
-        found.insert(0, Verdict(hazard_tone(summary), hazard_verdict(summary), True))
+    """Return that on hazards, if the checks were on, and that on leaks. The worst comes first."""
+    if summary.coverage is None:
+        return [Verdict(leak_tone(summary), leak_verdict(summary), False)]
+    found = [
+        Verdict(hazard_tone(summary), hazard_verdict(summary, "hazard"), True),
+        Verdict(leak_tone(summary), leak_verdict(summary, "leak"), False),
+    ]
     # Most checked programs are too short for a verdict on leaks, and that is no bad news.
-    is_in_doubt = summary.unused or summary.unexplained_bytes
-    return sorted(
-        found, key=lambda each: (each.tone != "bad", each.tone == "good" and bool(is_in_doubt))
-    )
+    is_in_doubt = has_memory_to_explain(summary)
+    return sorted(found, key=lambda each: (each.tone != "bad", each.tone == "good" and is_in_doubt))
+
+
+def verdict(summary: RunSummary) -> str:
+    return joined(each.text for each in verdicts(summary))
+
+
+def has_memory_to_explain(summary: RunSummary) -> bool:
+    grown = summary.unexplained_bytes or any(c.unexplained_bytes for c in summary.children)
+    return bool(summary.leaks or summary.unused or grown)
 
 
 def lesser_findings(summary: RunSummary) -> list[tuple[str, Sequence[Finding]]]:
@@ -163,6 +184,14 @@ def lesser_findings(summary: RunSummary) -> list[tuple[str, Sequence[Finding]]]:
     return [(title, found) for title, found in titled.items() if found]
 
 
+def in_brief(title: str, found: Sequence[Finding]) -> str:
+    """Put some lesser findings in one line."""
+    first = found[0]
+    where = "".join(f", made at {frame}" for frame in first.site[:1])
+    more = f", and {len(found) - 1} more" * (len(found) > 1)
+    return f"{title}: {phrases.subject(first)}{where}, held by {first.retained.holders[0]}{more}."
+
+
 def remarks(summary: RunSummary) -> list[str]:
     """Return what the reader should know beside the verdict, in sentences."""
     found = []
@@ -171,7 +200,7 @@ def remarks(summary: RunSummary) -> list[str]:
             "If a child process did the work, it was not watched: that needs membrane in its "
             "Python, the inherited environment, and none of -E, -I, -S and --no-children."
         )
-    elif summary.seen is WorkSeen.TOO_LITTLE and not summary.leaks:
+    elif summary.seen is WorkSeen.TOO_LITTLE and not (summary.leaks or summary.coverage):
         found.append("No line was repeated often enough to show growth. Run more steps.")
     if summary.suppressed_leaks:
         found.append("Excused by allow patterns: {}, {}.".format(*extent(summary.suppressed_leaks)))

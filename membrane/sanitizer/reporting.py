@@ -13,11 +13,13 @@ import pyopencl as cl
 from attrs import evolve
 
 from ..boundary.errors import ExplainedError
+from ..boundary.refused import as_from_driver
 from ..findings import phrases, suppression
 from ..findings.finding import Finding, Severity, worst_first
 from ..findings.sets import FindingSet, distinct
 from ..findings.streams import safe_to_warn
 from ..findings.summary import Coverage
+from ..refusals.refusal import Explanation
 from ..registry import frames
 from ..registry.formatting import printable
 from .options import CheckOptions
@@ -77,6 +79,7 @@ class Period:
 
 of_process = Period((), CheckOptions())
 periods = [of_process]  # the open ones, innermost last
+reporters: list[object] = []  # front ends that will spell each finding out, so one line will do now
 on_finding: list[Callable[[], object]] = []  # called when the process has a new one that stands
 
 
@@ -114,7 +117,8 @@ def record(findings: Iterable[Finding]) -> tuple[Finding, ...]:
 def issue(findings: Sequence[Finding]) -> None:
     """Record findings, and warn at the user's line. Under ``-W error`` that raises."""
     for finding in record(findings) if findings else ():
-        warning = (HazardWarning if finding.is_error else HazardNote)(phrases.in_full(finding))
+        text = printable(phrases.headline(finding)) if reporters else phrases.in_full(finding)
+        warning = (HazardWarning if finding.is_error else HazardNote)(text)
         warning.rule = finding.rule
         with safe_to_warn():
             warnings.warn(warning, stacklevel=_depth_of_user())
@@ -125,16 +129,28 @@ def refuse(
 ) -> NoReturn:
     """Record a finding and raise it, in place of a crash or of the driver's refusal `cause`."""
     record([finding])
-    message = f"{finding.rule}: {finding.message}. {finding.remedy}"
-    for each in finding.locations:
-        if each.is_in_kernel:
+    message = f"{phrases.headline(finding)}."
+    if not (reporters and stands(finding)):
+        message += f" {finding.remedy}"
+        for each in (location for location in finding.locations if location.is_in_kernel):
             message += f"\n  {each.role} at {printable(phrases.position(each.site[0]))}"
     if cause is not None:
         message += f"\n  pyopencl said: {cause}"
     raise _with_finding(HazardError(message, routine, code), finding) from None
 
 
-def _with_finding(error: HazardError, finding: Finding) -> HazardError:
+def refuse_as_driver(finding: Finding, code: int, routine: str) -> None:
+    """Record a finding and, unless it is allowed, raise what a driver that checks would raise.
+
+    So a program that catches that error goes on as it does without the checks.
+    """
+    record([finding])
+    if stands(finding):
+        text = finding.message if reporters else str(Explanation(finding.message, finding.remedy))
+        raise _with_finding(as_from_driver(routine, code, printable(text)), finding)
+
+
+def _with_finding(error: Exception, finding: Finding) -> Exception:
     vars(error)["_mb_finding"] = finding  # it is pickled too, as when a worker hands the error on
     return error
 

@@ -10,12 +10,12 @@ from attrs import evolve
 
 from ..boundary.driver import typed
 from ..boundary.objects.programs import BuildInputs
+from ..boundary.parameters import Parameters
 from ..findings.finding import Finding, Location, SiteReader, error_if
 from ..registry.listeners import Command
 from ..registry.records import Record
 from ..registry.sites import RawSite
 from .command_order import CommandOrder
-from .parameters import Parameters
 from .shadow import Accesses, ObservedAccess, Shadow
 
 Findings = Iterable[Finding]

@@ -14,6 +14,7 @@ from ..boundary.driver import typed
 from ..boundary.objects.arguments import KernelBase
 from ..boundary.objects.memory import Memory
 from ..boundary.objects.programs import build_inputs_of, native_of_program
+from ..boundary.parameters import Parameters, ask_early, parameters_of
 from ..boundary.wrapper import Wrapper
 from ..findings.finding import Finding
 from ..registry.frames import ignoring
@@ -25,7 +26,6 @@ from . import contents, probes, reporting, rules
 from .command_order import CommandOrder
 from .comparison import Comparison, LaunchHistory
 from .new_memory import NewMemory
-from .parameters import Parameters, ask_early, parameters_of
 from .pending import MOST_LAUNCHES, PendingWork
 from .reporting import Gap
 from .rule import Rule

@@ -15,6 +15,7 @@ from ..boundary.objects import hosts
 from ..boundary.objects.memory import Memory
 from ..boundary.objects.queues import CommandQueue
 from ..boundary.objects.svm import ATOMICS, FINE_GRAINED, SVM, SVMPointer
+from ..boundary.parameters import Parameter, Parameters
 from ..registry import records
 from ..registry.allocations import Allocation, HostAllocation
 from ..registry.listeners import Access, Command
@@ -24,7 +25,6 @@ from ..registry.sites import RawSite
 from ..registry.state import Stateful, StateKey
 from ..registry.timelines import Timeline
 from .extents import Extent
-from .parameters import Parameter, Parameters
 from .poison import Poisoned
 from .probes import Bytes, Reader, queue_beside, read_all, reader_for
 from .reporting import Gap

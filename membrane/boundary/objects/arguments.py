@@ -22,6 +22,7 @@ from ...registry.state import Stateful
 from ...registry.timelines import Timeline
 from ..commands import access
 from ..driver import native, set_many, set_many_bytes, set_many_packed, typed
+from ..refused import on_error
 from ..submit import notify
 from ..wrapper import Wrapper, refuse, to_wrapper
 from .bindings import Binding, binding_of
@@ -46,6 +47,8 @@ class KernelState(Stateful):
         # Those of its program, which a driver may not give back.
         self.build_inputs: BuildInputs | None = None
         self.bound: dict[int, Binding] = {}  # its objects; replaced, and never changed in place
+        # The indices that set_arg has set, or None if others may have been set unseen.
+        self.set_singly: set[int] | None = None
         self.constant_parameters: Collection[int] = ()  # their indices, as far as they are known
         self.launch: Invoker | None = None  # pyopencl's invokers, if they are known
         self.set_args: Invoker | None = None
@@ -53,6 +56,10 @@ class KernelState(Stateful):
         self.lock = new_lock()
         self.running: Launch | None = None
         self.work_group_info: dict[tuple[object, int | None], object] = {}
+
+    def argument_count(self) -> int | None:
+        """Return how many arguments a call takes. For an Array, one stands for two parameters."""
+        return None if self.set_args is None else self.set_args.__code__.co_argcount - 1
 
     def role(self, index: object) -> str:
         return f"argument {index} of kernel {self.name!r}"
@@ -158,10 +165,15 @@ class Launch:
         if kernel is None:
             refuse(self.kernel, operation)
         self.take_arguments(operation, None)
-        if of_commands:
-            notify_setting(self.kernel, self.arguments(), partial(self._bind, kernel, state))
-        else:
-            self._bind(kernel, state)
+        try:
+            if of_commands:
+                notify_setting(self.kernel, self.arguments(), partial(self._bind, kernel, state))
+            else:
+                self._bind(kernel, state)
+        except Exception as error:
+            state.set_singly = None
+            on_error(error, operation, partial(dict, kernel=self.kernel, values=self.arguments()))
+            raise
 
     def _bind(self, kernel: native.Kernel, state: KernelState) -> None:
         # Remembered first: if the driver then refuses one, a check too many does no harm.

@@ -20,7 +20,7 @@ from ...registry.records import POOLED_SVM
 from .. import driver, redzones
 from ..crossing import as_size
 from ..driver import native
-from ..explanations import explain
+from ..refused import on_error
 from .allocators import MemorySource
 from .memory import Memory
 
@@ -61,7 +61,8 @@ class BackingPool(Pool):
             else:
                 block = self._calls.allocate(self._own, size)
         except cl.Error as error:
-            explain(error)
+            origin = self.context_total.origin
+            on_error(error, "pool", partial(dict, context=origin and origin(), size=block_size))
             raise
         address = self._address_of(block)
         lease = self.lease(address, block_size if address else 0, size)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import pyopencl as cl
@@ -15,8 +16,8 @@ from ...registry.records import BUFFER, View
 from .. import driver, redzones
 from ..crossing import Call, argument, as_size
 from ..driver import memory_address, native, typed
-from ..explanations import explain
 from ..redzones import size_of
+from ..refused import on_error
 from ..wrapper import new, record_type, to_wrapper, wraps_native
 from . import hosts
 from .contexts import Context
@@ -36,7 +37,11 @@ def _sub_buffer(name: str, function: Callable[..., native.Buffer]) -> Callable[.
             origin, size = argument(args, kwargs, 0, "origin"), argument(args, kwargs, 1, "size")
             if as_size(origin) + as_size(size) > record.allocation.size:
                 whole = redzones.stand_in(whole)
-        part = call.run(function, (whole, *args), kwargs)
+        try:
+            part = function(whole, *args, **kwargs)
+        except Exception as error:
+            on_error(error, call.operation, partial(call.as_given, (self, *args), kwargs))
+            raise
         offset = typed(driver.memory_info(part, cl.mem_info.OFFSET), int)
         wrapper = new(Buffer)
         wrapper._mb_hold_part(part, size_of(part), parent, offset)
@@ -72,8 +77,8 @@ class Buffer(MemoryObject):
         ):
             try:
                 buffer = native.Buffer(parent, flags, size)
-            except cl.Error as error:
-                explain(error)
+            except Exception as error:
+                on_error(error, "Buffer", partial(dict, context=context, flags=flags, size=size))
                 raise
             allocation = Allocation(size, context._mb_buffer_counters)
             self._mb_hold(buffer, memory_address(buffer), size, allocation, None)

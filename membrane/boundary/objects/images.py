@@ -35,25 +35,37 @@ def _set_shape(self: ImageDescriptor, shape: Sequence[int]) -> None:
     self._mb_shape = tuple(shape)
 
 
+def _set_pitches(self: ImageDescriptor, pitches: Sequence[int] | None) -> None:
+    driver.descriptor_pitches.__set__(self, pitches)
+    self._mb_pitches = () if pitches is None else tuple(pitches)
+
+
 class ImageDescriptor(native.ImageDescriptor):
     # Remembers what the native class takes but does not give back.
     __doc__, __module__ = native.ImageDescriptor.__doc__, native.ImageDescriptor.__module__
     _mb_buffer: Binding | None = None
     _mb_shape: tuple[int, ...] = ()
+    _mb_pitches: tuple[int, ...] = ()
 
     shape = property(driver.descriptor_shape.fget, _set_shape)
+    pitches = property(driver.descriptor_pitches.fget, _set_pitches)
+
+    def _mb_sizes(self) -> dict[str, int]:
+        """Return the lengths that its type of image has, by their names."""
+        width, height, depth = (*self._mb_shape, 1, 1, 1)[:3]
+        others = {
+            _TYPE.IMAGE1D_ARRAY: {"array size": self.array_size},
+            _TYPE.IMAGE2D_ARRAY: {"height": height, "array size": self.array_size},
+            _TYPE.IMAGE2D: {"height": height},
+            _TYPE.IMAGE3D: {"height": height, "depth": depth},
+        }
+        return {"width": width, **others.get(self.image_type, {})}
 
 
 def _pixels(shape: object) -> int:
     """Return the number of pixels in a shape or a descriptor, or 0 if that is unknown."""
     if isinstance(shape, ImageDescriptor):
-        width, height, depth = (*shape._mb_shape, 1, 1, 1)[:3]
-        shape = {
-            _TYPE.IMAGE1D_ARRAY: (width, shape.array_size),
-            _TYPE.IMAGE2D_ARRAY: (width, height, shape.array_size),
-            _TYPE.IMAGE2D: (width, height),
-            _TYPE.IMAGE3D: (width, height, depth),
-        }.get(shape.image_type, (width,))
+        shape = [*shape._mb_sizes().values()]
     return math.prod(map(as_size, shape)) if isinstance(shape, Sequence) else 0
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from copy import copy
 from functools import cache, partial, wraps
 
 import pyopencl as cl
@@ -14,15 +15,17 @@ from .. import driver
 from ..callers import filling_cache
 from ..crossing import Call, wrap_callable, wrap_result
 from ..driver import native, typed
+from ..refused import on_error
 from ..wrapper import Wrapper, WrapperType, create, native_of, record_type, to_wrapper, wraps_native
 from .arguments import SCALARS, Invoker, KernelBase, KernelState, Launch, notify_setting
 from .bindings import binding_of
 from .contexts import Device
 from .launches import LOCK_TIMEOUT
-from .programs import Program, build_inputs_of, program_of
+from .programs import BuildInputs, Program, build_inputs_of, name_in_source, program_of
 
 _INFO = cl.kernel_info
 _MOST_INVOKERS = 4096
+INVOKER = "invoker"  # the operation of pyopencl's generated function, which sorts the arguments
 
 Invokers = tuple[Invoker, Invoker]  # for a launch, and for set_args
 
@@ -56,9 +59,20 @@ def _invoker_source() -> Callable[..., Invokers]:
     return remembering
 
 
+def _name_of(kernel: native.Kernel) -> str:
+    return typed(driver.kernel_info(kernel, _INFO.FUNCTION_NAME), str)
+
+
 def _get_info(kernel: native.Kernel, param: int) -> object:
     value = driver.kernel_info(kernel, param)
     return program_of(wrap_result(value)) if isinstance(value, native._Program) else value
+
+
+def _invoked(
+    kernel: KernelBase, values: object, keywords: object, local_size: Sequence[object] | None
+) -> dict[str, object]:
+    """`local_size` has that argument if it was given, and is None unless the call is a launch."""
+    return {"kernel": kernel, "given": values, "keywords": keywords, "local_size": local_size}
 
 
 @wraps_native(native.Kernel, info=(_get_info, _INFO), releasable=True)
@@ -75,26 +89,33 @@ class Kernel(KernelBase, metaclass=WrapperType):
             if source is not None:  # the native constructor looks for it there
                 vars(program)["_source"] = source
         self._mb_attach(call.invoke(native.Kernel, (program, name), {}), True)
-        self._mb_state.build_inputs = build_inputs_of(call.natives[0])
+        self._mb_note_build(build_inputs_of(call.natives[0]))
         lifecycle.adopt(self)
+
+    def _mb_note_build(self, inputs: BuildInputs | None) -> None:
+        """Called for a new kernel, which has no arguments yet."""
+        state, kernel = self._mb_state, native_of(self, "Kernel")
+        state.build_inputs, state.set_singly = inputs, set()
+        state.name = self._mb_record.name = name_in_source(_name_of(kernel), inputs)
 
     def _mb_attach(self, kernel: native.Kernel, created: bool) -> None:
         super()._mb_attach(kernel, created)
-        name = self._mb_record.name = typed(driver.kernel_info(kernel, _INFO.FUNCTION_NAME), str)
+        name = _name_of(kernel)
         self._mb_record.cached = filling_cache()
         state = vars(kernel).get("_mb_kernel")
         if state is None:
-            state = KernelState(name)
+            state = KernelState(name_in_source(name, None))
             if driver.is_compiled(driver.call_kernel):  # or a library's own launch has to run
                 count = driver.kernel_info(kernel, _INFO.NUM_ARGS)
                 invokers = _invoker_source()(name, count, count, None, None, None, ())
                 state.launch, state.set_args = invokers
         self._mb_state = vars(kernel).setdefault("_mb_kernel", state)
+        self._mb_record.name = self._mb_state.name
 
     @classmethod
     def _mb_wrap(cls, kernel: native.Kernel) -> Wrapper:  # type: ignore[override]
         if "_mb_kernel" not in vars(kernel):  # it may have declared types, which only it knows
-            name = typed(driver.kernel_info(kernel, _INFO.FUNCTION_NAME), str)
+            name = name_in_source(_name_of(kernel), None)
             vars(kernel).setdefault("_mb_kernel", KernelState(name))
         return super()._mb_wrap(kernel)
 
@@ -110,7 +131,11 @@ class Kernel(KernelBase, metaclass=WrapperType):
     def __call__(self, *args: object, **kwargs: object) -> object:
         state = self._mb_state
         if state.launch is not None:
-            return state.launch(Launch(self), *args, **kwargs)
+            try:
+                return state.launch(Launch(self), *args, **kwargs)
+            except Exception as error:
+                on_error(error, INVOKER, partial(_invoked, self, args[3:], kwargs, args[2:3]))
+                raise
         # The native object runs its invoker, which comes back through the patched methods.
         kernel = native_of(self, "Kernel.__call__")
         args = tuple(to_wrapper(arg, "Kernel.__call__") for arg in args)  # to last through the call
@@ -125,14 +150,24 @@ class Kernel(KernelBase, metaclass=WrapperType):
             )
         else:
             launch = Launch(self)
-            collect(launch, *args, **kwargs)
+            try:
+                collect(launch, *args, **kwargs)
+            except Exception as error:
+                on_error(error, INVOKER, partial(_invoked, self, args, kwargs, None))
+                raise
             launch.bind("Kernel.set_args")
 
     def _mb_set(self, setter: Callable[..., None], index: int, value: object) -> None:
-        if of_commands:
-            notify_setting(self, {index: value}, partial(self._mb_set_now, setter, index, value))
-        else:
-            self._mb_set_now(setter, index, value)
+        try:
+            if of_commands:
+                notify_setting(
+                    self, {index: value}, partial(self._mb_set_now, setter, index, value)
+                )
+            else:
+                self._mb_set_now(setter, index, value)
+        except Exception as error:
+            on_error(error, "Kernel.set_arg", partial(dict, kernel=self, values={index: value}))
+            raise
 
     def _mb_set_now(self, setter: Callable[..., None], index: int, value: object) -> None:
         call, state = Call("Kernel.set_arg"), self._mb_state
@@ -146,6 +181,8 @@ class Kernel(KernelBase, metaclass=WrapperType):
             setter(kernel, index, value)
             if index in state.bound:
                 state.bound = {at: each for at, each in state.bound.items() if at != index}
+        if state.set_singly is not None:
+            state.set_singly.add(index)
 
     def set_arg(self, arg_index: int, arg: object) -> None:
         if arg is None:  # pyopencl 2025.1 has only the private method for this
@@ -198,5 +235,6 @@ class Kernel(KernelBase, metaclass=WrapperType):
         def clone(self) -> Kernel:
             clone = create(Kernel, driver.clone_kernel(native_of(self, "Kernel.clone")))
             clone._mb_state.bound = self._mb_state.bound
-            clone._mb_state.build_inputs = self._mb_state.build_inputs
+            clone._mb_note_build(self._mb_state.build_inputs)
+            clone._mb_state.set_singly = copy(self._mb_state.set_singly)
             return clone

@@ -13,10 +13,12 @@ import pyopencl as cl
 from ...registry import lifecycle
 from ...registry.frames import ignoring
 from ...registry.journal import journal
-from ...registry.listeners import Command, of_commands
+from ...registry.listeners import of_commands
 from .. import redzones
+from ..commands import SPECS
 from ..crossing import Call
 from ..driver import native
+from ..refused import on_error
 from ..submit import notify, submit
 from ..wrapper import Wrapper, refuse, to_wrapper
 from .arguments import CALL, ENQUEUE, KernelBase, KernelState, Launch
@@ -46,8 +48,8 @@ def enqueue_nd_range_kernel(
     if type(queue) is not CommandQueue or not isinstance(kernel, KernelBase):
         queue = to_wrapper(queue, operation)
         if not (isinstance(queue, CommandQueue) and isinstance(kernel, KernelBase)):
-            sizes = global_work_size, local_work_size  # pyopencl raises its own error
-            return Call(operation).invoke(_enqueue, (queue, kernel, *sizes), {})
+            given = queue, kernel, global_work_size, local_work_size
+            return Call(operation).invoke(_enqueue, given, {})  # pyopencl raises its own error
     launch.timeline = timeline = queue._mb_timeline
     if queue._mb_has_ended:
         launch.may_warn = True
@@ -67,28 +69,45 @@ def enqueue_nd_range_kernel(
         lifecycle.catch_up()
     if operation is CALL:
         launch.take_arguments(operation, timeline)
-    if not of_commands:
-        return _submit_locked(launch, kernel._mb_state, args)
-    if operation is ENQUEUE:
-        launch.take_bound_arguments(operation, timeline)
-    command = launch.describe()
-    _add_work_sizes(command, global_work_size, local_work_size, global_work_offset, g_times_l)
-    return notify(command, partial(_submit_locked, launch, kernel._mb_state, args), launch)
+    try:
+        if not of_commands:
+            return _submit_locked(launch, kernel._mb_state, args)
+        if operation is ENQUEUE:
+            launch.take_bound_arguments(operation, timeline)
+        command = launch.describe()
+        with ignoring(TypeError):  # sizes that are not valid are left for pyopencl to refuse
+            sizes = work_sizes(global_work_size, local_work_size, global_work_offset, g_times_l)
+            command.global_size, command.local_size, command.global_offset = sizes
+        return notify(command, partial(_submit_locked, launch, kernel._mb_state, args), launch)
+    except Exception as error:
+        if operation is CALL:  # the driver may have got some of the arguments
+            kernel._mb_state.set_singly = None
+        on_error(error, ENQUEUE, partial(_as_given, launch, queue, args))
+        raise
 
 
-def _add_work_sizes(
-    command: Command, size: Any, local: Any, offset: Any, g_times_l: object
-) -> None:
-    """Sizes that are not valid are left as None, for pyopencl to refuse."""
-    with ignoring(TypeError):
-        command.global_size, command.local_size, command.global_offset = (
-            None if each is None else tuple(map(operator.index, each))
-            for each in (size, local, offset)
-        )
-    if g_times_l and command.global_size and command.local_size:
-        pairs = list(zip_longest(command.global_size, command.local_size, fillvalue=1))
-        command.global_size = tuple(groups * items for groups, items in pairs)
-        command.local_size = tuple(items for _, items in pairs)
+def _as_given(launch: Launch, queue: Wrapper, args: list[Any]) -> dict[str, object]:
+    given = dict(zip(SPECS[ENQUEUE].names, args, strict=True))
+    values = launch.arguments() if launch.operation is CALL else {}
+    bound = {index: each.record() for index, each in getattr(launch, "bound", {}).items()}
+    objects = {"queue": queue, "kernel": launch.kernel, "wait_for": [*launch.events]}
+    return {**given, **objects, "values": values, "bound": bound}
+
+
+Sizes = tuple[int, ...] | None
+
+
+def work_sizes(size: Any, local: Any, offset: Any, g_times_l: object) -> tuple[Sizes, Sizes, Sizes]:
+    """Return the global size, the local size and the offset as the driver is to get them."""
+    size, local, offset = (
+        None if each is None else tuple(map(operator.index, each)) for each in (size, local, offset)
+    )
+    if g_times_l and size and local:
+        pairs = list(zip_longest(size, local, fillvalue=1))
+        size = tuple(groups * items for groups, items in pairs)
+        local = tuple(items for _, items in pairs)
+        offset = offset and tuple(map(operator.mul, offset, local))
+    return size, local, offset
 
 
 def _submit_locked(launch: Launch, state: KernelState, args: list[Any]) -> Wrapper | None:

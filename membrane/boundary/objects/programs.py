@@ -21,7 +21,7 @@ from .. import driver, errors
 from ..callers import builder, filling_cache
 from ..crossing import Call, argument, constructor, wrap_callable
 from ..driver import native, typed
-from ..explanations import add_to_message
+from ..refused import add_to_message
 from ..wrapper import (
     Wrapper,
     WrapperType,
@@ -39,9 +39,9 @@ _plain_getattr, _plain_build = Program.__getattr__, Program.build
 _CONSTRUCTOR_LISTS = {"devices": 1}
 _INCLUDE = re.compile(rb'include(?!\s*[<"]pyopencl-)')
 _UNKNOWN_CPU = (
-    "\nmembrane: this driver's compiler is too old for this CPU, as the PoCL wheel's is for recent "
+    "membrane: this driver's compiler is too old for this CPU, as the PoCL wheel's is for recent "
     "ones. Install a current PoCL (from conda-forge, or your system's packages) or Intel's CPU "
-    "runtime. In a clone of membrane, `python tools/driver.py` finds or installs one that works."
+    "runtime. `membrane doctor` says which of your drivers work."
 )
 
 
@@ -67,6 +67,16 @@ class BuildInputs(NamedTuple):
 
     def encoded(self) -> bytes:
         return self.source.encode() if isinstance(self.source, str) else self.source
+
+
+def name_in_source(kernel: str, inputs: BuildInputs | None) -> str:
+    """PoCL puts a prefix before the name of a kernel that a built-in function has too."""
+    plain = kernel.removeprefix("_cl_")
+    return (
+        plain
+        if plain == kernel or not inputs or kernel.encode() not in inputs.encoded()
+        else kernel
+    )
 
 
 def build_inputs_of(program: object) -> BuildInputs | None:
@@ -114,7 +124,7 @@ class ProgramHandle(Wrapper, metaclass=WrapperType):
         natives = call.invoke(driver.all_kernels, (self,), {})
         kernels: list[Any] = [create(classes[type(kernel)], kernel) for kernel in natives]
         for kernel in kernels:
-            kernel._mb_state.build_inputs = build_inputs_of(call.natives[0])
+            kernel._mb_note_build(build_inputs_of(call.natives[0]))
         return kernels
 
     def build(self: Any, *args: Any, **kwargs: Any) -> object:

@@ -60,7 +60,7 @@ def compare(trial: Trial, other: Worker) -> None:
                 f"and {first[worst]!s} here"
             )
             # Each device may have an order of atomics of its own, and keep to it on every run.
-            may_vary = argument.segment in trial.varying or capture.source.mentions("atom")
+            may_vary = argument.segment in trial.varying or capture.source.has_atomics()
             is_proved = argument.number and not may_vary
             unless = (
                 "" if is_proved else " All is well if this is rounding, or the order of atomics."

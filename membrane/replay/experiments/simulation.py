@@ -172,7 +172,7 @@ class Simulation:
         message = f"has a race in {where}: the work-items {items} {what} it, in no fixed order"
         remedy = self._race_remedy(complaint, match[2])
         # Oclgrind does not know that atomics can make a lock.
-        may_lock = source.mentions("atom") and any(map(source.mentions, ("mem_fence", "xchg")))
+        may_lock = source.has_atomics() and any(map(source.mentions, ("mem_fence", "xchg")))
         remedy += " All is well if atomics order the two." * may_lock
         roles = [
             "the read" if " load " in each.text else "the write" for each in complaint.instructions

@@ -13,7 +13,8 @@ function aliveNow() {
 function objects(layer) {
   if (layer.isTotal) return layer.kind;
   const count = layer.count ? `${layer.count.toLocaleString("en")} ` : "";
-  return [`${count}${layer.kind}${layer.count === 1 ? "" : "s"}`, ...(layer.labels ?? [])].join(" ");
+  const pinned = layer.kind === "event" && layer.bytes ? [layer.count === 1 ? "with its pinned host array" : "with pinned host arrays"] : [];
+  return [`${count}${layer.kind}${layer.count === 1 ? "" : "s"}`, ...(layer.labels ?? []), ...pinned].join(" ");
 }
 
 function drawTable(layers, shown) {

@@ -1,4 +1,4 @@
-"""The rules. docs/checks.md says what each finds, and what is only a note."""
+"""The rules. docs/rules.md says what each finds, and what is only a note."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from .argument_data import ArgumentData
 from .argument_size import ArgumentSize
 from .argument_value import ArgumentValue
 from .changed_upload import ChangedUpload
+from .device_limit import DeviceLimit
 from .gated_block import GatedBlock
 from .layout import Layout
 from .nan import NotFinite
@@ -24,6 +25,7 @@ RULES: list[type[Rule]] = [
     Overflow,
     Layout,
     ArgumentValue,
+    DeviceLimit,
     ArgumentData,
     ArgumentSize,
     NotFinite,

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from ...boundary.parameters import Parameter
 from ...registry.listeners import Command
 from ...registry.state import StateKey
 from .. import contents
 from ..command_order import CommandOrder
-from ..parameters import Parameter
 from ..rule import Findings, Rule, at, located, made
 from ..shadow import Accesses, Content, ObservedAccess
 

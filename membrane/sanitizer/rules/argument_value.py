@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import enum
 import re
-import struct
 from collections.abc import Container, Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -13,19 +12,18 @@ import numpy as np
 import pyopencl as cl
 
 from ...boundary import driver
-from ...boundary.api import is_array
-from ...boundary.driver import native, typed
+from ...boundary.driver import typed
 from ...boundary.objects.arguments import KernelBase, KernelState, Packed
-from ...boundary.objects.memory import Memory, MemoryObject
-from ...boundary.wrapper import class_of
+from ...boundary.objects.memory import Memory
+from ...boundary.parameters import Parameter, Parameters
 from ...findings.finding import Finding
+from ...refusals.arguments import SETTERS, why_refused
+from ...refusals.values import misfit, spelt, unpacked, wanted
 from ...registry.listeners import Command
-from ...registry.records import IMAGE
 from ...registry.sites import RawSite
 from ...registry.state import StateKey
 from ..command_order import CommandOrder
 from ..contents import agree, number_of
-from ..parameters import Parameter, Parameters
 from ..reporting import refuse
 from ..rule import Findings, Rule, at, located
 from ..shadow import Accesses
@@ -97,19 +95,12 @@ class ArgumentValue(Rule):
         """Raise in place of the refusal of an argument. Leave any other error alone."""
         self._forget(_state_of(command), self._doubted.get(command) or ())
         what = driver.error_record(error)
-        if what is None or "arg" not in what.routine().lower():
+        if what is None or not re.fullmatch(SETTERS, what.routine()):
             return
-        named = re.search(r"arg#(\d+)", what.what())  # only where several are set at once
-        index = int(named[1]) - 1 if named else next(iter(command.arguments), 0)
-        name = parameters[index] if 0 <= index < len(parameters) else f"argument {index}"
-        found = self._check(command, parameters, _forms_of(command.arguments))
-        mismatch = found.get(index) or Mismatch(
-            Consequence.REFUSAL,
-            f"something for {name} that it cannot take",
-            "Check its type and size.",
-        )
+        kernel = typed(command.operands[0], KernelBase)
+        found = why_refused(kernel, parameters, command.arguments, what.code(), what.what())
         # The program may expect this error, and so it alone does not fail the run.
-        note = self._finding(command, mismatch._replace(consequence=Consequence.NOTE))
+        note = self._finding(command, Mismatch(Consequence.NOTE, found.text, found.remedy))
         refuse(note, error.code, error.routine, error)
 
     def _forget(
@@ -149,100 +140,23 @@ def _always_fits(parameter: Parameter, form: Any) -> bool:
     return is_scalar and parameter.number is not None and parameter.number == form
 
 
-def _check_value(parameter: Parameter, value: Any) -> Mismatch | None:
-    if type(value) is Packed:
-        try:
-            value = np.frombuffer(struct.pack(*value), value.code)[0]
-        except (struct.error, OverflowError):  # pyopencl raises its own error
-            return None
-    if isinstance(value, np.generic | np.ndarray):
-        return (
-            _for_pointer(parameter, value)
-            if parameter.is_pointer
-            else _for_scalar(parameter, value)
-        )
-    if isinstance(value, Memory) or issubclass(class_of(value) or object, Memory):
-        return _check_memory(parameter, value)
-    if is_array(value):
-        return Mismatch(Consequence.REFUSAL, f"an Array for {parameter}", "Pass its .data.")
-    if isinstance(value, int | float | complex | list | tuple | str):
-        return Mismatch(
-            Consequence.REFUSAL,
-            f"a Python {type(value).__name__} for {parameter}",
-            _wanted(parameter),
-        )
-    if isinstance(value, native.LocalMemory) and not parameter.is_local:
-        return Mismatch(Consequence.REFUSAL, f"LocalMemory for {parameter}", _wanted(parameter))
-    return None
-
-
-def _wanted(parameter: Parameter) -> str:
-    """Return the remedy: what to pass for this parameter."""
-    if parameter.is_pointer:
-        return (
-            "Pass cl.LocalMemory(size)."
-            if parameter.is_local
-            else "Copy the data to a cl.Buffer, and pass that."
-        )
-    if parameter.number is None or parameter.width > 1:
-        return f"Pass a value that is laid out as {parameter.type}."
-    return (
-        f"Pass np.{parameter.number.name}(value), or declare the types with set_scalar_arg_dtypes."
-    )
-
-
-def _check_memory(parameter: Parameter, memory: object) -> Mismatch | None:
-    is_image = isinstance(memory, native.Image) or (
-        isinstance(memory, Memory) and memory._mb_record.kind is IMAGE
-    )
-    text = f"{'an image' if is_image else 'device memory'} for {parameter}"
-    if parameter.is_local or (parameter.number is not None and not parameter.is_pointer):
-        return Mismatch(Consequence.REFUSAL, text, _wanted(parameter))
-    if parameter.type.startswith("image") and parameter.type.endswith("_t") and not is_image:
-        return Mismatch(Consequence.CRASH, text, "Pass a cl.Image.")
-    return None
-
-
-def _spelt(value: Any) -> str:
-    if value.ndim:
-        return f"a host array of {value.nbytes:,} bytes"
-    return (
-        f"a struct of {value.nbytes} bytes" if value.dtype.fields else f"{value.dtype.name} {value}"
-    )
-
-
-def _for_pointer(parameter: Parameter, value: Any) -> Mismatch | None:
-    """Judge a host value for a pointer. The driver takes one of a handle's size for a handle."""
-    consequence = Consequence.REFUSAL
-    if value.nbytes == np.dtype(np.intp).itemsize and not parameter.is_local:
-        bits = int.from_bytes(value.tobytes(), "little")
-        if value.size == 1 and value.dtype.kind in "iu":  # perhaps null, or a handle of C code's
-            if MemoryObject._mb_find(bits) is not None or (
-                not value.ndim and not 0 < bits < 1 << 16
-            ):
-                return None
-        consequence = Consequence.CRASH
-    return Mismatch(consequence, f"{_spelt(value)} for the pointer {parameter}", _wanted(parameter))
-
-
-def _for_scalar(parameter: Parameter, value: Any) -> Mismatch | None:
-    wanted, given = parameter.number, number_of(value.dtype)
-    if wanted is None:
-        if parameter.size in (0, value.nbytes):
-            return None
-        text = f"{_spelt(value)} for {parameter}, which has {parameter.size:,} bytes"
-        return Mismatch(Consequence.REFUSAL, text, _wanted(parameter))
-    if value.nbytes != wanted.itemsize * parameter.width:
-        return Mismatch(Consequence.REFUSAL, f"{_spelt(value)} for {parameter}", _wanted(parameter))
-    if agree(given, wanted) or not any(data := value.tobytes()):
+def _check_value(parameter: Parameter, given: Any) -> Mismatch | None:
+    if (found := misfit(parameter, given)) is not None:
+        consequence = Consequence.CRASH if found.may_crash else Consequence.REFUSAL
+        return Mismatch(consequence, found.text, found.remedy)
+    value, number = unpacked(given), parameter.number
+    if number is None or parameter.is_pointer or not isinstance(value, np.generic | np.ndarray):
         return None
-    seen = np.frombuffer(data, wanted)
-    text = f"{_spelt(value)} for {parameter}, and sees {seen[0] if len(seen) == 1 else seen}"
-    is_error = given is not None and given.itemsize == wanted.itemsize  # else it may be packed
+    own = number_of(value.dtype)
+    if agree(own, number) or not any(data := value.tobytes()):
+        return None
+    seen = np.frombuffer(data, number)
+    text = f"{spelt(value)} for {parameter}, and sees {seen[0] if len(seen) == 1 else seen}"
+    is_error = own is not None and own.itemsize == number.itemsize  # else it may be packed
     return Mismatch(
         Consequence.ERROR
         if is_error or (parameter.width == 1 == value.size and not value.dtype.fields)
         else Consequence.NOTE,
         text,
-        _wanted(parameter),
+        wanted(parameter),
     )

@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from ...boundary.callers import arrays_in_call, is_called_from
+from ...boundary.parameters import Parameters
 from ...registry.listeners import Command
 from ..contents import layout_of
-from ..parameters import Parameters
 from ..rule import Findings, Rule, at, located, made
 from ..shadow import Accesses, ObservedAccess
 

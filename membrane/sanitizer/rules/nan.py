@@ -9,11 +9,11 @@ import numpy as np
 
 from ...boundary.driver import typed
 from ...boundary.objects.arguments import KernelBase, KernelState, Packed
+from ...boundary.parameters import Parameters
 from ...registry.listeners import Command
 from ...registry.state import StateKey
 from .. import contents, floats, reporting
 from ..command_order import CommandOrder
-from ..parameters import Parameters
 from ..rule import Findings, Rule, at, made
 from ..shadow import Accesses, ObservedAccess, asked_size
 

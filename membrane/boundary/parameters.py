@@ -2,7 +2,7 @@
 
 Most drivers give them only for a program that was built with ``-cl-kernel-arg-info``, and not from
 a cached binary. So a second copy of the program is built for the purpose. That leaves the
-program's own build as it was, and also serves one that was built before the checks began.
+program's own build as it was, and also serves one that was built long before anyone asks.
 """
 
 from __future__ import annotations
@@ -15,19 +15,21 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyopencl as cl
 
-from ..boundary import driver
-from ..boundary.driver import native, typed
-from ..boundary.objects.arguments import KernelBase
-from ..boundary.objects.programs import BuildInputs
 from ..registry.frames import ignoring
 from ..registry.listeners import building
 from ..registry.records import Record
-from . import typedefs
+from . import driver, typedefs
+from .driver import native, typed
+from .objects.arguments import KernelBase
+from .objects.programs import BuildInputs
 
 _MOST_PROGRAMS = 4096
 _INFO = cl.kernel_arg_info
 _SPACE = cl.kernel_arg_address_qualifier
-_ACCESS = cl.kernel_arg_access_qualifier
+_ACCESS = {
+    cl.kernel_arg_access_qualifier.READ_ONLY: "read_only",
+    cl.kernel_arg_access_qualifier.WRITE_ONLY: "write_only",
+}
 _QUALIFIER = cl.kernel_arg_type_qualifier
 _TYPE = re.compile(r"(u?)(char|short|int|long|half|float|double)(2|3|4|8|16)?\*?")
 _CODES = {
@@ -51,12 +53,21 @@ class Parameter(NamedTuple):
     is_const: bool
     is_in_constant_memory: bool
     is_volatile: bool
+    access: str = ""  # of an image: read_only or write_only, or nothing if it is both
     size: int = 0  # of its type, or of the one that it points to; 0 if that is unknown
     has_three: bool = False  # it is a vector of three components, with room for four
 
     @property
     def is_atomic(self) -> bool:
         return self.type.lower().startswith(("atomic_", "_atomic"))
+
+    @property
+    def is_image(self) -> bool:
+        return self.type.startswith("image") and self.type.endswith("_t")
+
+    @property
+    def is_sampler(self) -> bool:
+        return self.type == "sampler_t"
 
     @property
     def is_typedef(self) -> bool:
@@ -118,7 +129,7 @@ def _source(
         _sources.clear()
 
     def build(appended: str) -> list[native.Kernel]:
-        with building(record, None):  # the compiler's memory is no leak
+        with building(record, None):  # so that the compiler's memory is accounted for
             options = inputs.options + b" -cl-kernel-arg-info -w"
             return driver.build_kernels(context, inputs.with_appended(appended), options)
 
@@ -182,14 +193,15 @@ def _ask(kernel: native.Kernel) -> Parameters:
 def _parameter(info: partial[Any]) -> Parameter:
     kind, space = info(_INFO.TYPE_NAME), info(_INFO.ADDRESS_QUALIFIER)
     qualifiers, is_constant = info(_INFO.TYPE_QUALIFIER), space == _SPACE.CONSTANT
-    is_read_only = info(_INFO.ACCESS_QUALIFIER) == _ACCESS.READ_ONLY
+    access = _ACCESS.get(info(_INFO.ACCESS_QUALIFIER), "")
     return Parameter(
         name=info(_INFO.NAME).removesuffix(driver.ARRAY_SUFFIX),
         type=kind,
         **_number_fields(kind),
         is_pointer=kind.endswith("*"),
         is_local=space == _SPACE.LOCAL,
-        is_const=is_constant or is_read_only or bool(qualifiers & _QUALIFIER.CONST),
+        is_const=is_constant or access == "read_only" or bool(qualifiers & _QUALIFIER.CONST),
         is_in_constant_memory=is_constant,
         is_volatile=bool(qualifiers & _QUALIFIER.VOLATILE),
+        access=access,
     )

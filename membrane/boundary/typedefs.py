@@ -11,8 +11,8 @@ from collections.abc import Mapping, Sequence
 
 import pyopencl as cl
 
-from ..boundary import driver
-from ..boundary.driver import native, typed
+from . import driver
+from .driver import native, typed
 
 _SCALARS = "char uchar short ushort int uint long ulong float double".split()
 _TYPES = [scalar + width for scalar in _SCALARS for width in ("", "2", "3", "4", "8", "16")]

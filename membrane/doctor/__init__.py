@@ -1,0 +1,1 @@
+"""Test a machine's drivers, and the rules on one of them. Only child processes load a driver."""

@@ -1,0 +1,61 @@
+"""Why an object does not exist, or does not go with the others of a call."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import pyopencl as cl
+
+from ..boundary import driver
+from ..boundary.parents import parents
+from ..boundary.wrapper import Wrapper
+from ..registry import records
+from .refusal import Explanation, Refusal, native_behind
+
+_MOST_NAMES = 12
+
+
+def no_driver(refusal: Refusal) -> Explanation:
+    return Explanation(
+        "no OpenCL driver was found", "Run `membrane doctor` to see what to install."
+    )
+
+
+def no_such_kernel(refusal: Refusal) -> Explanation | None:
+    name = refusal["name"]
+    if refusal.code == cl.status_code.INVALID_PROGRAM_EXECUTABLE:
+        return Explanation("the program has not been built", "Call its build() first.")
+    listed = driver.program_info(native_behind(refusal["program"]), cl.program_info.KERNEL_NAMES)
+    names = [*filter(None, str(listed).split(";"))]
+    if f"_cl_{name}" in names:
+        fact = f"the driver calls this kernel '_cl_{name}', since a built-in function has its name"
+        return Explanation(fact, "Give the kernel another name.")
+    if name in names:
+        return None
+    shown = ", ".join(names[:_MOST_NAMES]) + " and more" * (len(names) > _MOST_NAMES)
+    remedy = f"Use one that it has: {shown}." if names else "Check that its source defines one."
+    return Explanation(f"the program has no kernel {name!r}", remedy)
+
+
+def _wrappers_in(value: object) -> Iterator[Wrapper]:
+    if isinstance(value, Wrapper):
+        yield value
+    elif isinstance(value, list | dict):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from _wrappers_in(each)
+
+
+def by_context(refusal: Refusal) -> str:
+    """Say which objects of the call belong to which context, in indented lines."""
+    groups: dict[int, dict[str, None]] = {}
+    for wrapper in _wrappers_in(dict(refusal.arguments)):
+        if wrapper._mb_record.kind is records.CONTEXT:
+            groups.setdefault(wrapper._mb_record.address, {})
+        for _, address in parents(wrapper, ("context",)):
+            groups.setdefault(address, {})[repr(wrapper)] = None
+    lines = ["these objects belong to these contexts:"]
+    for address, members in groups.items():
+        context = records.CONTEXT.table.find(address)
+        name = f"the context at {address:#x}" if context is None else repr(context)
+        lines.append(f"{name}: {', '.join(members) or 'passed to this call'}")
+    return "\n  ".join(lines)

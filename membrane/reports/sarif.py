@@ -1,0 +1,112 @@
+"""SARIF 2.1.0, by which a forge shows findings on the lines of a pull request."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path, PurePath, PurePosixPath, PureWindowsPath
+from typing import Any
+from urllib.parse import quote
+
+import _membrane_settings
+
+from .. import __version__
+from ..findings import phrases
+from ..findings.finding import Finding, Frame, Location
+from ..registry.formatting import printable
+from . import wording
+from .formats import Report
+
+Json = dict[str, Any]
+
+_SCHEMA = (
+    "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
+)
+_ROOT = "%SRCROOT%"
+
+
+def render(report: Report) -> bytes:
+    if (summary := report.summary) is None:
+        raise ValueError("a plain snapshot has no findings: use a file from `membrane run --json`")
+    project = summary.project or _membrane_settings.project_root(Path.cwd())
+    found = (*summary.hazard_errors, *summary.leaks, *summary.hazard_notes, *summary.unused)
+    return document([result(each, project) for each in found], wording.verdict(summary), project)
+
+
+def document(results: Sequence[Json], verdict: str, project: str) -> bytes:
+    """The verdict is there too, since no result is not always an all-clear."""
+    rules = [
+        {"id": name, "shortDescription": {"text": f"OpenCL: {name}"}}
+        for name in sorted({each["ruleId"] for each in results})
+    ]
+    notification = {"level": "note", "message": _message([verdict])}
+    run = {
+        "tool": {"driver": {"name": "membrane", "version": __version__, "rules": rules}},
+        "invocations": [
+            {"executionSuccessful": True, "toolExecutionNotifications": [notification]}
+        ],
+        "results": results,
+    }
+    if (root := _path(project)).is_absolute():
+        run["originalUriBaseIds"] = {_ROOT: {"uri": _file_uri(root).removesuffix("/") + "/"}}
+    whole = {"$schema": _SCHEMA, "version": "2.1.0", "runs": [run]}
+    return json.dumps(whole, indent=1).encode() + b"\n"
+
+
+def result(finding: Finding, project: str) -> Json:
+    """Return plain data, which pytest's workers can send."""
+    # A line of OpenCL C has no file that is known, so it is only in the message.
+    places = (_location(each, project) for each in finding.locations if not each.is_in_kernel)
+    known = [*filter(None, places)]
+    found = {
+        "ruleId": finding.rule,
+        "level": "error" if finding.is_error else "note",
+        "message": _message(text for _, text in phrases.lines(finding)),
+        "locations": known[:1],
+        "relatedLocations": [{"id": at, **each} for at, each in enumerate(known[1:], 1)],
+        "occurrenceCount": finding.count,
+    }
+    return {key: value for key, value in found.items() if value}
+
+
+def _message(lines: Iterable[str]) -> Json:
+    """A brace starts a placeholder in SARIF, and ``[a](b)`` is a link."""
+    text = "\n".join(map(printable, lines))
+    return {"text": text.replace("{", "{{").replace("}", "}}").replace("](", "] (")}
+
+
+def _path(name: str) -> PurePath:
+    """A saved run may be from another system."""
+    return PureWindowsPath(name) if PureWindowsPath(name).drive else PurePosixPath(name)
+
+
+def _quoted(path: PurePath, safe: str) -> str:
+    return quote(path.as_posix(), safe, errors="surrogateescape")
+
+
+def _file_uri(path: PurePath) -> str:
+    text = _quoted(path, "/:")
+    return "file:" + (text if text.startswith("//") else f"///{text.removeprefix('/')}")
+
+
+def _artifact(frame: Frame, project: str) -> Json | None:
+    """Return None for code that has no file, such as a notebook's."""
+    if frame.cell or frame.line < 1 or frame.file.startswith("<"):
+        return None
+    root = _path(project)
+    path = root / _path(frame.file)
+    for each in (_path(os.path.realpath(path)), path):  # the root has no symbolic link
+        is_installed = not {"site-packages", "dist-packages"}.isdisjoint(each.parts)
+        if each.is_relative_to(root) and not is_installed and ".." not in each.parts:
+            return {"uri": _quoted(each.relative_to(root), "/"), "uriBaseId": _ROOT}
+    return {"uri": _file_uri(path)}
+
+
+def _location(location: Location, project: str) -> Json | None:
+    """Take the innermost frame in the project, since a forge can show no other."""
+    files = [(frame, file) for frame in location.site if (file := _artifact(frame, project))]
+    for frame, file in sorted(files, key=lambda each: "uriBaseId" not in each[1]):
+        physical = {"artifactLocation": file, "region": {"startLine": frame.line}}
+        return {"physicalLocation": physical, "message": _message([location.role])}
+    return None
