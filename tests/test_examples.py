@@ -57,6 +57,23 @@ def test_expressions():
     assert "offset 32 of" in text and "offset 64 of" in text
 
 
+def test_the_leak_in_the_readme_is_real_output():
+    text = (ROOT / "README.md").read_text("utf-8")
+    shown = re.search(r"\$ membrane run examples/leaky_solver.py\n(.*?)\.\.\.\n", text, re.S)[1]
+    assert python("-m", "membrane", "run", ROOT / "examples/leaky_solver.py").stderr.startswith(
+        shown
+    )
+
+
+def test_the_clean_report_in_the_manual_is_too(tmp_path, need, with_oclgrind):
+    need("redzones")
+    text, source = (ROOT / "docs/README.md").read_text("utf-8"), ROOT / "examples/stray_read.py"
+    (tmp_path / "app.py").write_text(source.read_text().replace("(1000,)", "(999,)"))
+    done = python("-m", "membrane", "run", "--check", "app.py", cwd=tmp_path)
+    shown = re.search(r"--check app.py\n(.*?)```", text, re.S)[1]
+    assert done.stderr == shown
+
+
 @pytest.mark.parametrize("page", ["README.md", "docs/replay.md"])
 def test_the_stray_read_is_found_as_the_manual_says(tmp_path, with_oclgrind, page):
     text, source = (ROOT / page).read_text("utf-8"), ROOT / "examples/stray_read.py"
@@ -65,7 +82,7 @@ def test_the_stray_read_is_found_as_the_manual_says(tmp_path, with_oclgrind, pag
     assert done.returncode == 4 and shown in done.stderr
     (tmp_path / "fixed.py").write_text(source.read_text().replace("(1000,)", "(999,)"))
     done = python("-m", "membrane", "run", "--check", tmp_path / "fixed.py")
-    assert done.returncode == 0 and "no hazards found." in done.stderr
+    assert done.returncode == 0 and "no hazards found;" in done.stderr
 
 
 def test_the_missing_wait_is_found_as_the_manual_says(tmp_path):
@@ -81,4 +98,4 @@ def test_the_missing_wait_is_found_as_the_manual_says(tmp_path):
         fixed = fixed.replace(old, new)
     (tmp_path / "fixed.py").write_text(fixed)
     done = python("-m", "membrane", "run", "--check", tmp_path / "fixed.py")
-    assert (done.returncode, done.stdout) == (0, "9.0\n") and "no hazards found." in done.stderr
+    assert (done.returncode, done.stdout) == (0, "9.0\n") and "no hazards found;" in done.stderr

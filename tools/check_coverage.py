@@ -6,7 +6,7 @@ import sys
 
 # In percent.
 LEAST = {"registry": 95, "boundary": 95}
-LEAST |= dict.fromkeys(["findings", "leakcheck", "sanitizer", "replay"], 90)
+LEAST |= dict.fromkeys(["refusals", "findings", "leakcheck", "sanitizer", "replay"], 90)
 
 command = [sys.executable, "-m", "coverage"]
 folders = ",".join(f"membrane/{package}/*" for package in LEAST)

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Install from a built wheel and from a git URL, outside the checkout, and run the demo from each.
+# Install from a built wheel and from a git URL, outside the checkout, and run the demo and the doctor.
 set -eu
 root=$(cd "$(dirname "$0")/.." && pwd)
 work=$(mktemp -d)
@@ -14,6 +14,8 @@ for source in wheels/*.whl "git+file://$root"; do
         >out 2>&1 || { cat out; exit 1; }
     grep "Caught UseAfterReleaseError" out
     grep "^membrane: .*; 1 fault raised" out
+    env/bin/python "$root/tools/driver.py" env/bin/membrane doctor >out 2>&1 || { cat out; exit 1; }
+    grep "race  *works" out
     test -f env/lib/python*/site-packages/membrane/frontends/startup/sitecustomize.py
     env/bin/pip uninstall -q -y pyopencl-membrane
 done

@@ -9,6 +9,7 @@ from ..boundary import driver
 from ..boundary.driver import native, typed
 from ..boundary.objects.svm import ATOMICS, FINE_GRAINED
 from ..registry.formatting import format_size
+from .memory_use import memory_summary
 from .refusal import (
     Explanation,
     Refusal,
@@ -94,6 +95,11 @@ def bad_size(refusal: Refusal) -> Explanation | None:
         f"{limit:,} ({format_size(limit)})",
         "Split the data over several allocations.",
     )
+
+
+def no_room(refusal: Refusal) -> str | None:
+    found = bad_size(refusal)
+    return None if found is None else f"{found}.{memory_summary()}"
 
 
 def _svm_capabilities(device: cl.Device) -> int:

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from datetime import timedelta
 from typing import Literal, NamedTuple
 
+from attrs import evolve
+
 from ..findings import phrases
 from ..findings.finding import Finding, Group
 from ..findings.summary import Coverage, Rebuild, RunSummary, WorkSeen
@@ -81,8 +83,12 @@ def leak_verdict(summary: RunSummary, subject: str = "") -> str:
         text = _doubt(summary) or "no leaks found"
     text += _excused(len(summary.suppressed_leaks), subject)
     if summary.faults:
-        text += f"; {counted(len(summary.faults), 'fault')} raised"
+        text += f"; {_raised(summary)}"
     return text + "."
+
+
+def _raised(summary: RunSummary) -> str:
+    return f"{counted(len(summary.faults), 'fault')} raised"
 
 
 def hazard_verdict(summary: RunSummary, subject: str = "") -> str:
@@ -167,7 +173,14 @@ def verdicts(summary: RunSummary) -> list[Verdict]:
 
 
 def verdict(summary: RunSummary) -> str:
-    return joined(each.text for each in verdicts(summary))
+    """Return the one line that covers it all."""
+    if summary.coverage is None:
+        return leak_verdict(summary)
+    parts = verdicts(evolve(summary, faults=()))
+    texts = [each.text for each in parts]
+    if summary.faults:  # these are worse than a doubt about leaks, which they would bring forward
+        texts.insert(sum(each.tone == "bad" for each in parts), _raised(summary))
+    return joined(texts)
 
 
 def has_memory_to_explain(summary: RunSummary) -> bool:

@@ -40,7 +40,7 @@ def run(tmp_path):
 
 def test_an_error_is_issued_once_counted_and_fails_the_run(run, tmp_path):
     done = run(OVERFLOW, "--check", "--json", "r.json")
-    warning, _, report = done.stderr.partition("membrane: 1 hazard found.\n")
+    warning, _, report = done.stderr.partition("membrane: 1 hazard found; ")
     assert (done.returncode, done.stdout, warning.count("HazardWarning")) == (4, "went on\n", 1)
     text = "overflow: kernel 'stamp' wrote 96 bytes past the end of 'p', a buffer of 4,000 bytes"
     assert f"p.py:6: HazardWarning: {text}\n" in warning and f"\n{text} [3 times]\n" in report
@@ -53,19 +53,19 @@ def test_an_error_is_issued_once_counted_and_fails_the_run(run, tmp_path):
 @pytest.mark.parametrize(
     "source, flags, status, verdict",
     [
-        ("launch(1000)", [], 0, "no hazards found.\n"),
+        ("launch(1000)", [], 0, "no hazards found;"),
         ("", [], 0, "nothing was checked for hazards"),
-        (NOTE, [], 0, "no hazard is certain, but see 1 note."),
-        (NOTE + OVERFLOW, [], 4, "1 hazard found, and 1 note."),
-        (OVERFLOW + "raise SystemExit(7)", [], 7, "1 hazard found."),
-        ("import atexit; atexit.register(launch, 1024)", [], 4, "1 hazard found."),
+        (NOTE, [], 0, "no hazard is certain, but see 1 note;"),
+        (NOTE + OVERFLOW, [], 4, "1 hazard found, and 1 note;"),
+        (OVERFLOW + "raise SystemExit(7)", [], 7, "1 hazard found;"),
+        ("import atexit; atexit.register(launch, 1024)", [], 4, "1 hazard found;"),
         ("import warnings; warnings.simplefilter('ignore'); launch(1024)", [], 4, "1 hazard"),
-        (OVERFLOW, ["--allow", "overflow at p.py:* in launch"], 0, "no hazards found; 1 excused."),
+        (OVERFLOW, ["--allow", "overflow at p.py:* in launch"], 0, "no hazards found; 1 excused hazard;"),
         ("try: stamp(queue, (1,), None, 5)\nexcept cl.LogicError: pass", [], 0, "no hazard is"),
         (
             "stamp(queue, (1,), None, launch(1), wait_for=[g := cl.UserEvent(ctx)])\n"
             "g.set_status(0)",
-            [], 0, "no hazards found; 1 command could be checked only in part.",
+            [], 0, "no hazards found; 1 command could be checked only in part;",
         ),
     ],
 )  # fmt: skip
@@ -297,8 +297,8 @@ def compute():
 @pytest.mark.parametrize(
     "source, pattern, verdict",
     [
-        ("warm_up(); compute()", "nothing", "2 hazards found."),
-        ("warm_up(); compute()", "*warm_up*", "1 hazard found; 1 excused."),
+        ("warm_up(); compute()", "nothing", "2 hazards found;"),
+        ("warm_up(); compute()", "*warm_up*", "1 hazard found; 1 excused hazard;"),
         (
             "fetch(launch(9)); compute()",
             "uninitialized note at p.py:* in fetch",
@@ -308,7 +308,7 @@ def compute():
             "import membrane\nfor allow in (['uninitialized'], []):\n"
             "    with membrane.check(allow=allow): compute()",
             "nothing",
-            "1 hazard found; 1 excused.",
+            "1 hazard found; 1 excused hazard;",
         ),
     ],
 )
@@ -336,7 +336,7 @@ def test_a_refusal_that_ends_the_program_is_an_error(run, source, status, verdic
 def test_saved_leaks_have_the_hazards(run, tmp_path):
     run(f"import membrane\n{OVERFLOW}membrane.leaks().save('saved.json')", "--check")
     shown = python("-m", "membrane", "show", tmp_path / "saved.json").stdout
-    assert shown.startswith("membrane: 1 hazard found.")
+    assert shown.startswith("membrane: 1 hazard found;")
 
 
 def test_a_child_that_is_killed_at_once_has_saved_its_hazard(run, tmp_path):

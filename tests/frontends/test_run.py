@@ -277,7 +277,7 @@ def test_a_program_that_execs_itself_gets_one_report_of_both_parts(tmp_path, cal
     env = {"TMPDIR": str(tmp_path / "elsewhere")}
     done = run("--check", children, "--json=r.json", "p.py", "-x", cwd=tmp_path, env=env)
     assert (done.returncode, done.stdout) == (4, f"{int('-O' in call)} ['-x']\n"), done.stderr
-    assert re.findall("^membrane: (1 [a-z]+)", done.stderr, re.M) == ["1 hazard", "1 leak"]
+    assert re.findall("^membrane: (.*?),", done.stderr, re.M) == ["1 hazard found; 1 leak found"]
     assert (tmp_path / "r.json").exists() and not list(tmp_path.glob("elsewhere/membrane-*"))
 
 

@@ -25,7 +25,9 @@ pytestmark = pytest.mark.sampled(3)
 )
 def test_a_short_run_gets_no_all_clear(report, source):
     status, text = report(source)
-    assert status == 0 and text.startswith("membrane: the run was too short to judge.\n"), text
+    assert status == 0 and text.startswith("membrane: the run was too short to judge leaks.\n"), (
+        text
+    )
     assert ("held by __main__.kept[0]" in text) == ("kept" in source)
 
 
@@ -88,7 +90,8 @@ def test_the_last_write_of_every_keeps_a_finding(report, tmp_path):
 
 
 def test_the_peak_one_cycle_and_swallowed_faults_are_named_but_are_no_leak(report):
-    status, text = report("""
+    status, text = report(
+        """
         def spike():
             return [cl.Buffer(ctx, RW, MIB) for _ in range(5)]
         spike()
@@ -101,20 +104,25 @@ def test_the_peak_one_cycle_and_swallowed_faults_are_named_but_are_no_leak(repor
                 buffer.release()
             except cl.LogicError:
                 pass
-    """)
+    """,
+        "--verbose",
+    )
     assert status == 0 and text.startswith("membrane: no leaks found; 2 faults raised.")
     for phrase in ("At the peak: 5 MiB", "5 buffers  p.py:9", "left to the cycle", "[2 times]"):
         assert phrase in text
 
 
 def test_the_peak_has_the_pools_as_they_were_then(report):
-    _, text = report("""
+    _, text = report(
+        """
         pool = rig.pool()
         pool(8 * MIB)
         kept = cl.Buffer(ctx, RW, MIB)
         pool.free_held()
         later = cl.Buffer(ctx, RW, 2 * MIB)
-    """)
+    """,
+        "--verbose",
+    )
     peak = text.partition("At the peak")[2].partition("At the end")[0]
     assert "MiB  unused in pools" in peak and "kept =" in peak and "later" not in peak, text
 

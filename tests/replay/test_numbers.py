@@ -108,6 +108,24 @@ def test_the_first_launch_that_differs_is_named(lab, need, comparing, replay):
     assert "3 of 256 elements differ, and the worst, at index 193, is 223.0 there" in found.text
 
 
+def test_a_name_with_atom_in_it_is_no_atomic(lab, need, comparing):
+    need("OpenCL 2")
+    source = (
+        f"kernel void k(global int *atom_index, int n_atoms) {{ *atom_index = {ON_OCLGRIND}; }}"
+    )
+    t = Bench(lab.rig, source, False)
+    with comparing() as found:
+        t.run(1, None, t.blank(1), 1)
+    assert found == ["device-difference"]
+
+
+def test_an_offset_in_groups_is_replayed_as_the_driver_gets_it(lab):
+    t = Bench(lab.rig, "kernel void k(global float *p) { p[I - 64] = 1; }", False)
+    with checking() as found:
+        t.run(4, 64, t.blank(), global_offset=(1,), g_times_l=True)
+    assert found == [] and found.coverage.replayed == 1
+
+
 def test_a_size_that_the_driver_chooses_differs(lab, comparing):
     t = Bench(lab.rig, "kernel void k(global int *p) { p[I] = get_local_size(0) == 1; }", False)
     with comparing() as found:

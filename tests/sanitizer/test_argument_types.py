@@ -268,7 +268,7 @@ def test_programs(lab, program, expected):
 REFUSED = {
     "a Python int": lambda lab: (lab.zeros(), 1),
     "int64 1": lambda lab: (lab.zeros(), np.int64(1)),
-    "something": lambda lab: (lab.zeros(), b"too long"),
+    "8 bytes": lambda lab: (lab.zeros(), b"too long"),
     "device memory": lambda lab: (lab.zeros(), lab.zeros()),
     "an Array": lambda lab: (cla.zeros(lab.queue, 4, i32), i32(1)),
     "a host array of 16 bytes": lambda lab: (np.ones(4, i32), i32(1)),

@@ -3,7 +3,7 @@
 import numpy as np
 import pyopencl as cl
 from hazards import checking, i32
-from support import ROOT, python
+from support import python
 
 from membrane.registry.state import StateKey
 from membrane.sanitizer import rules
@@ -65,9 +65,3 @@ def test_it_reaches_the_report_the_files_and_the_exit_status(tmp_path):
     assert done.returncode == 4 and shown.startswith("membrane: 1 hazard found")
     for text in (done.stderr, shown, (tmp_path / "r.html").read_text("utf-8")):
         assert "[2 times]" in text and "Write 14." in text and "unlucky at p.py:3" in text
-
-
-def test_every_rule_is_in_the_manual():
-    page = "".join((ROOT / f"docs/{name}.md").read_text("utf-8") for name in ("checks", "replay"))
-    for rule in rules.RULES:
-        assert f"| `{rule.name}` |" in page and "\n" not in rule.description

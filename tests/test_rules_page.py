@@ -1,0 +1,59 @@
+"""Each program on the page of the rules gets the finding that is shown, and its fix gets none."""
+
+import re
+import shlex
+
+import pytest
+from manual import RULE_SECTIONS, RULES_SET_UP
+from support import ROOT, python
+
+from membrane.doctor.samples import SAMPLES, SET_UP
+from membrane.frontends import checking  # noqa: F401 (it adds replay's rule)
+from membrane.sanitizer.rules import RULES
+
+# These name figures of the device.
+OF_DEVICE = "device-limit", "device-difference"
+
+
+def fixed(program, diff):
+    old, new = (
+        "".join(f"{line[1:]}\n" for line in diff.splitlines() if line[0] != sign) for sign in "+-"
+    )
+    assert old in program
+    return program.replace(old, new)
+
+
+def test_the_page_and_the_doctor_have_the_same_sample_for_every_rule():
+    on_page = {n: (s.program, fixed(s.program, s.diff)) for n, s in RULE_SECTIONS.items()}
+    assert on_page == {name: (each.faulty, each.fixed) for name, each in SAMPLES.items()}
+    assert RULES_SET_UP == SET_UP
+    sources = (path.read_text() for path in ROOT.glob("membrane/replay/**/*.py"))
+    of_replay = re.findall(r'(?:RULE = |report\(\s*)"([a-z-]+)"', "".join(sources))
+    assert len(of_replay) > 5 and {*of_replay, *(rule.name for rule in RULES)} <= SAMPLES.keys()
+
+
+@pytest.mark.parametrize("rule", RULE_SECTIONS)
+def test_a_rule(tmp_path, need, with_oclgrind, rule):
+    section, rig = RULE_SECTIONS[rule], need("redzones", "stray writes")
+    if rule == "nondeterminism" and rig.queue.device.max_compute_units == 1:
+        pytest.skip("one core keeps to one order")
+    before, _, command = section.command.partition("membrane run ")
+    variables = dict(word.split("=") for word in before.split())
+
+    def run(program, *flags):
+        (tmp_path / "app.py").write_text(RULES_SET_UP + program)
+        words = "-m", "membrane", "run", *flags, *shlex.split(command)
+        return python(*words, cwd=tmp_path, env=variables)
+
+    def plain(text):
+        return re.sub(r"\d[\d,]*" if rule in OF_DEVICE else r"#\d+", "_", text)
+
+    # A device that varies can give the same result twice.
+    tries = range(5 if rule == "nondeterminism" else 1)
+    seen = []
+    assert any(
+        seen.append(plain(run(section.program).stderr)) or plain(section.finding) in seen[-1]
+        for _ in tries
+    ), seen[-1]
+    done = run(fixed(section.program, section.diff), "--strict", "--fail-on-leak")
+    assert done.returncode == 0 and "no hazards found" in done.stderr, done.stderr
