@@ -67,5 +67,5 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", (page.parent / target).read_text("utf-8"), re.M)
             assert anchor in [
-                re.sub("[`']", "", text.lower()).replace(" ", "-") for text in headings
+                re.sub("[`',]", "", text.lower()).replace(" ", "-") for text in headings
             ]

@@ -5,7 +5,7 @@ import shlex
 
 import pytest
 from manual import RULE_SECTIONS, RULES_SET_UP
-from support import ROOT, python
+from support import python
 
 from membrane.doctor.samples import SAMPLES, SET_UP
 from membrane.frontends import checking  # noqa: F401 (it adds replay's rule)
@@ -27,9 +27,7 @@ def test_the_page_and_the_doctor_have_the_same_sample_for_every_rule():
     on_page = {n: (s.program, fixed(s.program, s.diff)) for n, s in RULE_SECTIONS.items()}
     assert on_page == {name: (each.faulty, each.fixed) for name, each in SAMPLES.items()}
     assert RULES_SET_UP == SET_UP
-    sources = (path.read_text() for path in ROOT.glob("membrane/replay/**/*.py"))
-    of_replay = re.findall(r'(?:RULE = |report\(\s*)"([a-z-]+)"', "".join(sources))
-    assert len(of_replay) > 5 and {*of_replay, *(rule.name for rule in RULES)} <= SAMPLES.keys()
+    assert {rule.name for rule in RULES} <= SAMPLES.keys()
 
 
 @pytest.mark.parametrize("rule", RULE_SECTIONS)

@@ -3,6 +3,7 @@
 tools/check_examples.py has mypy and pyright confirm each type, and test_docs.py each value.
 """
 
+import warnings
 from collections.abc import Sequence
 
 import numpy as np
@@ -47,6 +48,11 @@ for group in membrane.snapshot().by_site():
 pile = [cl.Buffer(ctx, cl.mem_flags.READ_WRITE, 64) for _ in range(50)]
 assert_type(membrane.leaks()[0], membrane.Leak)
 assert_type(membrane.leaks()[0].site[0].line, int)
+
+with membrane.check(replay="none"), warnings.catch_warnings(record=True):
+    cla.empty(queue, 4, np.float32).get()
+assert_type(membrane.hazards()[0], membrane.Hazard)
+assert_type(membrane.hazards()[0].locations[0].role, str)
 
 with membrane.scope() as scope:
     assert_type(scope.keep({"array": array}), dict[str, cla.Array])

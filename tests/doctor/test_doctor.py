@@ -61,7 +61,7 @@ def break_driver(tmp_path, monkeypatch):
     def break_driver(function, statement, task=""):
         (tmp_path / "sitecustomize.py").write_text(
             "import os, sys, time\n"
-            f"if sys.orig_argv[3:4] and 'child.py' in sys.orig_argv[3] and {task!r} in str(sys.orig_argv):\n"
+            f"if 'child.py' in str(sys.orig_argv) and {task!r} in str(sys.orig_argv):\n"
             "    import pyopencl as cl\n"
             f"    def broken(*args, **kwargs): {statement}\n"
             f"    cl.{function} = broken\n"

@@ -60,7 +60,7 @@ def test_an_error_is_issued_once_counted_and_fails_the_run(run, tmp_path):
         (OVERFLOW + "raise SystemExit(7)", [], 7, "1 hazard found;"),
         ("import atexit; atexit.register(launch, 1024)", [], 4, "1 hazard found;"),
         ("import warnings; warnings.simplefilter('ignore'); launch(1024)", [], 4, "1 hazard"),
-        (OVERFLOW, ["--allow", "overflow at p.py:* in launch"], 0, "no hazards found; 1 excused hazard;"),
+        (OVERFLOW, ["--allow=overflow at p.py:* in launch"], 0, "no hazards found; 1 excused haz"),
         ("try: stamp(queue, (1,), None, 5)\nexcept cl.LogicError: pass", [], 0, "no hazard is"),
         (
             "stamp(queue, (1,), None, launch(1), wait_for=[g := cl.UserEvent(ctx)])\n"

@@ -59,15 +59,15 @@ def test_a_clean_run_takes_four_lines_whatever_there_is_to_remark(run, tmp_path)
         work()
         rig.stamp(queue, (1,), None, rig.buffer(), wait_for=[gate := cl.UserEvent(ctx)])
         gate.set_status(0), queue.finish()
-        few = [rig.buffer() for _ in range(5)]
         for _ in range(5):
             cl.Program(ctx, SOURCE).build()
+        few = [rig.buffer() for _ in range(6)]
     """
     short = run(source, "--check", "--json=r.json", MEMBRANE_OCLGRIND="none").stderr
     assert len(short.splitlines()) == 4 and "(--verbose shows 1 more remark.)" in short, short
     assert "Checked only in part: " in short and "Oclgrind was not found" in short
     full = python("-m", "membrane", "show", "--verbose", tmp_path / "r.json").stdout
-    assert "made at p.py:17" in full and "A program was built" in full and "At the peak" in full
+    assert "made at p.py:19" in full and "A program was built" in full and "At the peak" in full
 
 
 def test_the_tables_say_what_an_event_holds(run, tmp_path):
@@ -85,7 +85,7 @@ def test_a_finding_is_spelt_out_once(run, call):
         done = run(source, "--membrane-check", command=("-m", "pytest"))
         assert done.stdout.count(REMEDIES[call]) == 1, done.stdout
     # Here no report follows.
-    done = run(f"import membrane\nwith membrane.check(): {call}()", command=())
+    done = run(f"{call}()", command=("-c", "import membrane, p"), MEMBRANE_CHECK="1")
     assert done.stderr.count(REMEDIES[call]) == 1
 
 

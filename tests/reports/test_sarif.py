@@ -3,9 +3,9 @@
 import json
 import re
 
+import attrs
 import pytest
-from pydantic import BaseModel
-from sarif_pydantic import Sarif
+import sarif_om
 from support import ROOT, python
 
 from membrane.findings.finding import Finding, Frame, Location, Severity
@@ -38,16 +38,29 @@ EXPECTED = [
 ]
 
 
-def unknown_keys(value):
-    if isinstance(value, BaseModel):
-        own = [key for key in value.model_extra or () if key != "$schema"]
-        return own + [key for _, each in value for key in unknown_keys(each)]
-    return [key for each in value for key in unknown_keys(each)] if type(value) is list else []
+CLASSES = {
+    "driver": "ToolComponent",
+    "rules": "ReportingDescriptor",
+    "shortDescription": "MultiformatMessageString",
+    "toolExecutionNotifications": "Notification",
+    "relatedLocations": "Location",
+}
+
+
+def build(key, value):
+    """Make the library's objects, which raises for a key that is unknown or missing."""
+    if type(value) is list:
+        return [build(key, each) for each in value]
+    if type(value) is not dict or key in ("properties", "originalUriBaseIds"):
+        return value
+    cls = getattr(sarif_om, CLASSES.get(key) or key[0].upper() + key[1:].removesuffix("s"))
+    names = {each.metadata["schema_property_name"]: each.name for each in attrs.fields(cls)}
+    return cls(**{names[name]: build(name, each) for name, each in value.items()})
 
 
 def load(path):
     document = json.loads(path.read_text())
-    assert unknown_keys(Sarif.model_validate(document)) == [] and document["version"] == "2.1.0"
+    assert build("SarifLog", document).version == "2.1.0"
     (run,) = document["runs"]
     assert {r["ruleId"] for r in run["results"]} == {
         r["id"] for r in run["tool"]["driver"]["rules"]
