@@ -167,7 +167,7 @@ class Summary:
 
     def _hazards(self) -> Iterator[str]:
         yield from _listed("Hazards", self._by_pattern(True, True))
-        yield from _listed(wording.HAZARD_NOTES, self._by_pattern(True, False))
+        yield from _listed("Notes", self._by_pattern(True, False))
         for message in dict.fromkeys(self._gathered["stray"]):
             yield "This came outside any test, and fails the run:"
             yield from (f"  {line}" for line in message.splitlines())

@@ -9,11 +9,11 @@ from ..boundary import driver
 from ..boundary.driver import native, typed
 from ..boundary.objects.svm import ATOMICS, FINE_GRAINED
 from ..registry.formatting import format_size
+from ..registry.records import BUFFER
 from .memory_use import memory_summary
 from .refusal import (
     Explanation,
     Refusal,
-    a_type,
     devices_of,
     flag_names,
     flags_of,
@@ -29,17 +29,10 @@ _EXCLUSIVE = _OF_KERNELS, _OF_HOST, _NEED_ARRAY, "USE_HOST_PTR ALLOC_HOST_PTR"
 _LARGEST_TYPE = 128  # bytes, the size of a long16
 
 
-def size_not_an_integer(refusal: Refusal) -> Explanation | None:
-    size = refusal["size"]
-    if isinstance(size, np.ndarray):
-        return Explanation("the size is an array", "Pass it as hostbuf=, with COPY_HOST_PTR.")
-    if not isinstance(size, int | np.integer):
-        return Explanation(f"the size is {a_type(size)}", "Pass the number of bytes as an int.")
-    if size < 0:
-        return Explanation(
-            f"the size is {size:,}", "Check the arithmetic behind it for an overflow."
-        )
-    return None
+def array_for_size(refusal: Refusal) -> Explanation | None:
+    if not isinstance(refusal["size"], np.ndarray):
+        return None
+    return Explanation("the size is an array", "Pass it as hostbuf=, with COPY_HOST_PTR.")
 
 
 def bad_flags(refusal: Refusal) -> Explanation | None:
@@ -170,6 +163,18 @@ def misaligned(refusal: Refusal) -> Explanation | None:
         f"Start at {origin // step * step:,} or {rounded_up(origin, step):,}, or pass the whole "
         "buffer and an offset to the kernel.",
     )
+
+
+def misaligned_for_queue(refusal: Refusal) -> Explanation | None:
+    """A sub-buffer can be made if its origin suits any one device of its context."""
+    step = refusal.device.mem_base_addr_align // 8
+    for each in refusal.objects():
+        if (origin := each._mb_offset()) % step and each._mb_record.kind is BUFFER:
+            fact = (
+                f"{each!r} starts at {origin:,}, and this queue's device needs a multiple of {step}"
+            )
+            return Explanation(fact, "Move its origin.")
+    return None
 
 
 def flags_against_parent(refusal: Refusal) -> Explanation | None:

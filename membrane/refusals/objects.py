@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
 import pyopencl as cl
 
 from ..boundary import driver
+from ..boundary.driver import native, typed
+from ..boundary.objects.images import Image
 from ..boundary.parents import parents
-from ..boundary.wrapper import Wrapper
 from ..registry import records
 from .refusal import Explanation, Refusal, native_behind
 
@@ -37,18 +36,29 @@ def no_such_kernel(refusal: Refusal) -> Explanation | None:
     return Explanation(f"the program has no kernel {name!r}", remedy)
 
 
-def _wrappers_in(value: object) -> Iterator[Wrapper]:
-    if isinstance(value, Wrapper):
-        yield value
-    elif isinstance(value, list | dict):
-        for each in value.values() if isinstance(value, dict) else value:
-            yield from _wrappers_in(each)
+def not_built_for_queue(refusal: Refusal) -> Explanation | None:
+    program = driver.kernel_info(native_behind(refusal["kernel"]), cl.kernel_info.PROGRAM)
+    device, info = refusal.device, cl.program_build_info.STATUS
+    if driver.build_info(typed(program, native._Program), device, info) == 0:
+        return None
+    fact = f"the kernel's program was not built for this queue's device, {device.name.strip()!r}"
+    return Explanation(fact, "Add that to the devices of build().")
+
+
+def wrong_kind(refusal: Refusal) -> Explanation | None:
+    memory, wants_image = refusal.get("mem") or refusal["buf"], "Image" in refusal.routine
+    if isinstance(memory, Image) == wants_image:
+        return None
+    wanted, other = ("an image", "buffers") if wants_image else ("a buffer", "images")
+    return Explanation(
+        f"this call takes {wanted}, and was given {memory!r}", f"Use that for {other}."
+    )
 
 
 def by_context(refusal: Refusal) -> str:
     """Say which objects of the call belong to which context, in indented lines."""
     groups: dict[int, dict[str, None]] = {}
-    for wrapper in _wrappers_in(dict(refusal.arguments)):
+    for wrapper in refusal.objects():
         if wrapper._mb_record.kind is records.CONTEXT:
             groups.setdefault(wrapper._mb_record.address, {})
         for _, address in parents(wrapper, ("context",)):

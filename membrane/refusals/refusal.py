@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import pyopencl as cl
@@ -27,6 +27,10 @@ class Refusal:
         value = self.arguments.get(name)
         return default if value is None else value
 
+    def objects(self) -> list[Wrapper]:
+        """Return the OpenCL objects among its arguments."""
+        return [*_wrappers_in(dict(self.arguments))]
+
     @property
     def device(self) -> cl.Device:
         """That of its queue."""
@@ -36,6 +40,14 @@ class Refusal:
     def devices(self) -> list[cl.Device]:
         """Those of its context."""
         return devices_of(native_behind(self["context"]))
+
+
+def _wrappers_in(value: object) -> Iterator[Wrapper]:
+    if isinstance(value, Wrapper):
+        yield value
+    elif isinstance(value, list | dict):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from _wrappers_in(each)
 
 
 class Explanation(NamedTuple):

@@ -23,6 +23,7 @@ from ..registry.listeners import Listener
 from . import (
     arguments,
     buffers,
+    conversions,
     images,
     kernel_memory,
     memory_use,
@@ -64,7 +65,9 @@ TABLE = [
     Row(_LAUNCH, "INVALID_GLOBAL_WORK_SIZE INVALID_GLOBAL_OFFSET", work_sizes.beyond_size_t),
     Row(_LAUNCH, _NO_RESOURCES, kernel_memory.over_limit),
     Row(_LAUNCH, "OUT_OF_RESOURCES", work_sizes.group_too_large),
-    Row(_BUFFER, "PYTHON", buffers.size_not_an_integer),
+    Row(_BUFFER, "PYTHON", buffers.array_for_size),
+    Row(".*", "PYTHON", conversions.not_sizes),
+    Row(".*", "PYTHON", conversions.not_events),
     Row(f"{_BUFFER}|{_SUB_BUFFER}|{_IMAGE}", "INVALID_VALUE INVALID_HOST_PTR", buffers.bad_flags),
     Row(f"{_BUFFER}|{_IMAGE}", "INVALID_HOST_PTR INVALID_BUFFER_SIZE", buffers.host_array),
     Row(_BUFFER, "INVALID_VALUE", buffers.larger_than_host_array),
@@ -90,6 +93,9 @@ TABLE = [
     Row(_OF_IMAGE, "INVALID_VALUE", images.bad_region),
     Row(_OF_IMAGE, "INVALID_VALUE", images.beyond_buffer),
     Row(_OF_IMAGE, "IMAGE_FORMAT_MISMATCH", images.different_formats),
+    Row("clEnqueue.*", "MISALIGNED_SUB_BUFFER_OFFSET", buffers.misaligned_for_queue),
+    Row(f"{_LINEAR}|clEnqueueFillImage", "INVALID_MEM_OBJECT", objects.wrong_kind),
+    Row(_LAUNCH, "INVALID_PROGRAM_EXECUTABLE", objects.not_built_for_queue),
     Row("clCreateKernel", "INVALID_KERNEL_NAME INVALID_PROGRAM_EXECUTABLE", objects.no_such_kernel),
     Row("clGetPlatformIDs", "PLATFORM_NOT_FOUND_KHR", objects.no_driver),
     Row(".*", "INVALID_CONTEXT", objects.by_context),
@@ -111,6 +117,7 @@ _SIGNATURES = {
     "SVMAllocator.__call__": "allocator size",
     "Image": "context flags format desc hostbuf",
     "Kernel": "program name",
+    "wait_for_events": "wait_for",
 }
 
 

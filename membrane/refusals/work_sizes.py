@@ -10,7 +10,8 @@ import pyopencl as cl
 
 from ..boundary import driver
 from ..boundary.objects.launches import work_sizes
-from .refusal import Explanation, Refusal, a_type, native_behind, rounded_up
+from .conversions import not_a_size, remedy_for
+from .refusal import Explanation, Refusal, native_behind, rounded_up
 
 _INFO = cl.kernel_work_group_info
 _TITLES = {
@@ -47,15 +48,9 @@ def not_integers(refusal: Refusal) -> Explanation | None:
         if given is None and name == "global_work_size":
             return _of_kernel(refusal, f"{title} is None", "Pass a tuple such as (1024,).")
         for at, each in enumerate(given if isinstance(given, tuple | list | np.ndarray) else ()):
-            if not isinstance(each, int | np.integer):
-                shown = (
-                    f"the float {each}" if isinstance(each, float | np.floating) else a_type(each)
-                )
+            if shown := not_a_size(each):
                 fact = f"{title} has {shown} in dimension {at}"
-                return _of_kernel(refusal, fact, "Pass integers, and divide with //.")
-            if not 0 <= each <= np.iinfo(np.uintp).max:
-                fact = f"{title} is {each} in dimension {at}, which does not fit a size_t"
-                return _of_kernel(refusal, fact, "Check the arithmetic behind it.")
+                return _of_kernel(refusal, fact, remedy_for(each))
     return None
 
 

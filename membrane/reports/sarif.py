@@ -36,10 +36,7 @@ def render(report: Report) -> bytes:
 
 def document(results: Sequence[Json], verdict: str, project: str) -> bytes:
     """The verdict is there too, since no result is not always an all-clear."""
-    rules = [
-        {"id": name, "shortDescription": {"text": f"OpenCL: {name}"}}
-        for name in sorted({each["ruleId"] for each in results})
-    ]
+    rules = [*map(_rule, sorted({each["ruleId"] for each in results}))]
     notification = {"level": "note", "message": _message([verdict])}
     run = {
         "tool": {"driver": {"name": "membrane", "version": __version__, "rules": rules}},
@@ -52,6 +49,16 @@ def document(results: Sequence[Json], verdict: str, project: str) -> bytes:
         run["originalUriBaseIds"] = {_ROOT: {"uri": _file_uri(root).removesuffix("/") + "/"}}
     whole = {"$schema": _SCHEMA, "version": "2.1.0", "runs": [run]}
     return json.dumps(whole, indent=1).encode() + b"\n"
+
+
+def _rule(name: str) -> Json:
+    """GitHub requires all three texts. What is particular to a finding is in its own message."""
+    return {
+        "id": name,
+        "shortDescription": {"text": f"OpenCL: {name}"},
+        "fullDescription": {"text": f"membrane's rule {name} applied while the program ran."},
+        "help": {"text": "The message has the remedy, and docs/rules.md of membrane an example."},
+    }
 
 
 def result(finding: Finding, project: str) -> Json:

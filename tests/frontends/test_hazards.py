@@ -237,7 +237,7 @@ def test_an_error_fails_the_test_that_caused_it(suite, flags):
     result = suite("--membrane-check", *flags)
     result.assert_outcomes(passed=2, failed=3, errors=1)
     output = result.stdout.str()
-    assert "1 hazard found, and 1 note." in output and "4 bytes past the end" in output
+    assert "1 hazard found, and 1 note" in output and "4 bytes past the end" in output
     assert '"overflow at test_it.py:* in launch" in 4 tests' in output
 
 

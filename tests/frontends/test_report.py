@@ -67,7 +67,7 @@ def test_a_clean_run_takes_four_lines_whatever_there_is_to_remark(run, tmp_path)
     assert len(short.splitlines()) == 4 and "(--verbose shows 1 more remark.)" in short, short
     assert "Checked only in part: " in short and "Oclgrind was not found" in short
     full = python("-m", "membrane", "show", "--verbose", tmp_path / "r.json").stdout
-    assert "made at p.py:19" in full and "A program was built" in full and "At the peak" in full
+    assert "called from p.py:19" in full and "A program was built" in full and "At the peak" in full
 
 
 def test_the_tables_say_what_an_event_holds(run, tmp_path):

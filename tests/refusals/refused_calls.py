@@ -19,8 +19,8 @@ k("fixed")(q, (12,), (8,), b()) => up to 16\. If you round
 k("nop")(q, (100,), (0,)) => the local size \(0,\) is 0 in dimension 0
 k("nop")(q, (), None) => has 0 dimensions
 k("nop")(q, (1, 1, 1, 1), None) => has 4 dimensions, and the device takes 1 to 3
-k("nop")(q, (-1,), None) => the global size is -1 in dimension 0
-k("nop")(q, (8, 9 / 2), None) => the global size has the float 4.5 in dimension 1; pass integers
+k("nop")(q, (-1,), None) => the global size has the number -1 in dimension 0; check the arithmetic
+k("nop")(q, (8, 9 / 2), None) => the global size has the float 4.5 in dimension 1; pass an integer, and divide with //
 k("nop")(q, (8,), ("2",)) => the local size has a str in dimension 0
 k("nop")(q, 4, None) => the global size is the number 4; pass a tuple, \(4,\)
 k("nop")(q, None, None) => the global size is None
@@ -30,6 +30,8 @@ k("nop")(q, (4,), (2, 2)) => the global size is \(4,\) and the local size is \(2
 k("nop")(q, (4,), None, (1, 1)) => and the global offset is \(1, 1\)
 k("nop")(q, (MOST, 2), (MOST, 2)) => groups of [\d,]+ work-items, and (the device|this kernel) allows
 k("nop")(q, (1,), (2 * MOST,), g_times_l=True) => groups of [\d,]+ work-items
+k("nop")(q, (1,), None, wait_for=[cl.enqueue_marker(q), None]) => item 1 of the wait list is None
+k("nop")(q, (1,), None, wait_for=cl.enqueue_marker(q)) => wait_for is one event; pass a list
 k("fixed")(q, (16,), (4,), b()) => reqd_work_group_size is \(8, 1, 1\), and the local size is \(4,\); pass the local size \(8,\)
 k("fixed")(q, (12,), None, b()) => and the local size is None
 """,
@@ -77,8 +79,8 @@ cl.Kernel(cl.Program(ctx, SOURCE), "put") => has not been built
     "buffers": r"""
 cl.Buffer(ctx, RW, 0) => the size is 0
 cl.Buffer(ctx, F.COPY_HOST_PTR, hostbuf=np.zeros(0)) => the size is 0
-cl.Buffer(ctx, RW, -4) => the size is -4
-cl.Buffer(ctx, RW, 8 / 2) => the size is a float
+cl.Buffer(ctx, RW, -4) => the size is the number -4
+cl.Buffer(ctx, RW, 8 / 2) => the size is the float 4.0
 cl.Buffer(ctx, F.COPY_HOST_PTR, np.zeros(4)) => the size is an array; pass it as hostbuf=
 cl.Buffer(ctx, RW, HUGE) => are more than the device's max_mem_alloc_size of [\d,]+
 cl.tools.ImmediateAllocator(q)(HUGE) => max_mem_alloc_size
@@ -107,6 +109,11 @@ b(F.ALLOC_HOST_PTR)[:16] => which a slice takes from its buffer; use get_sub_reg
     "transfers": r"""
 copy(np.zeros(1000), b()) => 8,000 bytes do not fit a buffer of 4,000 bytes; the whole host array \(1,000 x float64\)
 copy(b(), bytes(8), dst_offset=3996) => 8 bytes at the offset 3,996 do not fit a buffer of 4,000 bytes
+copy(b(), np.zeros(4), dst_offset=-8) => the dst_offset is the number -8
+copy(b(), np.zeros(4), wait_for=[b()]) => item 0 of the wait list is a Buffer
+cl.wait_for_events([None]) => item 0 of the wait list is None
+rectangle((16, 8 / 2)) => the region has the float 4.0
+cl.enqueue_fill_buffer(q, im(), i32(0), 0, 4) => takes a buffer, and was given <Image
 copy(np.zeros(0), b()) => the size is 0
 copy(b(), b(), dst_offset=8) => 4,000 bytes at the offset 8 do not fit a destination of 4,000 bytes; pass a byte_count
 copy(b(), b(), src_offset=8, byte_count=3999) => do not fit a source
@@ -136,6 +143,7 @@ cl.create_image(ctx, RW, cl.ImageFormat(cl.channel_order.BGRA, cl.channel_type.F
 cl.create_image(ctx, RW, RGBA, (device.image2d_max_width + 1, 4)) => the width of the image is [\d,]+, and the device's image2d_max_width is
 cl.create_image(ctx, RW, RGBA, (4, 4, device.image3d_max_depth + 1)) => image3d_max_depth
 cl.create_image(ctx, RW, RGBA, (1, 1, device.image_max_array_size + 1), is_array=True) => the array size of the image
+cl.create_image(ctx, RW, RGBA, (8 / 2, 4)) => the shape has the float 4.0
 cl.create_image(ctx, RW, RGBA, (0, 4)) => the width of the image is 0
 cl.create_image(ctx, F.COPY_HOST_PTR, RGBA, (4, 4), (68,), np.zeros(99)) => the row pitch, 68, has to be a multiple of a pixel's 16 bytes, and at least 64
 cl.create_image(ctx, F.COPY_HOST_PTR, RGBA, (4, 4, 2), (64, 260), np.zeros(99)) => the slice pitch, 260
@@ -197,7 +205,7 @@ def main(mode, *calls):
     if mode != "plain":
         import membrane
     names = {}
-    with membrane.check(replay="none") if mode == "checked" else nullcontext():
+    with membrane.check() if mode == "checked" else nullcontext():
         exec(SET_UP, names)
         for call in calls:
             outcome = None

@@ -96,6 +96,20 @@ def test_constant_arguments_that_are_too_large_together(rig):
     assert f"was given {2 * limit:,} bytes in constant memory in all" in text
 
 
+def test_a_sub_buffer_that_suits_only_another_device(rig, monkeypatch):
+    part = rig.buffer()[1024:]
+    monkeypatch.setattr(Refusal, "device", SimpleNamespace(mem_base_addr_align=8 * 4096))
+    text = explained("clEnqueueReadBuffer", "MISALIGNED_SUB_BUFFER_OFFSET", mem=part)
+    assert "starts at 1,024, and this queue's device needs a multiple of 4096" in text
+
+
+def test_a_program_that_was_built_for_another_device(rig, monkeypatch):
+    monkeypatch.setattr(driver, "build_info", lambda *_: -1)
+    assert "was not built for this queue's device" in launch(
+        rig, "INVALID_PROGRAM_EXECUTABLE", (1,)
+    )
+
+
 def test_bad_flags_of_a_map(rig):
     flags = cl.map_flags.READ | cl.map_flags.WRITE_INVALIDATE_REGION
     for given, text in (flags, "excludes READ and WRITE"), (64, "no combination of cl.map_flags"):

@@ -41,7 +41,7 @@ EXPECTED = [
 CLASSES = {
     "driver": "ToolComponent",
     "rules": "ReportingDescriptor",
-    "shortDescription": "MultiformatMessageString",
+    **dict.fromkeys(["shortDescription", "fullDescription", "help"], "MultiformatMessageString"),
     "toolExecutionNotifications": "Notification",
     "relatedLocations": "Location",
 }

@@ -16,6 +16,7 @@ from .. import driver, redzones
 from ..crossing import Call, argument, as_size
 from ..driver import native, typed
 from ..redzones import size_of
+from ..refused import on_error
 from ..wrapper import Wrapper, native_of, record_type, refuse, wraps_native
 from .bindings import Binding, ParentReference, binding_of
 from .memory import Memory, MemoryObject, gl_constructor
@@ -30,14 +31,16 @@ def set_descriptor_buffer(self: native.ImageDescriptor, buffer: object) -> None:
         self._mb_buffer = binding_of(call.operands[0]) if call.operands else None
 
 
-def _set_shape(self: ImageDescriptor, shape: Sequence[int]) -> None:
-    driver.descriptor_shape.__set__(self, shape)
-    self._mb_shape = tuple(shape)
+def _remembering(name: str, member: property) -> property:
+    def setter(self: ImageDescriptor, values: Sequence[int] | None) -> None:
+        try:
+            member.__set__(self, values)
+        except Exception as error:
+            on_error(error, f"ImageDescriptor.{name}", lambda: {name: values})
+            raise
+        setattr(self, f"_mb_{name}", () if values is None else tuple(values))
 
-
-def _set_pitches(self: ImageDescriptor, pitches: Sequence[int] | None) -> None:
-    driver.descriptor_pitches.__set__(self, pitches)
-    self._mb_pitches = () if pitches is None else tuple(pitches)
+    return property(member.fget, setter)
 
 
 class ImageDescriptor(native.ImageDescriptor):
@@ -47,8 +50,8 @@ class ImageDescriptor(native.ImageDescriptor):
     _mb_shape: tuple[int, ...] = ()
     _mb_pitches: tuple[int, ...] = ()
 
-    shape = property(driver.descriptor_shape.fget, _set_shape)
-    pitches = property(driver.descriptor_pitches.fget, _set_pitches)
+    shape = _remembering("shape", driver.descriptor_shape)
+    pitches = _remembering("pitches", driver.descriptor_pitches)
 
     def _mb_sizes(self) -> dict[str, int]:
         """Return the lengths that its type of image has, by their names."""

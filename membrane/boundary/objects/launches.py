@@ -90,7 +90,7 @@ def _as_given(launch: Launch, queue: Wrapper, args: list[Any]) -> dict[str, obje
     given = dict(zip(SPECS[ENQUEUE].names, args, strict=True))
     values = launch.arguments() if launch.operation is CALL else {}
     bound = {index: each.record() for index, each in getattr(launch, "bound", {}).items()}
-    objects = {"queue": queue, "kernel": launch.kernel, "wait_for": [*launch.events]}
+    objects = {"queue": queue, "kernel": launch.kernel, "events": [*launch.events]}
     return {**given, **objects, "values": values, "bound": bound}
 
 
