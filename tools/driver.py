@@ -38,7 +38,8 @@ def working(variables):
     if (chosen := re.search(r"^Chosen: PYOPENCL_CTX=(\S+), (.*)", text, re.M)) is None:
         return None
     say(f"Using Python {platform.python_version()}, {text.splitlines()[0]}, {chosen[2]}")
-    return variables | {"PYOPENCL_CTX": chosen[1]}
+    is_as_asked = os.environ.get("PYOPENCL_CTX") and "names no device" not in text
+    return variables | {"PYOPENCL_CTX": os.environ["PYOPENCL_CTX"] if is_as_asked else chosen[1]}
 
 
 def library(path):
@@ -123,7 +124,7 @@ def main():
             continue
         if options.command:
             sys.exit(subprocess.run(options.command, env=os.environ | variables).returncode)
-        if options.only or variables != {"PYOPENCL_CTX": "0:0"}:
+        if options.only or variables != {"PYOPENCL_CTX": os.environ.get("PYOPENCL_CTX", "0:0")}:
             say("To choose it, set " + " ".join(f"{k}={v}" for k, v in variables.items()))
         return
     done = doctor({})

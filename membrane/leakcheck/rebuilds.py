@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import pyopencl as cl
 
-from ..boundary.objects.programs import name_in_source
+from ..boundary.objects.programs import RENAMED
 from ..findings.finding import SiteReader
 from ..findings.summary import Rebuild, rebuilds_by_site
 from ..registry.sites import RawSite
@@ -37,7 +37,7 @@ class BuildCounter:
         if builds.counts and not builds.kernel and isinstance(program, cl.Program):
             with suppress(cl.Error):
                 first = str(program.get_info(cl.program_info.KERNEL_NAMES)).split(";")[0]
-                builds.kernel = name_in_source(first, None)
+                builds.kernel = first.removeprefix(RENAMED)
         builds.counts[site] += 1
         builds.seconds[site] += seconds
 

@@ -37,16 +37,16 @@ def array_for_size(refusal: Refusal) -> Explanation | None:
 
 def bad_flags(refusal: Refusal) -> Explanation | None:
     flags = int(refusal["flags"])
-    for group in _EXCLUSIVE:
-        if len(names := flag_names(flags, group)) > 1:
-            fact = f"the flags {' and '.join(names)} exclude each other"
-            return Explanation(fact, "Keep one of them.")
     known = 0
     for name in filter(str.isupper, dir(cl.mem_flags)):
         known |= getattr(cl.mem_flags, name)
     if flags & ~known:
         fact = f"the flags are {flags:,}, which is no combination of cl.mem_flags"
         return Explanation(fact, "Check the order of the arguments.")
+    for group in _EXCLUSIVE:
+        if len(names := flag_names(flags, group)) > 1:
+            fact = f"the flags {' and '.join(names)} exclude each other"
+            return Explanation(fact, "Keep one of them.")
     return None
 
 
@@ -84,8 +84,8 @@ def bad_size(refusal: Refusal) -> Explanation | None:
     if size <= (limit := max(device.max_mem_alloc_size for device in _devices(refusal))):
         return None
     return Explanation(
-        f"{in_bytes(size)} ({format_size(size)}) are more than the device's max_mem_alloc_size of "
-        f"{limit:,} ({format_size(limit)})",
+        f"{refusal.get('noun', 'the size')} is {in_bytes(size)} ({format_size(size)}), and the "
+        f"device's max_mem_alloc_size is {limit:,} ({format_size(limit)})",
         "Split the data over several allocations.",
     )
 

@@ -7,6 +7,7 @@ import pyopencl as cl
 from ..boundary import driver
 from ..boundary.driver import native, typed
 from ..boundary.objects.images import Image
+from ..boundary.objects.programs import RENAMED
 from ..boundary.parents import parents
 from ..registry import records
 from .refusal import Explanation, Refusal, native_behind
@@ -26,8 +27,8 @@ def no_such_kernel(refusal: Refusal) -> Explanation | None:
         return Explanation("the program has not been built", "Call its build() first.")
     listed = driver.program_info(native_behind(refusal["program"]), cl.program_info.KERNEL_NAMES)
     names = [*filter(None, str(listed).split(";"))]
-    if f"_cl_{name}" in names:
-        fact = f"the driver calls this kernel '_cl_{name}', since a built-in function has its name"
+    if RENAMED + name in names:
+        fact = f"the driver calls this kernel {RENAMED + name!r}, since {name} is built in"
         return Explanation(fact, "Give the kernel another name.")
     if name in names:
         return None

@@ -82,16 +82,16 @@ cl.Buffer(ctx, F.COPY_HOST_PTR, hostbuf=np.zeros(0)) => the size is 0
 cl.Buffer(ctx, RW, -4) => the size is the number -4
 cl.Buffer(ctx, RW, 8 / 2) => the size is the float 4.0
 cl.Buffer(ctx, F.COPY_HOST_PTR, np.zeros(4)) => the size is an array; pass it as hostbuf=
-cl.Buffer(ctx, RW, HUGE) => are more than the device's max_mem_alloc_size of [\d,]+
+cl.Buffer(ctx, RW, HUGE) => the size is [\d,]+ bytes .* and the device's max_mem_alloc_size is [\d,]+
 cl.tools.ImmediateAllocator(q)(HUGE) => max_mem_alloc_size
-cl.tools.MemoryPool(cl.tools.ImmediateAllocator(q))(HUGE) => max_mem_alloc_size
+cl.tools.MemoryPool(cl.tools.ImmediateAllocator(q))(HUGE) => the pool's block .* max_mem_alloc_size
 cl.Buffer(ctx, RW, hostbuf=np.zeros(4)) => no flag says what to do with it; add the flag COPY_HOST_PTR
 cl.Buffer(ctx, F.COPY_HOST_PTR, 32) => the flag COPY_HOST_PTR needs a host array
 cl.Buffer(ctx, F.COPY_HOST_PTR, 64, np.zeros(4)) => the size is 64 bytes, and the host array has 32
 cl.Buffer(ctx, F.READ_ONLY | F.WRITE_ONLY, 4) => WRITE_ONLY and READ_ONLY exclude each other
 cl.Buffer(ctx, F.USE_HOST_PTR | F.ALLOC_HOST_PTR, hostbuf=np.zeros(4)) => USE_HOST_PTR and ALLOC_HOST_PTR exclude
 cl.Buffer(ctx, F.HOST_READ_ONLY | F.HOST_NO_ACCESS, 4) => exclude each other
-cl.Buffer(ctx, 1 << 20, RW) => 1,048,576, which is no combination of cl.mem_flags
+cl.Buffer(ctx, 1_000_000, RW) => 1,000,000, which is no combination of cl.mem_flags
 cl.SVMAllocation(ctx, HUGE, 0, 1) => max_mem_alloc_size|has no shared virtual memory
 cl.SVMAllocation(ctx, 64, 3, 1) => the alignment is 3, which is no power of two
 cl.SVMAllocation(ctx, 64, 1 << 20, 1) => has to offer only 128|has no shared virtual memory

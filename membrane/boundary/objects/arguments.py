@@ -28,7 +28,7 @@ from ..wrapper import Wrapper, refuse, to_wrapper
 from .bindings import Binding, binding_of
 from .buffers import Buffer
 from .memory import Memory
-from .programs import BuildInputs
+from .programs import RENAMED, BuildInputs
 
 # pyopencl's own set_arg reaches these last, after throwing a C++ exception for each other type.
 SCALARS = frozenset({*np.sctypeDict.values(), np.ndarray, bytes}) - {np.object_}
@@ -42,8 +42,9 @@ Invoker = Callable[..., object]
 class KernelState(Stateful):
     """What a kernel remembers. It sits on the native object, to outlast passing wrappers."""
 
-    def __init__(self, name: str) -> None:
-        self.name = name
+    def __init__(self, function_name: str) -> None:
+        self.function_name = function_name  # the driver's
+        self.name = function_name.removeprefix(RENAMED)  # the source's, as messages give it
         # Those of its program, which a driver may not give back.
         self.build_inputs: BuildInputs | None = None
         self.bound: dict[int, Binding] = {}  # its objects; replaced, and never changed in place

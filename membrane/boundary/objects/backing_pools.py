@@ -62,7 +62,8 @@ class BackingPool(Pool):
                 block = self._calls.allocate(self._own, size)
         except cl.Error as error:
             origin = self.context_total.origin
-            on_error(error, "pool", partial(dict, context=origin and origin(), size=block_size))
+            given = {"context": origin and origin(), "size": block_size}
+            on_error(error, "pool", lambda: {**given, "noun": "the pool's block for that size"})
             raise
         address = self._address_of(block)
         lease = self.lease(address, block_size if address else 0, size)

@@ -21,7 +21,7 @@ from .arguments import SCALARS, Invoker, KernelBase, KernelState, Launch, notify
 from .bindings import binding_of
 from .contexts import Device
 from .launches import LOCK_TIMEOUT
-from .programs import BuildInputs, Program, build_inputs_of, name_in_source, program_of
+from .programs import BuildInputs, Program, build_inputs_of, program_of
 
 _INFO = cl.kernel_info
 _MOST_INVOKERS = 4096
@@ -59,10 +59,6 @@ def _invoker_source() -> Callable[..., Invokers]:
     return remembering
 
 
-def _name_of(kernel: native.Kernel) -> str:
-    return typed(driver.kernel_info(kernel, _INFO.FUNCTION_NAME), str)
-
-
 def _get_info(kernel: native.Kernel, param: int) -> object:
     value = driver.kernel_info(kernel, param)
     return program_of(wrap_result(value)) if isinstance(value, native._Program) else value
@@ -94,17 +90,19 @@ class Kernel(KernelBase, metaclass=WrapperType):
 
     def _mb_note_build(self, inputs: BuildInputs | None) -> None:
         """Called for a new kernel, which has no arguments yet."""
-        state, kernel = self._mb_state, native_of(self, "Kernel")
+        state = self._mb_state
         state.build_inputs, state.set_singly = inputs, set()
-        state.name = self._mb_record.name = name_in_source(_name_of(kernel), inputs)
+        own = state.function_name
+        if own != state.name and inputs and own.encode() in inputs.encoded():
+            state.name = self._mb_record.name = own
 
     def _mb_attach(self, kernel: native.Kernel, created: bool) -> None:
         super()._mb_attach(kernel, created)
-        name = _name_of(kernel)
+        name = typed(driver.kernel_info(kernel, _INFO.FUNCTION_NAME), str)
         self._mb_record.cached = filling_cache()
         state = vars(kernel).get("_mb_kernel")
         if state is None:
-            state = KernelState(name_in_source(name, None))
+            state = KernelState(name)
             if driver.is_compiled(driver.call_kernel):  # or a library's own launch has to run
                 count = driver.kernel_info(kernel, _INFO.NUM_ARGS)
                 invokers = _invoker_source()(name, count, count, None, None, None, ())
@@ -115,7 +113,7 @@ class Kernel(KernelBase, metaclass=WrapperType):
     @classmethod
     def _mb_wrap(cls, kernel: native.Kernel) -> Wrapper:  # type: ignore[override]
         if "_mb_kernel" not in vars(kernel):  # it may have declared types, which only it knows
-            name = name_in_source(_name_of(kernel), None)
+            name = typed(driver.kernel_info(kernel, _INFO.FUNCTION_NAME), str)
             vars(kernel).setdefault("_mb_kernel", KernelState(name))
         return super()._mb_wrap(kernel)
 

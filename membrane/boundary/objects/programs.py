@@ -36,6 +36,7 @@ from ..wrapper import (
 Program = cl.Program
 _Record: type[Record] = record_type("Program", PROGRAM)
 _plain_getattr, _plain_build = Program.__getattr__, Program.build
+RENAMED = "_cl_"  # PoCL puts this before the name of a kernel that a built-in function has too
 _CONSTRUCTOR_LISTS = {"devices": 1}
 _INCLUDE = re.compile(rb'include(?!\s*[<"]pyopencl-)')
 _UNKNOWN_CPU = (
@@ -67,16 +68,6 @@ class BuildInputs(NamedTuple):
 
     def encoded(self) -> bytes:
         return self.source.encode() if isinstance(self.source, str) else self.source
-
-
-def name_in_source(kernel: str, inputs: BuildInputs | None) -> str:
-    """PoCL puts a prefix before the name of a kernel that a built-in function has too."""
-    plain = kernel.removeprefix("_cl_")
-    return (
-        plain
-        if plain == kernel or not inputs or kernel.encode() not in inputs.encoded()
-        else kernel
-    )
 
 
 def build_inputs_of(program: object) -> BuildInputs | None:
