@@ -51,7 +51,10 @@ class Summary:
         self._outgoing: defaultdict[str, list[Any]] = defaultdict(list)
         self._gathered: defaultdict[str, list[Any]] = defaultdict(list)
         self._last_fault: object = None
-        self._settings, self._is_verbose = settings, settings.verbose or config.get_verbosity() > 0
+        self._settings, self._is_verbose = (
+            settings,
+            settings.verbose or config.getoption("verbose", 0) > 0,
+        )
         self._sarif = None if settings.sarif is None else SarifFile(settings.sarif, config)
 
     def add_findings(

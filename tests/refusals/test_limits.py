@@ -50,6 +50,21 @@ def test_local_memory():
     )
 
 
+def test_all_of_local_memory_may_be_used():
+    script(
+        """
+        source = "kernel void f(local char *a, local char *b) { *a = *b = 1; }"
+        exact = cl.Program(ctx, source).build().f
+        sizes = cl.LocalMemory(room - 1024), cl.LocalMemory(1024)
+        with membrane.check(replay="none"):
+            for _ in range(2):
+                assert refusal(lambda: exact(queue, (1,), (1,), *sizes)) is None
+            assert refusal(lambda: cl.enqueue_nd_range_kernel(queue, exact, (1,), (1,))) is None
+        """,
+        SET_UP,
+    )
+
+
 def test_constant_memory():
     script(
         """
