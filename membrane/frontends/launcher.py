@@ -21,7 +21,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from types import CodeType, ModuleType
 
-from ..registry.frames import LAUNCHER, assign_role
+from ..registry.frames import LAUNCHER, assign_role, drop_own_frames
 
 assign_role(__file__, LAUNCHER)
 
@@ -83,7 +83,7 @@ def _print(text: object) -> None:
         print(text, file=sys.stderr or sys.__stderr__)
 
 
-def _without_own_frames(error: BaseException) -> BaseException:
+def _from_program_on(error: BaseException) -> BaseException:
     traceback = error.__traceback__
     while traceback is not None and traceback.tb_frame.f_code.co_filename == __file__:
         traceback = traceback.tb_next
@@ -101,7 +101,7 @@ def _show(error: BaseException) -> int | None:
         return _status_of(stop)
     except BaseException as of_hook:
         _print("Error in sys.excepthook:")
-        sys.__excepthook__(type(of_hook), _without_own_frames(of_hook), of_hook.__traceback__)
+        sys.__excepthook__(type(of_hook), _from_program_on(of_hook), of_hook.__traceback__)
         _print("\nOriginal exception was:")
         sys.__excepthook__(*details)
     return None if isinstance(error, KeyboardInterrupt) else 1
@@ -116,7 +116,9 @@ def run(target: str, args: list[str], is_module: bool) -> int | None:
     except SystemExit as stop:
         status = _status_of(stop)
     except BaseException as error:
-        failure = _without_own_frames(error)
+        if type(error).__module__.partition(".")[0] in ("membrane", "pyopencl"):
+            drop_own_frames(error)  # any other type may come of a bug in membrane
+        failure = _from_program_on(error)
     if failure is not None:  # outside the handler, or it would be the context of a hook's error
         status = _show(failure)
     try:  # its threads are part of the program

@@ -51,10 +51,8 @@ class Summary:
         self._outgoing: defaultdict[str, list[Any]] = defaultdict(list)
         self._gathered: defaultdict[str, list[Any]] = defaultdict(list)
         self._last_fault: object = None
-        self._settings, self._is_verbose = (
-            settings,
-            settings.verbose or config.getoption("verbose", 0) > 0,
-        )
+        self._settings = settings
+        self._is_verbose = settings.verbose or config.getoption("verbose", 0) > 0
         self._sarif = None if settings.sarif is None else SarifFile(settings.sarif, config)
 
     def add_findings(

@@ -125,9 +125,17 @@ def test_strict_lets_a_note_fail(run, tmp_path):
     ],
 )
 def test_a_traceback_has_few_frames_of_membranes(run, call):
-    command = "-W", "error::RuntimeWarning", "-m", "membrane", "run"
-    text = run(call, "--check", command=command).stderr
-    assert "Traceback" in text and text.count(f'File "{ROOT / "membrane"}') <= 3, text
+    commands = {("-m", "membrane", "run"): 1, ("-c", "import membrane, p"): 3}
+    for command, most in commands.items():
+        text = run(
+            call, command=("-W", "error::RuntimeWarning", *command), MEMBRANE_CHECK="1"
+        ).stderr
+        assert "Traceback" in text and text.count(f'File "{ROOT / "membrane"}') <= most, text
+
+
+def test_nor_has_that_of_a_lifetime_mistake(run):
+    text = run("(buffer := rig.buffer()).release(), rig.first(buffer)").stderr
+    assert "UseAfterReleaseError" in text and f'File "{ROOT / "membrane"}' not in text
 
 
 def test_a_bug_in_membrane_keeps_its_frames(run):
