@@ -242,7 +242,7 @@ def error_record(error: BaseException) -> _cl._ErrorRecord | None:
 
 error_program: Callable[[object], _cl._Program] = _unstubbed(native._ErrorRecord, "_program")
 program_info = native._Program.get_info
-build_info = native._Program.get_build_info
+build_info: Callable[[Any, _cl.Device, int], object] = _unstubbed(native._Program, "get_build_info")
 build_program = native._Program.build
 _build: Callable[[_cl._Program, bytes], None] = _unstubbed(native._Program, "_build")
 link_program = native._Program.link

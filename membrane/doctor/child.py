@@ -74,7 +74,8 @@ def sample(step: str) -> dict[str, Any]:
 def _in_brief(error: Exception) -> str:
     lines = [line.strip() for line in str(error).splitlines() if line.strip()]
     of_compiler = [line for line in lines[1:] if "error" in line.lower()]
-    return f"{type(error).__name__}: {' '.join([*lines[:1], *of_compiler[:1]])[:300]}"
+    first = " - ".join(dict.fromkeys("".join(lines[:1]).split(" - ")))  # pyopencl repeats itself
+    return f"{type(error).__name__}: {' '.join([first, *of_compiler[:1]])[:300]}"
 
 
 def main(task: str, *steps: str) -> None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import pyopencl as cl
 
 from ..boundary import driver
-from ..boundary.driver import native, typed
 from ..boundary.objects.images import Image
 from ..boundary.objects.programs import RENAMED
 from ..boundary.parents import parents
@@ -40,7 +39,7 @@ def no_such_kernel(refusal: Refusal) -> Explanation | None:
 def not_built_for_queue(refusal: Refusal) -> Explanation | None:
     program = driver.kernel_info(native_behind(refusal["kernel"]), cl.kernel_info.PROGRAM)
     device, info = refusal.device, cl.program_build_info.STATUS
-    if driver.build_info(typed(program, native._Program), device, info) == 0:
+    if driver.build_info(program, device, info) == 0:
         return None
     fact = f"the kernel's program was not built for this queue's device, {device.name.strip()!r}"
     return Explanation(fact, "Add that to the devices of build().")
