@@ -40,8 +40,19 @@ def fail(report: pytest.TestReport, text: str) -> None:
     if report.failed:
         report.sections.append(("membrane", text))
     else:
-        report.outcome, report.longrepr = "failed", text
+        report.outcome, report.longrepr = "failed", _as_failure(report, text)
         vars(report).pop("wasxfail", None)
+
+
+def _as_failure(report: pytest.TestReport, text: str) -> Any:
+    """Give it a message of one line, since in CI pytest repeats all of that in its summary."""
+    try:
+        raise AssertionError(text)
+    except AssertionError:
+        shown: Any = pytest.ExceptionInfo.from_current().getrepr(style="value", chain=False)
+    crash, (file, line, _) = shown.reprcrash, report.location
+    crash.path, crash.lineno, crash.message = file, (line or 0) + 1, text.partition("\n")[0]
+    return shown
 
 
 class Summary:

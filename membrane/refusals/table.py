@@ -41,7 +41,8 @@ class Row(NamedTuple):
 
 
 _LAUNCH = "clEnqueueNDRangeKernel|enqueue_nd_range_kernel"
-_BUFFER, _SUB_BUFFER = "clCreateBuffer.*|Buffer", "clCreateSubBuffer"
+_BUFFER = "clCreateBuffer.*|Buffer|create_buffer"  # the last in pyopencl 2025.1
+_SUB_BUFFER = "clCreateSubBuffer"
 _IMAGE = "clCreateImage.*"
 _LINEAR, _RECTANGLE = "clEnqueue(Read|Write|Copy|Fill|Map)Buffer", "clEnqueue.*BufferRect"
 _OF_IMAGE, _FILL = "clEnqueue.*Image.*", "clEnqueueFillBuffer|clEnqueueSVMMemFill"
@@ -100,7 +101,7 @@ TABLE = [
     Row("clGetPlatformIDs", "PLATFORM_NOT_FOUND_KHR", objects.no_driver),
     Row(".*", "INVALID_CONTEXT", objects.by_context),
     Row(".*", _NO_MEMORY, memory_use.in_use),
-    Row("clCreate(Buffer|Image).*|clSVMAlloc|.*Migrate.*", "OUT_OF_RESOURCES", memory_use.in_use),
+    Row(f"{_BUFFER}|{_IMAGE}|clSVMAlloc|.*Migrate.*", "OUT_OF_RESOURCES", memory_use.in_use),
     Row(".*", "OUT_OF_RESOURCES", memory_use.nearly_full),
 ]
 # A launch that was refused further in comes here a second time. A surplus argument is taken for

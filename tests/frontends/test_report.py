@@ -82,7 +82,7 @@ def test_a_finding_is_spelt_out_once(run, call):
     assert run(f"{call}()", "--check").stderr.count(REMEDIES[call]) == 1
     for mark in ("", "@pytest.mark.xfail(raises=cl.Error)\n"):
         source = f"import pytest\n{mark}def test(): {call}()"
-        done = run(source, "--membrane-check", command=("-m", "pytest"))
+        done = run(source, "--membrane-check", command=("-m", "pytest"), CI="1")
         assert done.stdout.count(REMEDIES[call]) == 1, done.stdout
     # Here no report follows.
     done = run(f"{call}()", command=("-c", "import membrane, p"), MEMBRANE_CHECK="1")
