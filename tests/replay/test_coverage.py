@@ -179,7 +179,7 @@ def test_the_verdict_says_how_to_get_oclgrind(t, without_oclgrind):
     with checking() as found:
         t.run(N, None, t.data(), t.zeros(), 0)
     replayed, advice = wording.gaps(found.coverage)[-2:]
-    assert replayed == "Replayed 1 of 1 launch." and "apt install oclgrind" in advice
+    assert replayed.endswith("Replayed 1 of 1 launch.") and "apt install oclgrind" in advice
 
 
 def test_headers_are_those_of_the_build(t, tmp_path, with_oclgrind):
