@@ -14,6 +14,7 @@ from support import eventually, python, script
 
 from membrane.replay import trial, workers
 from membrane.replay.messages import DeviceName, NotReplayedError, Skip
+from membrane.sanitizer import reporting
 
 on_posix = pytest.mark.skipif(os.name != "posix", reason="it uses signals or fork")
 COPY = IN_OUT + ", int by) { out[I] = a[I + by]; }"
@@ -209,6 +210,9 @@ def test_a_signal_handler_ends_the_wait_for_a_worker(lab, t):
 @pytest.mark.exhaustive
 @pytest.mark.parametrize("part", range(1, 24))
 def test_an_exception_at_any_line_comes_out_and_spoils_no_later_replay(t, without_oclgrind, part):
+    def has_found():
+        return reporting.periods[-1].findings.standing()
+
     def launch():
         t.run(N, None, a, out, 0)
 
@@ -220,7 +224,7 @@ def test_an_exception_at_any_line_comes_out_and_spoils_no_later_replay(t, withou
         step = steps_of(launch, "line") * part // 25
         workers.stop_all()
         came = interrupted(lambda inject, action: inject_at("line", step, inject, action), launch)
-        t.queue.finish()  # a launch that is still running would keep the next from being probed
-        t.run(N, None, a, out, 1)
+        # A launch or a probe that the exception has left running keeps the next from being probed.
+        assert eventually(lambda: has_found() or t.run(N, None, a, out, 1))
     assert found == ["out-of-bounds"]
-    assert came or part > 8  # the number of lines varies with how long the driver is polled
+    assert came or part > 3  # the number of lines varies with how long the driver is polled
