@@ -110,6 +110,15 @@ def print_stack_on_crash() -> None:
             _for_crashes[:] = [standard_error()]
 
 
+def renew_crash_stream() -> None:
+    """Keep the stack of a crash out of a file that has got the number of a closed descriptor."""
+    for stream in _for_crashes if faulthandler.is_enabled() else ():
+        try:
+            faulthandler.enable(stream.descriptor())
+        except OSError:
+            faulthandler.disable()
+
+
 def _is_closed(file: object) -> bool:
     try:
         return getattr(file, "closed", False) is True

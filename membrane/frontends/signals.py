@@ -21,9 +21,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NoReturn
 
+from ..findings.streams import Stream, renew_crash_stream
 from ..registry.background import start_thread
 
 _GRACE = 0.2  # seconds for the main thread to get there first
+_NOWHERE = 2**31 - 1  # a descriptor that no file can have
 _set_handler, _get_handler = _signal.signal, _signal.getsignal
 _register: Callable[..., None] = getattr(faulthandler, "register", lambda *_: None)
 _armed: dict[int, SignalHook] = {}
@@ -38,7 +40,7 @@ class SignalHook:
         self._number, self._in_thread = int(getattr(signal, name, 0)), in_thread
         self._handler = lambda *_: in_main()
         self.has_arrived = False
-        self._pipe: tuple[int, int] | None = None
+        self._pipe: tuple[Stream, Stream] | None = None
 
     @property
     def is_listening(self) -> bool:
@@ -58,10 +60,17 @@ class SignalHook:
         start loads LLVM, whose own handler would swallow SIGUSR1.
         """
         if _armed.get(self._number) is self and self._pipe is None:
-            self._pipe = os.pipe()
-            os.set_blocking(self._pipe[1], False)
-            start_thread(self._wait, self._pipe[0])
-            self._take_over()
+            if self._is_ours():
+                faulthandler.unregister(self._number)  # so that it comes before LLVM's handler
+            start_thread(self._wait, self._open_pipe())
+
+    def _open_pipe(self) -> Stream:
+        """Return the end to read."""
+        reader, writer = map(Stream.take, os.pipe())
+        os.set_blocking(writer.descriptor(), False)
+        self._pipe = reader, writer
+        self._take_over()
+        return reader
 
     def disarm(self) -> None:
         if _armed.get(self._number) is self:
@@ -78,28 +87,47 @@ class SignalHook:
         """Disarm in a forked child, whose signal would wake the parent's thread."""
         self.disarm()
         for end in self._pipe or ():
-            with suppress(OSError):
-                os.close(end)
+            end.close()
 
     def _is_ours(self) -> bool:
         return _get_handler(self._number) in (self._handler, _signal.SIG_DFL)
 
     def _take_over(self) -> None:
-        if self._is_ours():
-            if _get_handler(self._number) == _signal.SIG_DFL:
-                with suppress(ValueError):  # outside the main thread the pipe has to do
-                    _set_handler(self._number, self._handler)
-            if self._pipe is not None:
-                chain = _get_handler(self._number) is self._handler
-                _register(self._number, self._pipe[1], all_threads=False, chain=chain)
+        """Register with faulthandler even before there is a pipe.
 
-    def _wait(self, pipe: int) -> None:
+        On Ctrl-C, LLVM puts back the handlers that it found when a driver loaded it. This one has
+        to be among them, or SIGTERM would no longer end a program that waits in the driver.
+        """
+        if not self._is_ours():
+            return
+        if _get_handler(self._number) == _signal.SIG_DFL:
+            with suppress(ValueError):  # outside the main thread the pipe has to do
+                _set_handler(self._number, self._handler)
+        descriptor, chain = _NOWHERE, _get_handler(self._number) is self._handler
         with suppress(OSError):  # the program has closed it
-            while os.read(pipe, 1):
-                self.has_arrived = True
-                time.sleep(_GRACE)
-                os.read(pipe, 1 << 16)  # the rest of the stack that faulthandler has written
-                self._in_thread()
+            descriptor = self._pipe[1].descriptor() if self._pipe else _NOWHERE
+        if chain or self._pipe:
+            _register(self._number, descriptor, all_threads=False, chain=chain)
+
+    def _wait(self, pipe: Stream) -> None:
+        while _armed.get(self._number) is self:
+            with suppress(OSError):
+                while os.read(pipe.descriptor(), 1):
+                    self.has_arrived = True
+                    time.sleep(_GRACE)
+                    os.read(pipe.descriptor(), 1 << 16)  # the rest of faulthandler's stack
+                    self._in_thread()
+            # The program has closed its descriptors. faulthandler knows only their numbers, which
+            # the program's next files may get.
+            for end in self._pipe or ():
+                end.close()
+            if _armed.get(self._number) is self:
+                self._take_over()
+                renew_crash_stream()
+            time.sleep(_GRACE)  # a daemon counts on the numbers of the files that it opens next
+            with suppress(OSError):
+                if _armed.get(self._number) is self:
+                    pipe = self._open_pipe()
 
 
 def _get(number: int, /) -> object:
