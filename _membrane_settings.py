@@ -6,6 +6,7 @@ changes pyopencl.
 
 from __future__ import annotations
 
+import json
 import os
 import sys
 from collections.abc import Callable, Mapping
@@ -17,6 +18,10 @@ REPLAYS = ("sample", "all", "none")
 # The options of the checks, as flags of the command and of pytest. Each turns the checks on.
 CHECK_FLAGS: dict[str, dict[str, Any]] = {
     "replay": {"choices": REPLAYS, "help": "which launches to replay (default: sample)"},
+    "replay-limit": {
+        "metavar": "SIZE",
+        "help": "replay no launch with more than SIZE of arguments (default: all that fit)",
+    },
     "nan": {"default": None, "help": "name the first launch that makes a NaN or an infinity"},
     "strict": {"default": None, "help": "let notes fail the run too"},
     "compare": {
@@ -32,6 +37,11 @@ SWITCHES = ("nan", "strict")  # those that take no value
 
 
 class Settings(NamedTuple):
+    """What a run, a test or a block is to do: the project's settings, overruled by flags.
+
+    A size is text, as it was typed, until `membrane.frontends.options.verified` has read it.
+    """
+
     allow: tuple[str, ...] = ()
     budget: float | str | None = None
     hard_budget: float | str | None = None
@@ -42,15 +52,25 @@ class Settings(NamedTuple):
     strict: bool = False
     verbose: bool = False
     replay: str = "sample"
+    replay_limit: float | str | None = None
     nan: bool = False
     compare: str | None = None
     save_launches: str | None = None
-    json: str | None = None
-    html: str | None = None
-    sarif: str | None = None
+    outputs: Mapping[str, str] = {}  # the files to write, by format
     every: float | None = None
     pytest: str = "off"
-    file: Path | None = None  # where they were read
+    file: str | None = None  # where they were read
+    project: str = ""  # its root folder
+    reports: str | None = None  # the folder in which the other processes of the run leave theirs
+
+    def to_json(self) -> str:
+        return json.dumps(self._asdict())
+
+    @classmethod
+    def from_json(cls, text: str) -> Settings:
+        """A child in another environment may have another release, which knows other keys."""
+        values = dict(json.loads(text))
+        return cls(**{key: values[key] for key in cls._fields if key in values})
 
 
 def _is_text(value: object) -> bool:
@@ -82,6 +102,7 @@ _REQUIREMENTS: dict[str, _Requirement] = {
     "strict": _TRUTH,
     "verbose": _TRUTH,
     "replay": _one_of(REPLAYS),
+    "replay-limit": _SIZE,
     "nan": _TRUTH,
     "compare": ('a device as in PYOPENCL_CTX, such as "0:1"', _is_text),
     "save-launches": _FOLDER,
@@ -180,4 +201,5 @@ def _check(table: object, file: Path) -> Settings:
         if field in values:
             raise ValueError(f"{where} has {name} twice")
         values[field] = tuple(map(str.strip, value)) if name == "allow" else value
-    return Settings(**values, file=file)
+    outputs = {key: values.pop(key) for key in [*values] if _REQUIREMENTS.get(key) is _FILE}
+    return Settings(**values, outputs=outputs, file=str(file))

@@ -65,7 +65,7 @@ def _settings(config: pytest.Config, options: Namespace) -> Settings:
     check = (check or _membrane_settings.asks_for_checks(flags)) and not options.no_membrane
     settings = settings._replace(**{key: each for key, each in flags.items() if each is not None})
     if options.membrane_sarif is not None:
-        settings = settings._replace(sarif=options.membrane_sarif)
+        settings = settings._replace(outputs={"sarif": options.membrane_sarif})
         if mode in ("off", "marks") and not (
             check or asked
         ):  # or the file would be a false all-clear

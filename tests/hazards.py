@@ -87,8 +87,13 @@ class Found(list):
     coverage = None
 
 
+def checking(replay="none", **options):
+    """Check a block by the host's rules alone. A replay would take most of a test's time."""
+    return replaying(replay=replay, **options)
+
+
 @contextmanager
-def checking(**options):
+def replaying(**options):
     found = Found()
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
@@ -96,7 +101,8 @@ def checking(**options):
             period = reporting.periods[-1]
             found.gaps = period.gaps
             yield found
-    found.coverage = period.coverage()
+    found.coverage = coverage = period.coverage()
+    assert reporting.Gap.FAILED.value not in {**coverage.reasons, **coverage.not_replayed}
     marks = {membrane.HazardWarning: "", membrane.HazardNote: "?"}
     ours = [each for each in caught if each.category in marks]
     found += [each.message.rule + marks[each.category] for each in ours]

@@ -10,13 +10,26 @@ import membrane
 OURS = os.path.dirname(membrane.__file__)
 
 
-def inject_at(step, number, injection, action):
-    """Run `action` with `injection` before its step `number`. Tell whether it got that far."""
+def _is_counted(frame, but_for):
+    if not frame.f_code.co_filename.startswith(OURS):
+        return False
+    while but_for and frame is not None:
+        if frame.f_code.co_name in but_for:
+            return False
+        frame = frame.f_back
+    return True
+
+
+def inject_at(step, number, injection, action, but_for=()):
+    """Run `action` with `injection` before its step `number`. Tell whether it got that far.
+
+    The steps inside the functions that `but_for` names do not count.
+    """
     steps = itertools.count()
     reached = []
 
     def trace(frame, event, arg):
-        if reached or not frame.f_code.co_filename.startswith(OURS):
+        if reached or not _is_counted(frame, but_for):
             return None
         frame.f_trace_opcodes = step == "opcode"
         if event == step and next(steps) == number:
@@ -71,14 +84,14 @@ def collecting(action):
     return injection
 
 
-def steps_of(action, only=None):
+def steps_of(action, only=None, but_for=()):
     """Count the lines of membrane's that `action` runs: a measure of cost that needs no clock."""
     count = itertools.count()
 
     def trace(frame, event, arg):
         if only in (None, event):
             next(count)
-        return trace if frame.f_code.co_filename.startswith(OURS) else None
+        return trace if _is_counted(frame, but_for) else None
 
     previous = sys.gettrace()
     sys.settrace(trace)

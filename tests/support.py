@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import re
 import subprocess
 import sys
 import textwrap
@@ -146,6 +147,7 @@ ABILITIES = {
     "redzones": lambda rig: rig.queue.device.platform.name != "Oclgrind",
     "stray writes": lambda rig: rig.queue.device.platform.name != "Oclgrind",  # it drops them
     "threads": _has_threads,
+    "speed": lambda rig: rig.queue.device.platform.name != "Oclgrind",  # for a million work-items
     "writes that overtake": _has_writes_that_overtake,
     "many buffers": lambda rig: rig.queue.device.platform.name != "Oclgrind",  # it stops at 65,534
     "out-of-order queues": lambda rig: (
@@ -280,7 +282,9 @@ def script(source, prelude=PRELUDE, env=None, run_in=None, flags=()):
     source = prelude + textwrap.dedent(source)
     if run_in is None:
         done = python("-c", source, env=env)
-        assert (done.returncode, done.stderr) == (0, ""), done.stderr
+        # On a busy machine a replay may take long enough to say what it waits for.
+        noise = re.sub("membrane: the replay of .*\n", "", done.stderr)
+        assert (done.returncode, noise) == (0, ""), done.stderr
     else:
         (run_in / "p.py").write_text(source)
         done = python("-m", "membrane", "run", *flags, "p.py", env=env, cwd=run_in)

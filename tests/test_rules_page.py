@@ -8,7 +8,6 @@ from manual import RULE_SECTIONS, RULES_SET_UP
 from support import python
 
 from membrane.doctor.samples import SAMPLES, SET_UP
-from membrane.frontends import checking  # noqa: F401 (it adds replay's rule)
 from membrane.sanitizer.rules import RULES
 
 # These name figures of the device.

@@ -229,6 +229,10 @@ pooled_svm_binding = QueueBindingCalls(native.PooledSVM)
 # For reading and filling memory unseen, on native queues.
 marker, barrier = native._enqueue_marker_with_wait_list, native._enqueue_barrier_with_wait_list
 read_buffer, copy_buffer = native._enqueue_read_buffer, native._enqueue_copy_buffer
+copy_to_image, copy_from_image = (
+    native._enqueue_copy_buffer_to_image,
+    native._enqueue_copy_image_to_buffer,
+)
 read_image, write_image = native._enqueue_read_image, native._enqueue_write_image
 fill_buffer = native._enqueue_fill_buffer
 copy_svm, fill_svm = native._enqueue_svm_memcpy, native._enqueue_svm_memfill

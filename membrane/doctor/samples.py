@@ -151,15 +151,16 @@ SAMPLES = {
     ),
     "kernel-race": Sample(
         '''
- count = kernel("""kernel void count(global int *total) {
--    *total += 1;
-+    atomic_inc(total);
+ mirror = kernel("""kernel void mirror(global int *x) {
+     local int tile[128];
+     tile[get_local_id(0)] = x[get_local_id(0)];
++    barrier(CLK_LOCAL_MEM_FENCE);
+     x[get_local_id(0)] = tile[127 - get_local_id(0)];
  }""")
- total = cla.to_device(queue, np.zeros(1, np.int32))
- count(queue, (8,), (8,), total.data).wait()
+ x = cla.to_device(queue, np.arange(128, dtype=np.int32))
+ mirror(queue, (128,), (128,), x.data).wait()
 ''',
         "replay",
-        "Oclgrind",
     ),
     "barrier": Sample(
         '''

@@ -73,12 +73,21 @@ class Severity(enum.Enum):
     NOTE = "note"  # it may be deliberate
 
 
+class Kind(enum.Enum):
+    HAZARD = "hazard"
+    LEAK = "leak"
+    # Never reported. It says that one launch was examined in full under a rule, so that a guess
+    # about that launch adds nothing.
+    EXAMINED = "examined"
+
+
 @frozen
 class Location:
     role: str  # such as "the download" or "the memory was made"
     site: Site
     queue: str = ""  # only for the two commands of a race
     is_in_kernel: bool = False  # its one frame is a line of OpenCL C
+    is_effect: bool = False  # the mistake shows here, and may show in other places too
 
 
 @frozen
@@ -105,6 +114,10 @@ class Finding:
     data: Retained | None = None  # only the leak check's findings have any
     count: int = 1
     processes: tuple[str, ...] = ()  # empty if it is in the main process alone
+    kind: Kind = Kind.HAZARD
+    kernel: str = ""  # the name of the one at fault, if a launch is
+    parameter: str = ""  # of that kernel, if the finding is about one
+    command: int = field(default=0, eq=False)  # the serial number of the latest that showed it
 
     @property
     def is_error(self) -> bool:
@@ -112,7 +125,7 @@ class Finding:
 
     @property
     def is_hazard(self) -> bool:
-        return self.data is None
+        return self.kind is Kind.HAZARD
 
     @property
     def site(self) -> Site:
@@ -141,7 +154,7 @@ def leak_finding(
     locations = [Location("made", groups[0].site)]
     locations += [Location("address taken", exposed_at)] if exposed_at else []
     data = Retained(tuple(groups), tuple(holders))
-    return Finding(rule, severity, problem, tuple(locations), remedy, data)
+    return Finding(rule, severity, problem, tuple(locations), remedy, data, kind=Kind.LEAK)
 
 
 def worst_first(findings: Iterable[Finding]) -> tuple[Finding, ...]:

@@ -83,7 +83,7 @@ def processes(names: Sequence[str]) -> str:
 
 def subject(finding: Finding) -> str:
     """Return what its headline starts with: the objects of a leak, or the rule of a hazard."""
-    return finding.rule if finding.data is None else amount(finding.data.groups[0])
+    return finding.rule if finding.is_hazard else amount(finding.retained.groups[0])
 
 
 def headline(finding: Finding) -> str:

@@ -2,46 +2,46 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Mapping, Sequence
 
 from attrs import evolve
 
 from ..registry.formatting import without_numbers
-from .finding import Finding, Group, worst_first
+from .causes import explains, is_answered
+from .finding import Finding, Group, Kind, worst_first
 from .suppression import unsuppressed
 
 MAIN_PROCESS = "the main process"
 
 _MOST_NOTES = 1000  # generated code could have places without end
-_KERNEL_AND_PARAMETER = re.compile(r"kernel '[^']*'[^']*?('[^']*'|argument \d+)")
 
 
 def _key(finding: Finding) -> object:
-    """Return what is equal for two findings that have one cause."""
-    if finding.data is None:
+    """Return what is equal for two findings of one rule that have one cause."""
+    if finding.kind is not Kind.LEAK:
         # The callers of a helper, and their buffers, stay apart unless the helper alone is wrong.
-        locations = [each for each in finding.locations if not each.is_in_kernel]
+        locations = [at for at in finding.locations if not (at.is_in_kernel or at.is_effect)]
         functions = {(at.file, at.function) for each in locations for at in each.site[:1]}
         depth = 1 if finding.is_error and len(functions) == 1 else None
         places = tuple((location.role, location.site[:depth]) for location in locations)
-        named = _KERNEL_AND_PARAMETER.match(finding.message)
-        return finding.rule, finding.severity, places, named and named[1]
-    holder = finding.data.holders[0].partition("[")[0]
+        return finding.rule, finding.severity, places, finding.parameter
+    holder, kind = finding.retained.holders[0].partition("[")[0], finding.retained.groups[0].kind
     words = map(without_numbers, (finding.message, holder))  # those differ from process to process
-    return finding.rule, finding.severity, finding.site[:1], finding.data.groups[0].kind, *words
+    return finding.rule, finding.severity, finding.site[:1], kind, *words
 
 
 def _merged(old: Finding, new: Finding) -> Finding:
     processes = tuple(dict.fromkeys([*old.processes, *new.processes]))
-    if old.data is None:
-        return evolve(old, count=old.count + new.count, processes=processes)
+    if old.is_hazard:
+        is_seen_twice = old.command == new.command != 0  # by replay, and then by a rule
+        count = old.count if is_seen_twice else old.count + new.count
+        return evolve(old, count=count, processes=processes, command=new.command)
     sums: dict[object, Group] = {}
-    for group in (*old.data.groups, *new.retained.groups):
+    for group in (*old.retained.groups, *new.retained.groups):
         key = group.kind, group.site[:1]
         total = sums.get(key, evolve(group, count=0, bytes=0))
         sums[key] = evolve(total, count=total.count + group.count, bytes=total.bytes + group.bytes)
-    return evolve(old, data=evolve(old.data, groups=tuple(sums.values())), processes=processes)
+    return evolve(old, data=evolve(old.retained, groups=tuple(sums.values())), processes=processes)
 
 
 class FindingSet:
@@ -50,9 +50,15 @@ class FindingSet:
     def __init__(self) -> None:
         self._standing: dict[object, Finding] = {}
         self._suppressed: dict[object, Finding] = {}
+        self._examined: Finding | None = None  # the latest of that kind
 
     def add(self, finding: Finding, patterns: Sequence[str] = ()) -> bool:
-        """Return whether it is new, and stands."""
+        """Return whether it is new, and stands. It takes the place of those that it explains."""
+        if finding.kind is Kind.EXAMINED:
+            self._examined = finding
+            return False
+        if is_answered(finding, self._examined) or self._is_explained(finding):
+            return False
         standing = unsuppressed(finding, patterns)
         found = self._suppressed if standing is None else self._standing
         key = _key(finding := standing or finding)
@@ -61,7 +67,20 @@ class FindingSet:
             return False
         if len(found) >= _MOST_NOTES and not finding.is_error:
             return False
+        for other_key, other in found.copy().items():
+            if explains(finding, other):
+                found.pop(other_key, None)
         return found.setdefault(key, finding) is standing
+
+    def _is_explained(self, finding: Finding) -> bool:
+        """A finding that is excused explains only what the same rule says of the same mistake."""
+        excused = (each for each in self.suppressed() if each.rule == finding.rule)
+        causes = (*self._standing.copy().values(), *excused)
+        return any(explains(each, finding) for each in causes)
+
+    def has(self, finding: Finding) -> bool:
+        """Tell whether one like it stands."""
+        return _key(finding) in self._standing
 
     def standing(self) -> tuple[Finding, ...]:
         return worst_first(self._standing.copy().values())

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import enum
-import operator
-from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
 
-from attrs import astuple, evolve, field, frozen
+from attrs import evolve, frozen
 
 from . import suppression
+from .coverage import Coverage
 from .finding import CYCLE, LEAK, UNUSED, Finding, Group, Site
 from .sets import MAIN_PROCESS, merge
 
@@ -76,34 +74,6 @@ class WorkSeen(enum.Enum):
     NOTHING = "nothing"
     TOO_LITTLE = "too little"
     ENOUGH = "enough"
-
-
-@frozen
-class Coverage:
-    """How many commands the sanitizer has seen."""
-
-    commands: int = 0
-    unprobed: int = 0  # of those, the ones that could be checked only in part
-    reasons: Mapping[str, int] = field(factory=dict, hash=False)  # for that, with their counts
-    launches: int = 0
-    replayed: int = 0  # of those
-    # Why launches that were due were replayed only in part, or not at all, with their counts.
-    not_replayed: Mapping[str, int] = field(factory=dict, hash=False)
-    without_oclgrind: int = 0  # the replays that would have used it
-
-    def __add__(self, other: Coverage) -> Coverage:
-        return self._combined(other, operator.add)
-
-    def __sub__(self, other: Coverage) -> Coverage:
-        return self._combined(other, operator.sub)
-
-    def _combined(self, other: Coverage, combine: Callable[[Any, Any], Any]) -> Coverage:
-        pairs = zip(astuple(self, recurse=False), astuple(other, recurse=False), strict=True)
-        values: list[Any] = [
-            combine(a, b) if isinstance(a, int) else dict(combine(Counter(a), Counter(b)))
-            for a, b in pairs
-        ]
-        return Coverage(*values)
 
 
 @frozen
@@ -185,7 +155,7 @@ class RunSummary:
             seen=max((run.seen for run in runs), key=list(WorkSeen).index),
             rebuilds=rebuilds_by_site((each for run in runs for each in run.rebuilds), max),
             children=_with_few_charts(children),
-            coverage=sum(covered, Coverage()) if covered else None,
+            coverage=Coverage.total(covered) if covered else None,
         )
 
 

@@ -60,11 +60,11 @@ def unsuppressed(finding: Finding, patterns: Sequence[str]) -> Finding | None:
     """Return what stands of a finding. A pattern for one holder of a leak leaves the others."""
     if not (patterns and can_be_suppressed(finding)):
         return finding
-    if finding.data is None:
+    if finding.is_hazard:
         return None if _matches(_names_of_hazard(finding), patterns) else finding
     # A leak's rule is not among its names: *leak* may mean a file.
-    holders = tuple(each for each in finding.data.holders if not _matches([each], patterns))
-    groups = finding.data.groups
+    holders = tuple(each for each in finding.retained.holders if not _matches([each], patterns))
+    groups = finding.retained.groups
     if _matches(_spellings(finding.site), patterns):  # that leaves the line's other callers
         alike = (group for group in groups[1:] if group.site[:1] == finding.site[:1])
         groups = tuple(group for group in alike if not _matches(_spellings(group.site), patterns))
@@ -112,9 +112,9 @@ def _pattern_of_holder(holder: str) -> str:
 def pattern_for(finding: Finding) -> str:
     """Return a narrow pattern that suppresses a finding."""
     by_site = [_pattern_of_frame(frame) for frame in finding.site[:1]]
-    if finding.data is None:
+    if finding.is_hazard:
         return " at ".join([_rule_name(finding), *by_site])
-    holders = finding.data.holders
+    holders = finding.retained.holders
     has_one_name = len(set(map(_pattern_of_holder, holders))) == 1
     if by_site and (not has_one_name or holders[0].startswith(_PROSE)):
         return by_site[0]

@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-import json
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any, Literal
 
+from _membrane_settings import Settings
+
 from ..findings import suppression
+from ..registry.formatting import parse_size
 from ..registry.locks import holding, new_lock
-from ..replay.rule import Replay
-from ..sanitizer import reporting, rules, switch
-from ..sanitizer.options import CheckOptions
+from ..replay.stage import Replay
+from ..sanitizer import reporting, switch
+from ..sanitizer.reporting import Period
 from .options import CHECK, CHECK_OPTIONS, path_for_children, verified
 
-rules.RULES.append(Replay)  # the sanitizer cannot name what lies above it
+_STAGES = (Replay,)
 
 # Held here, since dropping one would end it.
 _whole_process: list[ExitStack] = []
@@ -28,15 +30,17 @@ _changed_variables = ExitStack()
 
 
 @contextmanager
-def _for_children(options: CheckOptions) -> Iterator[None]:
+def _for_children(options: Settings) -> Iterator[None]:
     """Blocks in different tasks or threads can end in any order, so the last restores it all."""
     user = object()
     try:
         with holding(_lock, _LOCK_TIMEOUT):
             _users.add(user)
-            variables = {CHECK: "1", "PYTHONPATH": path_for_children()}
-            if options != CheckOptions() or CHECK_OPTIONS in os.environ:
-                variables[CHECK_OPTIONS] = json.dumps(options)
+            variables = {
+                CHECK: "1",
+                CHECK_OPTIONS: options.to_json(),
+                "PYTHONPATH": path_for_children(),
+            }
             for name, value in variables.items():
                 if (before := os.environ.get(name)) != value:
                     _changed_variables.callback(_restore, name, value, before)
@@ -55,15 +59,20 @@ def _restore(name: str, value: str, before: str | None) -> None:
         os.environ.update({} if before is None else {name: before})
 
 
-def start(options: CheckOptions) -> None:
+def start(options: Settings) -> None:
     """Check the whole process."""
     reporting.of_process.options = options
-    switch.start()
+    switch.start(_STAGES)
 
 
-def check_process(options: CheckOptions | None = None) -> None:
+def period() -> AbstractContextManager[Period]:
+    """Check a block in this process, with the options that apply now."""
+    return switch.period(_STAGES, (), reporting.options())
+
+
+def check_process(options: Settings | None = None) -> None:
     """Check the whole process, and its children. Without `options` it has those of its parent."""
-    options = options or CheckOptions(*json.loads(os.environ.get(CHECK_OPTIONS) or "[]"))
+    options = options or Settings.from_json(os.environ.get(CHECK_OPTIONS) or "{}")
     _whole_process.append(stack := ExitStack())
     start(options)
     stack.callback(switch.stop, True)
@@ -81,6 +90,7 @@ def check(
     *,
     allow: str | Iterable[str] = (),
     replay: Literal["sample", "all", "none"] | None = None,
+    replay_limit: int | str | None = None,
     nan: bool | None = None,
     compare: str | None = None,
     save_launches: str | os.PathLike[str] | None = None,
@@ -91,11 +101,17 @@ def check(
     other arguments are the flags of ``membrane run``. Each that is left out stays as it was.
     """
     patterns = suppression.parse(allow)
-    given = zip(CheckOptions._fields, (replay, nan, compare, save_launches), strict=True)
-    changes: dict[str, Any] = {name: value for name, value in given if value is not None}
-    options = verified(reporting.options()._replace(**changes))
+    given: dict[str, Any] = {
+        "replay": replay,
+        "replay_limit": None if replay_limit is None else parse_size(replay_limit, "replay_limit"),
+        "nan": nan,
+        "compare": compare,
+        "save_launches": save_launches,
+    }
+    changes = {name: value for name, value in given.items() if value is not None}
+    options = verified(reporting.options()._replace(check=True, **changes))
     _blocks.append(stack := ExitStack())
     stack.callback(_blocks.remove, stack)
     stack.enter_context(_for_children(options))
-    stack.enter_context(switch.period(patterns, options))
+    stack.enter_context(switch.period(_STAGES, patterns, options))
     return stack

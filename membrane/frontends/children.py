@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import atexit
-import json
 import os
 import shutil
 import sys
@@ -17,6 +16,8 @@ from pathlib import Path
 
 from attrs import evolve, fields_dict
 
+from _membrane_settings import Settings
+
 from ..findings.summary import Child, RunSummary
 from ..leakcheck.census import Stats, stats
 from ..registry.background import start_thread
@@ -26,7 +27,7 @@ from ..reports.files import write_atomically
 from ..reports.formats import Report
 from . import monitor
 from .monitor import Monitor
-from .options import Options, path_for_children
+from .options import path_for_children
 
 VARIABLE = "MEMBRANE_PARENT"
 
@@ -50,9 +51,10 @@ def save(file: str, name: str, summary: RunSummary, totals: Stats, has_ended: bo
 class ChildMonitor(Monitor):
     """The monitor of a child. Until that makes an OpenCL object, it changes and writes nothing."""
 
-    def __init__(self, folder: str, options: Options) -> None:
+    def __init__(self, options: Settings) -> None:
         super().__init__(options)
-        self._file = new_file(folder)
+        assert options.reports is not None
+        self._file = new_file(options.reports)
         self._writing = new_lock()
         self._written_at = self._scanned_for = 0.0
         self._name, self._has_ended = "", False
@@ -112,38 +114,30 @@ def _own_name() -> str:
     return f"{name} (pid {os.getpid()})"
 
 
-Invitation = tuple[str, Options]  # the folder for a child's report, and the options for it
-
-_for_forks: list[Invitation] = []  # the last one applies
+_for_forks: list[Settings] = []  # the last ones apply
 
 
-def variable_for(folder: str, options: Options) -> str:
-    """Return the value of the variable by which a child joins the run."""
-    return json.dumps([folder, *options])
-
-
-def invitation() -> Invitation | None:
-    """Return what the variable says, if the run that it names is still going on."""
+def invitation() -> Settings | None:
+    """Return the settings in the variable, if the run that has set it is still going on."""
     if not os.environ.get(VARIABLE):
         return None
     try:
-        folder, *values = json.loads(os.environ[VARIABLE])
-        options, is_running = Options(*values), os.path.isdir(folder)
+        options = Settings.from_json(os.environ[VARIABLE])
+        return options if os.path.isdir(options.reports or "") else None
     except (TypeError, ValueError):
         raise ValueError(f"{VARIABLE} is for `membrane run` to set: unset it") from None
-    return (folder, options) if is_running else None
 
 
 def attach() -> None:
     """Attach the monitor of this process. A child gets one now, if a run has invited it."""
     if not monitor.current and (invited := invitation()) is not None:
-        ChildMonitor(*invited).start()
+        ChildMonitor(invited).start()
         _invite_forks(invited)
     for each in monitor.current:
         each.attach()
 
 
-def _invite_forks(invited: Invitation) -> None:
+def _invite_forks(invited: Settings) -> None:
     _for_forks.append(invited)
     _hook_forks()
 
@@ -157,7 +151,7 @@ def _hook_forks() -> None:
 
 def _in_forked_child() -> None:
     for invited in _for_forks[-1:]:
-        ChildMonitor(*invited).start()
+        ChildMonitor(invited).start()
         if "pyopencl" in sys.modules and "membrane.boundary" in sys.modules:
             attach()
 
@@ -170,11 +164,12 @@ class ChildReports:
         self.folder = folder or tempfile.mkdtemp(prefix="membrane-", dir=within)
         self._loaded: dict[Path, tuple[object, RunSummary | None]] = {}
 
-    def invite(self, options: Options) -> None:
+    def invite(self, options: Settings) -> None:
         """Have all later children watched."""
-        os.environ[VARIABLE] = variable_for(self.folder, options)
+        options = options._replace(reports=self.folder)
+        os.environ[VARIABLE] = options.to_json()
         os.environ["PYTHONPATH"] = path_for_children()
-        _invite_forks((self.folder, options))
+        _invite_forks(options)
 
     def read(self) -> list[RunSummary]:
         for file in sorted(Path(self.folder).rglob("*.json")):
@@ -195,7 +190,7 @@ class ChildReports:
             time.sleep(0.05)
 
     def stop_inviting(self) -> None:
-        _for_forks[:] = [each for each in _for_forks if each[0] != self.folder]
+        _for_forks[:] = [each for each in _for_forks if each.reports != self.folder]
 
     def close(self) -> None:
         self.stop_inviting()

@@ -20,11 +20,10 @@ from ..findings.summary import RunSummary
 from ..registry.formatting import parse_size
 from ..reports import snapshot_file
 from ..reports.formats import WRITERS, Report
-from ..sanitizer.options import CheckOptions
 from . import launcher
 from .children import VARIABLE
-from .main_process import HAZARD_STATUS, LEAK_STATUS, MainMonitor, Plan
-from .options import CHECK, CHECK_OPTIONS, Options, verified
+from .main_process import HAZARD_STATUS, LEAK_STATUS, MainMonitor
+from .options import CHECK, CHECK_OPTIONS, SIZES, verified
 from .outputs import Outputs
 
 T = TypeVar("T")
@@ -84,7 +83,9 @@ def _parser() -> argparse.ArgumentParser:
         help="record N frames of your code, and N of a library's (default: 4 and 1)",
     )
     add("--children", action=either, help="watch child processes, as is the default")
-    add("--plan", type=Plan.parse, help=argparse.SUPPRESS)  # of a program that has exec'd Python
+    add(
+        "--settings", type=bytes.fromhex, help=argparse.SUPPRESS
+    )  # of a program that has exec'd Python
     add("-m", dest="module", nargs=argparse.REMAINDER, help="run a module")
     add("script", nargs=argparse.REMAINDER, help="the program and its arguments")
     show = commands.add_parser("show", help="print a saved snapshot")
@@ -161,11 +162,12 @@ def _doctor(flags: argparse.Namespace) -> tuple[list[str], int]:
 
 def _replay(flags: argparse.Namespace) -> RunSummary:
     from ..replay import launch_file
+    from ..workers.shared_file import SharedFile
     from . import replay_command
 
-    launch = _read(launch_file.load, flags.file)
+    launch = _read(lambda path: launch_file.load(path, SharedFile()), flags.file)
     try:
-        compare = verified(CheckOptions(compare=flags.compare)).compare
+        compare = verified(Settings(check=True, compare=flags.compare)).compare
         return replay_command.replay(launch, flags.device, compare)
     except ValueError as error:
         _refuse(str(error).strip().partition("\n\n")[0])
@@ -184,10 +186,9 @@ def _read(load: Callable[[str], T], path: str) -> T:
         _refuse(str(error))
 
 
-def _paths(*sources: object) -> dict[str, str]:
-    """Return the output files by format, from flags or settings. A later source wins."""
-    given = ((name, getattr(source, name, None)) for source in sources for name in WRITERS)
-    return {name: path for name, path in given if path is not None}
+def _paths(flags: argparse.Namespace) -> dict[str, str]:
+    """Return the output files by format."""
+    return {name: path for name in WRITERS if (path := getattr(flags, name)) is not None}
 
 
 def _convert(file: str, paths: dict[str, str]) -> int:
@@ -220,9 +221,12 @@ def _folders(flags: argparse.Namespace, script: str | None) -> list[Path]:
 
 def _settings(flags: argparse.Namespace, script: str | None) -> Settings:
     """Return the project's settings, with the flags in their place. Patterns add up."""
-    settings = _membrane_settings.find(*_folders(flags, script))
+    if flags.settings is not None:
+        return Settings.from_json(flags.settings.decode())
+    folders = _folders(flags, script)
+    settings = _membrane_settings.find(*folders)
     given = {key: v for key in Settings._fields if (v := getattr(flags, key, None)) is not None}
-    for key in given.keys() & {"budget", "hard_budget"}:
+    for key in given.keys() & SIZES:
         given[key] = parse_size(given[key], "--" + key.replace("_", "-"))
     if flags.every is not None and not (0 < flags.every < math.inf):
         raise ValueError(f"--every takes a positive number of seconds, not {flags.every:g}")
@@ -231,32 +235,25 @@ def _settings(flags: argparse.Namespace, script: str | None) -> Settings:
     if _membrane_settings.is_set(CHECK) or _membrane_settings.asks_for_checks(given):
         given.setdefault("check", True)
     given["allow"] = (*settings.allow, *given.get("allow", ()))
-    settings = settings._replace(**given)
-    if flags.every is not None and not _paths(settings, flags):
+    given["outputs"] = {**settings.outputs, **_paths(flags)}
+    settings = settings._replace(**given, project=_membrane_settings.project_root(*folders))
+    if flags.every is not None and not settings.outputs:
         names = ", ".join(f"--{name}" for name in WRITERS)
         raise ValueError(f"--every rewrites the files of {names}: name at least one")
-    return settings
-
-
-def _plan(flags: argparse.Namespace, script: str | None) -> Plan:
-    settings = _settings(flags, script)
-    options, paths = Options.of(settings), _paths(settings, flags)
-    project = _membrane_settings.project_root(*_folders(flags, script))
-    switches = settings.fail_on_leak, settings.strict, settings.verbose, settings.children
-    return Plan(options, paths, settings.every, project, *switches)
+    return verified(settings)
 
 
 def _run(flags: argparse.Namespace) -> int:
     try:
         target, args, is_module = _program(flags)
-        plan = flags.plan or _plan(flags, None if is_module else target)
-        outputs = Outputs(plan.paths, target, "the program")
+        settings = _settings(flags, None if is_module else target)
+        outputs = Outputs(settings.outputs, target, "the program")
     except ValueError as error:
         _refuse(str(error))
     for name in (VARIABLE, CHECK, CHECK_OPTIONS):  # an outer run's, or overruled by a flag
         os.environ.pop(name, None)
     try:
-        monitor = MainMonitor(target, plan, outputs)
+        monitor = MainMonitor(target, settings, outputs)
     except OSError as error:
         _refuse(f"cannot watch child processes ({error}): set TMPDIR, or use --no-children")
 

@@ -3,24 +3,24 @@
 from __future__ import annotations
 
 import atexit
-import json
 import sys
 from contextlib import suppress
 from importlib import import_module
-from typing import NamedTuple
 
 from attrs import evolve
 
+from _membrane_settings import Settings
+
 from ..findings import suppression
+from ..findings.coverage import Coverage
 from ..findings.streams import standard_error
-from ..findings.summary import Coverage, RunSummary, WorkSeen
+from ..findings.summary import RunSummary, WorkSeen
 from ..leakcheck.census import stats
 from ..registry.background import start_thread
 from ..reports.formats import Report, report_now
 from . import children, launcher, monitor
 from .children import ChildReports
 from .monitor import Monitor
-from .options import Options
 from .outputs import Outputs
 from .signals import SignalHook
 from .startup.sitecustomize import Hook
@@ -31,35 +31,13 @@ HAZARD_STATUS = 4
 _FOR_CHILDREN = 2.0  # seconds, after SIGTERM
 
 
-class Plan(NamedTuple):
-    """What a run is to do. A program that execs Python hands it on."""
-
-    options: Options
-    paths: dict[str, str]  # of the output files, by format
-    every: float | None
-    project: str  # its root folder
-    fail_on_leak: bool
-    is_strict: bool
-    is_verbose: bool
-    has_children: bool  # that are watched
-    folder: str | None = None  # with the reports of other processes, if there is one already
-
-    def as_argument(self) -> str:
-        """Return it in hexadecimal, since on Windows an exec does not quote its arguments."""
-        return f"--plan={json.dumps(self).encode().hex()}"
-
-    @classmethod
-    def parse(cls, text: str) -> Plan:
-        options, *rest = json.loads(bytes.fromhex(text))
-        return cls(Options(*options), *rest)
-
-
 class MainMonitor(Monitor):
-    def __init__(self, program: str, plan: Plan, outputs: Outputs) -> None:
+    def __init__(self, program: str, options: Settings, outputs: Outputs) -> None:
         """Raise OSError if there is no place for the children's reports."""
-        super().__init__(plan.options)
-        self._plan, self._outputs = plan, outputs
-        self._children = ChildReports(plan.folder) if plan.has_children or plan.folder else None
+        super().__init__(options)
+        self._outputs = outputs
+        has_others = options.children or options.reports
+        self._children = ChildReports(options.reports) if has_others else None
         self._path = sys.path[1:]  # without the program's folder, which may shadow a module
         self._program, self._failure = program, 0
         self._final: Report | None = None
@@ -71,11 +49,11 @@ class MainMonitor(Monitor):
         standard_error()  # before the program can replace it
         suppression.add_to_project(self.options.allow)
         self.start()
-        if self._children is not None and self._plan.has_children:
+        if self._children is not None and self.options.children:
             self._children.invite(self.options)
         self.report_at_any_end()
-        if self._plan.every is not None and self._plan.paths:
-            self._outputs.keep_fresh(self._plan.every, self._report_of_now)
+        if self.options.every is not None and self.options.outputs:
+            self._outputs.keep_fresh(self.options.every, self._report_of_now)
         _import_membrane_with_pyopencl()
         status = launcher.run(self._program, args, is_module)
         if self not in monitor.current:  # a forked child that ran to the end
@@ -93,7 +71,6 @@ class MainMonitor(Monitor):
         """Go on with the run in the new program if that is Python's, and else end it."""
         if (command := launcher.python_command(path, args)) is None:
             return super().before_exec(path, args)
-        plan = self._plan._replace(paths=self._outputs.paths)
         self._outputs.stop()
         self.conclude()
         summary = self._with_hazards(self.summary(self._program))
@@ -101,10 +78,13 @@ class MainMonitor(Monitor):
             self._children = self._children or ChildReports()
             file = children.new_file(self._children.folder)
             children.save(file, "the main process before its exec", summary, stats(), True)
-        plan = plan._replace(folder=self._children.folder if self._children else None)
+        reports = self._children.folder if self._children else None
+        options = self.options._replace(outputs=self._outputs.paths, reports=reports)
+        # In hexadecimal, since on Windows an exec does not quote its arguments.
+        flag = f"--settings={options.to_json().encode().hex()}"
         python, program = command
         path = path if python[0] == args[0] else python[0]
-        return path, [*python, "-m", "membrane", "run", plan.as_argument(), *program]
+        return path, [*python, "-m", "membrane", "run", flag, *program]
 
     def _final_report(self) -> Report:
         self.conclude()
@@ -126,9 +106,11 @@ class MainMonitor(Monitor):
         runs = (self._with_hazards(own.summary), *others)
         first, *others = (run.suppress(suppression.of_project) for run in runs)
         summary = first.join(others)
+        if self.options.strict and summary.coverage is not None:
+            summary = evolve(summary, findings=summary.findings + summary.coverage.notes())
         if self.watch is not None and summary.has_ended:
             summary = self.watch.with_fatal_error(summary)
-        return evolve(own, summary=evolve(summary, project=self._plan.project))
+        return evolve(own, summary=evolve(summary, project=self.options.project))
 
     def _on_request(self) -> None:
         # Not in the handler, which may have interrupted a write to the same stream.
@@ -144,7 +126,7 @@ class MainMonitor(Monitor):
 
         is_written = self._outputs.write(report)
         with suppress(OSError), standard_error().open_text() as stream:
-            text.show(text.of_report(report, self._plan.is_verbose), stream)
+            text.show(text.of_report(report, self.options.verbose), stream)
         return is_written
 
     def report(self, is_signalled: bool) -> None:
@@ -164,9 +146,9 @@ class MainMonitor(Monitor):
         sys.path[:] = path
         found = report.summary
         assert found is not None
-        if found.has_failing_hazards(self._plan.is_strict):
+        if found.has_failing_hazards(self.options.strict):
             self._failure = HAZARD_STATUS
-        elif self._plan.fail_on_leak and found.leaks:
+        elif self.options.fail_on_leak and found.leaks:
             self._failure = LEAK_STATUS
         elif not is_written:
             self._failure = 2

@@ -12,23 +12,24 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cache, wraps
 from typing import TYPE_CHECKING, NoReturn
 
+from _membrane_settings import Settings
+
 from ..findings.streams import print_stack_on_crash
 from ..findings.summary import RunSummary, WorkSeen
 from ..registry.faults import recent
-from .options import Options
 from .signals import Termination, block_sigterm, unblock_sigterm
 
 if TYPE_CHECKING:
     from .watch import Watch
 
 current: list[Monitor] = []  # one at most
-_applied: list[Options] = []  # a forked child has those of its parent already
+_applied: list[Settings] = []  # a forked child has those of its parent already
 
 
 class Monitor(ABC):
     """What ``membrane run`` has in each process. A subclass says where reports go."""
 
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: Settings) -> None:
         self.options = options
         self.watch: Watch | None = None
         self.termination = Termination(self.report)

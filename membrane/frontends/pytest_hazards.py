@@ -9,15 +9,16 @@ from typing import Any
 import pytest
 from attrs import evolve
 
+from _membrane_settings import Settings
+
 from ..findings import phrases, suppression
+from ..findings.coverage import Coverage
 from ..findings.finding import Finding
 from ..findings.sets import distinct
-from ..findings.summary import Coverage
 from ..sanitizer import reporting, switch
 from ..sanitizer.reporting import Period
-from . import children
+from . import checking, children
 from .children import ChildReports
-from .options import Options
 from .pytest_start import keep_notes_from_raising
 from .pytest_summary import Summary, fail
 
@@ -27,13 +28,12 @@ class _ChildHazards:
 
     def __init__(self) -> None:
         self._variable, outer = os.environ.get(children.VARIABLE), children.invitation()
-        self._outer_folder = None if outer is None else outer[0]
-        options = Options(None, None) if outer is None else outer[1]
+        self._outer_folder = None if outer is None else outer.reports
         self._reports = ChildReports(within=self._outer_folder)
-        checks = reporting.options()._asdict()
-        self._reports.invite(
-            options._replace(allow=suppression.of_project[:], check=True, **checks)
-        )
+        # Only an outer run sets the budget of a child, and the depth of its sites.
+        own, outer = reporting.options(), outer or Settings()
+        own = own._replace(frames=outer.frames, budget=outer.budget, hard_budget=outer.hard_budget)
+        self._reports.invite(own._replace(allow=tuple(suppression.of_project), check=True))
         self._known: dict[str, tuple[Sequence[Finding], Coverage]] = {}  # by the child's name
 
     def take(self) -> tuple[list[Finding], Coverage]:
@@ -79,7 +79,7 @@ class HazardCheck:
         # Not earlier, or xdist's workers would count as children.
         self._children = self._children or _ChildHazards()
         keep_notes_from_raising()
-        with switch.period() as period:
+        with checking.period() as period:
             try:
                 yield
             except BaseException as error:
@@ -102,7 +102,8 @@ class HazardCheck:
         """Give a period's findings to the summary, and return the text of each that fails."""
         of_children, coverage = self._children.take() if self._children else ([], Coverage())
         found = reporting.proved_by(error, [*period.findings.standing(), *of_children])
-        self._summary.add_coverage(period.coverage() + coverage)
+        self._summary.add_coverage(coverage := period.coverage() + coverage)
+        found += coverage.notes() if self._is_strict else ()
         failing = [each for each in found if each.is_error or self._is_strict]
         self._summary.add_findings(test, failing, period.findings.suppressed(), fails=True)
         self._summary.add_findings(test, [f for f in found if f not in failing], (), fails=False)

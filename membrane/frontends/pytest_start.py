@@ -13,7 +13,7 @@ from ..registry.listeners import SiteRecorder
 from ..sanitizer.reporting import HazardNote
 from . import watch
 from .checking import check_process, undo_check_process
-from .options import Options
+from .options import verified
 
 # Beyond these lies what has started pytest, such as an editor's script or xdist's "<string>".
 assign_role(os.path.join(os.sep + "_pytest", "main.py"), LAUNCHER)
@@ -24,11 +24,11 @@ _sites = SiteRecorder()
 
 def start(settings: Settings) -> None:
     """Safe to repeat. Raise ValueError for a bad setting."""
-    options = Options.of(settings)
+    options = verified(settings)
     watch.apply(options._replace(check=False))
     undo_check_process()  # the settings have taken the variable into account
     if settings.check:
-        check_process(options.of_checks)
+        check_process(options)
         keep_notes_from_raising()
     _sites.subscribe()
 

@@ -4,17 +4,16 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Generator, Iterable, Iterator, Sequence, Sized
-from itertools import starmap
 from typing import Any, NamedTuple
 
+import cattrs
 import pytest
-from attrs import astuple
 
 from _membrane_settings import Settings
 
 from ..findings import phrases
+from ..findings.coverage import Coverage
 from ..findings.finding import Finding
-from ..findings.summary import Coverage
 from ..findings.suppression import pattern_for
 from ..leakcheck.census import faults
 from ..registry.faults import recent
@@ -64,7 +63,8 @@ class Summary:
         self._last_fault: object = None
         self._settings = settings
         self._is_verbose = settings.verbose or config.getoption("verbose", 0) > 0
-        self._sarif = None if settings.sarif is None else SarifFile(settings.sarif, config)
+        path = settings.outputs.get("sarif")
+        self._sarif = None if path is None else SarifFile(path, config)
 
     def add_findings(
         self, test: str, found: Iterable[Finding], suppressed: Sized, fails: bool
@@ -85,7 +85,7 @@ class Summary:
         self._outgoing["judged"].append(1)
 
     def add_coverage(self, coverage: Coverage) -> None:
-        self._outgoing["coverage"].append(astuple(coverage))
+        self._outgoing["coverage"].append(cattrs.unstructure(coverage))
 
     def add_stray_errors(self, texts: Iterable[str]) -> None:
         """Add the errors that came outside any test."""
@@ -132,7 +132,7 @@ class Summary:
             terminalreporter.line(printable(line))
 
     def _coverage(self) -> Coverage:
-        return sum(starmap(Coverage, self._gathered["coverage"]), Coverage())
+        return Coverage.total(cattrs.structure(self._gathered["coverage"], list[Coverage]))
 
     def _verdict(self) -> str:
         """Each part comes with whether it is good news, by which the worst is put first."""

@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator
 
 import numpy as np
 from attrs import evolve
 
-from ..findings.finding import worst_first
-from ..findings.sets import distinct
-from ..findings.summary import Coverage, RunSummary
-from ..replay import judge, workers
+from ..findings.coverage import Coverage, Replays
+from ..findings.sets import FindingSet
+from ..findings.summary import RunSummary
+from ..replay import judge, runners
+from ..replay.capture import Argument
 from ..replay.launch_file import SavedLaunch
-from ..replay.messages import DeviceName, NotReplayedError
-from ..replay.trial import Trial
-from ..replay.workers import Worker
+from ..replay.rounding import Numbers, numbers_in
+from ..replay.runners import DeviceName, RemoteRunner
+from ..replay.skips import NotReplayedError
+from ..replay.trial import LONGEST_BUILD, MOST_BLOCKS, Trial
+from ..replay.variant import BLOCK, Variant
 from ..sanitizer import floats
 
 _RECORDED = "(Found when the program ran, and not by this replay.)"
@@ -22,46 +26,57 @@ _RECORDED = "(Found when the program ran, and not by this replay.)"
 
 def replay(saved: SavedLaunch, device: str | None, compare: str | None) -> RunSummary:
     """Raise ValueError if nothing could be replayed."""
-    worker = _worker(saved, device)
-    trial = Trial(saved.launch, worker, {})
-    name = worker.device().name.strip()
-    judge.judge(trial, judge.EXPERIMENTS, True, compare or saved.compare)
-    for skip in trial.skips:
-        if skip.reason not in judge.PARTIAL and not trial.findings:
-            raise ValueError(f"cannot replay {saved.launch} on {name}: {skip}")
+    runner = _runner(saved, device)
+    trial, name = Trial(saved.launch, runner, {}), runner.device().name.strip()
+    judge.judge(trial, judge.Plan(compare=compare or saved.compare))
+    if not trial.has_run:
+        raise ValueError(f"cannot replay {saved.launch} on {name}: {trial.skips[-1]}")
     recorded = [each for each in saved.of_host if each.rule != floats.RULE]
-    if len(recorded) < len(saved.of_host):
+    if len(recorded) < len(saved.of_host) and trial.control is not None:
         _look_for_nan(trial)
-    found = [*trial.findings, *filter(None, [saved.of_unwritten] if trial.taints_after else ())]
-    found += (evolve(each, remedy=f"{each.remedy} {_RECORDED}") for each in recorded)
-    reasons = {each.in_brief: 1 for each in trial.skips[-1:]}
-    coverage = Coverage(1, 0, {}, 1, 1, reasons, int(trial.lacks_oclgrind))
-    findings = worst_first(evolve(each, count=1) for each in distinct(found))
+    found = FindingSet()
+    for each in recorded:
+        found.add(evolve(each, remedy=f"{each.remedy} {_RECORDED}", count=1))
+    for each in trial.findings:
+        found.add(each)
+    if saved.of_unwritten is not None and trial.taints_after:
+        found.add(evolve(saved.of_unwritten, count=1))
+    reasons = {each.in_brief: 1 for each in trial.skips[:1]}
+    kernels = tuple(Replays(saved.launch.kernel, 0, True, "part", reason) for reason in reasons)
+    coverage = Coverage(1, 0, {}, 1, 1, reasons, int(trial.lacks_oclgrind), kernels)
     title = f"A replay of {saved.launch} on {name}."
-    return RunSummary(title, findings=findings, coverage=coverage)
+    return RunSummary(title, findings=found.standing(), coverage=coverage)
 
 
-def _worker(saved: SavedLaunch, device: str | None) -> Worker:
+def _runner(saved: SavedLaunch, device: str | None) -> RemoteRunner:
     """Without a `device`, prefer the one that the launch was saved on."""
     wanted: list[DeviceName | str] = [saved.launch.device, os.environ.get("PYOPENCL_CTX", "")]
     for each in wanted if device is None else [device]:
         try:
-            (worker := workers.on_device(each)).device()
-            return worker
+            (runner := runners.on_device(each)).device()
+            return runner
         except NotReplayedError as error:
             detail = error.detail
     raise ValueError(f"cannot open the device {each!r}: {detail}")
 
 
+def _results_in(trial: Trial, argument: Argument) -> Iterator[Numbers]:
+    """Yield in pieces what the latest run has left in an argument."""
+    step, stop = MOST_BLOCKS * BLOCK, argument.offset + argument.size
+    for start in range(argument.offset - argument.offset % BLOCK, stop, step):
+        blocks = {argument.segment: np.arange(start, min(start + step, stop), BLOCK) // BLOCK}
+        data = trial.runner.call(LONGEST_BUILD, "read", blocks)[argument.segment]
+        yield numbers_in(data[max(argument.offset - start, 0) : stop - start], argument.number)
+
+
 def _look_for_nan(trial: Trial) -> None:
     try:
-        control = trial.control
-    except NotReplayedError:
-        return
-    for _, argument in trial.capture.of_kind("memory"):
-        if control is not None and argument.number and not argument.is_const:
-            data = control.segments[argument.segment][argument.offset :][: argument.size]
-            if first := floats.first_not_finite([floats.as_array(data, np.dtype(argument.number))]):
-                message = floats.message(argument, *first)
-                trial.report(floats.RULE, True, message, floats.REMEDY, argument)
-                return
+        trial.read(Variant(trial.capture), {})
+        for _, argument in trial.capture.of_kind("memory"):
+            if argument.number and not argument.is_const:
+                if first := floats.first_not_finite(_results_in(trial, argument)):
+                    message = floats.message(argument, *first)
+                    trial.report(floats.RULE, True, message, floats.REMEDY, argument)
+                    return
+    except NotReplayedError as error:
+        trial.skips.append(error.copy())

@@ -7,6 +7,8 @@ from collections.abc import Callable
 
 from attrs import evolve
 
+from _membrane_settings import Settings
+
 from ..control.budgets import budget
 from ..findings import suppression
 from ..findings.summary import RunSummary
@@ -14,10 +16,9 @@ from ..leakcheck.debug import LeakDetector
 from ..leakcheck.verdict import summarize
 from ..registry import sites
 from ..sanitizer import reporting, switch
-from .options import Options
 
 
-def apply(options: Options) -> None:
+def apply(options: Settings) -> None:
     """Turn on what the options ask for."""
     if options.frames is not None:
         sites.set_depth(options.frames)
@@ -27,7 +28,7 @@ def apply(options: Options) -> None:
     if options.check:
         from . import checking  # only a checked program has to load replay
 
-        checking.start(options.of_checks)
+        checking.start(options)
 
 
 class Watch(LeakDetector):

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import sys
 import sysconfig
-from types import TracebackType
 from typing import Any
 
 # A site ends at a LAUNCHER frame, beyond which lies the code that has started the user's.
@@ -75,8 +74,25 @@ def cell_name(file: str) -> str:
     return "" if number is None else f"In[{number}]"
 
 
+_OWN_PACKAGES = {"membrane", "pyopencl", "numpy", "attr", "psutil", *sys.stdlib_module_names}
+
+
+def is_own_failure(error: BaseException) -> bool:
+    """Tell whether membrane's own work has raised an error that membrane has just caught.
+
+    A signal handler may raise at any line, and its error is the program's. Then the traceback has
+    the handler's frame, which is in none of the packages that membrane calls.
+    """
+    modules, entry = [type(error).__module__], error.__traceback__
+    while entry is not None:
+        modules.append(entry.tb_frame.f_globals.get("__name__", ""))
+        entry = entry.tb_next
+    is_own = all(str(each).partition(".")[0] in _OWN_PACKAGES for each in modules)
+    return is_own and isinstance(error, Exception)
+
+
 class ignoring:  # named as contextlib's are, since it is used as they are
-    """Suppress errors of membrane's own code, but not those that a signal handler raises there."""
+    """Suppress some failures of membrane's own work, but not what a signal handler raises there."""
 
     def __init__(self, *errors: type[Exception]) -> None:
         self._errors = errors
@@ -84,10 +100,5 @@ class ignoring:  # named as contextlib's are, since it is used as they are
     def __enter__(self) -> None:
         pass
 
-    def __exit__(self, cls: object, error: object, traceback: TracebackType | None) -> bool:
-        if not isinstance(error, self._errors):
-            return False
-        while traceback is not None and traceback.tb_next is not None:
-            traceback = traceback.tb_next
-        module = traceback and traceback.tb_frame.f_globals.get("__name__")
-        return str(module).partition(".")[0] in ("membrane", "numpy", "pyopencl")
+    def __exit__(self, cls: object, error: BaseException | None, traceback: object) -> bool:
+        return isinstance(error, self._errors) and is_own_failure(error)

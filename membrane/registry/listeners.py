@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from itertools import count
 from typing import Any, Literal, TypeVar
 
 from . import background
@@ -42,6 +43,9 @@ class Access:
         self.is_exact = is_exact  # if not, the command may do less than this
 
 
+_serials = count(1)
+
+
 class Command(Stateful):
     """What is asked of the driver.
 
@@ -68,6 +72,7 @@ class Command(Stateful):
         accesses: Sequence[Access] = (),
         arguments: Mapping[Any, object] | None = None,
     ) -> None:
+        self.serial = next(_serials)  # not a tick, since a command may be no work
         self.kind = kind
         self.name = name  # of the function, or of the kernel
         self.operands = operands  # all its objects; a launch's kernel comes first

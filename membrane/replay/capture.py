@@ -1,24 +1,26 @@
-"""A capture: one launch as a plain value, which another process can run."""
+"""A capture: one launch as a plain value. Its memory is in a file that each worker can open."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
-from typing import Literal, NamedTuple
+from collections.abc import Iterator
+from typing import Literal
 
 import numpy as np
-from attrs import evolve, frozen
+from attrs import frozen
 from numpy.typing import NDArray
 
 from ..findings.finding import Frame, Location, Site
-from .messages import DeviceName
+from ..sanitizer.extents import common
+from ..sanitizer.poison import poison_mask
+from ..workers.shared_file import FileRange
+from .runners import DeviceName
 
 Bytes = NDArray[np.uint8]
 Mask = NDArray[np.bool_]  # one for each byte
 Sizes = tuple[int, ...]
 
-LARGEST = 64 << 20  # bytes, in all the segments of a capture
-_ATOMIC_FUNCTION = re.compile(
+_ATOMIC_FUNCTION = (
     r"\b(__)?atom(ic)?_(\s*##|(add|sub|inc|dec|min|max|and|or|xor|(cmp)?xchg)\b"
     r"|(load|store|exchange)(_explicit|_n)?\b|(compare_exchange|fetch|flag)_)"
     r"|\batom\.(global|shared)"  # in NVIDIA's assembly language
@@ -40,13 +42,12 @@ class Source:
     builder: Literal["user", "library", "pyopencl"]  # whose code it is
     headers: tuple[Header, ...] = ()
 
-    def mentions(self, word: str) -> bool:
+    def mentions(self, pattern: str) -> bool:
         texts = self.text, self.options, *(header.text for header in self.headers)
-        return any(word in text for text in texts)
+        return any(re.search(pattern, text) for text in texts)
 
     def has_atomics(self) -> bool:
-        texts = self.text, self.options, *(header.text for header in self.headers)
-        return any(map(_ATOMIC_FUNCTION.search, texts))
+        return self.mentions(_ATOMIC_FUNCTION)
 
     def location(self, role: str, header: int | None, line: int) -> Location:
         """Return a line of a header, or of the source itself."""
@@ -72,17 +73,33 @@ class ImageLayout:
     region: tuple[int, int, int]  # in pixels; the layers of an array are its last dimension
 
 
-@frozen(eq=False)
+@frozen
 class Segment:
     """The memory of one argument, or of several that overlap, as it was before the launch."""
 
-    data: Bytes
-    unwritten: Mask | None = None
+    data: FileRange
+    # Each is a start and a stop. The poison in these ranges is memory that was never written.
+    unwritten: tuple[tuple[int, int], ...] = ()
     writer: Location | None = None  # the latest command that may have written the rest
     image: ImageLayout | None = None
     is_svm: bool = False
     # The bytes behind it that the program's own launch can write without corrupting the driver.
     room: int = 0
+
+    @property
+    def size(self) -> int:
+        return self.data.size
+
+    def chunks(self) -> Iterator[tuple[int, Bytes]]:
+        """Yield each with its offset. The next one overwrites it."""
+        return ((offset, np.frombuffer(each, np.uint8)) for offset, each in self.data.chunks())
+
+    def unwritten_in(self, offset: int, chunk: Bytes) -> Mask:
+        mask, spans = np.zeros(len(chunk), bool), [range(*each) for each in self.unwritten]
+        for part in common(spans, [range(offset, offset + len(chunk))]):
+            where = slice(part.start - offset, part.stop - offset)
+            mask[where] = poison_mask(chunk[where], part.start)
+        return mask
 
 
 @frozen
@@ -98,7 +115,7 @@ class Argument:
     has_three: bool = False  # it holds vectors of three numbers, and a fourth that is undefined
     is_const: bool = False
     is_write_only: bool = False  # by its flags
-    is_mistyped: bool = False  # another rule reports that its data has the wrong type
+    is_volatile: bool = False  # or atomic, so the kernel may wait for others to write there
     noun: str = ""  # such as "a buffer of 4,000 bytes"
     made: Site = ()
 
@@ -117,14 +134,15 @@ class Capture:
     arguments: tuple[Argument, ...]
     segments: tuple[Segment, ...]
     site: Site
-    may_hold_pointers: bool = False  # some of its bytes look like addresses in the program
+    # Whether some of its bytes look like addresses in the program, or None to look when needed.
+    may_hold_pointers: bool | None = None
 
     def __str__(self) -> str:
         return f"kernel {self.kernel!r}"
 
     @property
     def size(self) -> int:
-        return sum(len(segment.data) for segment in self.segments)
+        return sum(segment.size for segment in self.segments)
 
     def of_kind(self, kind: str) -> Iterator[tuple[int, Argument]]:
         return ((index, each) for index, each in enumerate(self.arguments) if each.kind == kind)
@@ -132,35 +150,6 @@ class Capture:
     def in_segment(self, segment: int) -> list[Argument]:
         return [each for _, each in self.of_kind("memory") if each.segment == segment]
 
-    def with_data(self, data: Mapping[int, Bytes]) -> Capture:
-        """Return it with other bytes in some segments."""
-        segments = (
-            evolve(each, data=data.get(at, each.data)) for at, each in enumerate(self.segments)
-        )
-        return evolve(self, segments=tuple(segments))
-
-
-class Edge(NamedTuple):
-    """One end of a segment, or of an argument in local memory. A redzone lies beyond it."""
-
-    is_local: bool
-    number: int  # of the segment, or of the argument
-    is_end: bool
-
-
-class Variant(NamedTuple):
-    """A capture, with what lies around it in one run."""
-
-    capture: Capture
-    redzones: Mapping[Edge, int] = {}  # the byte that fills each; zero for the others
-    # The byte that fills local memory. With None that is left as it is, and has no redzones.
-    local_fill: int | None = None
-
-
-class Outcome(NamedTuple):
-    """What one run has left."""
-
-    segments: list[Bytes]
-    stray_writes: dict[Edge, int]  # how many bytes beyond each edge they reach
-    seconds: float = 0.0
-    printed: bytes = b""
+    def argument_for(self, segment: int) -> Argument:
+        """Return the one by which to name a segment. Of several, it is one that can be written."""
+        return min(self.in_segment(segment), key=lambda each: each.is_const)

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyopencl as cl
-from attrs import evolve
 
 from ..boundary import driver
 from ..boundary.driver import native, typed
@@ -20,23 +19,25 @@ from ..boundary.objects.svm import SVMPointer
 from ..boundary.parameters import Parameter, Parameters
 from ..boundary.wrapper import Wrapper
 from ..findings.finding import SiteReader
-from ..registry import records
-from ..registry.frames import ignoring
+from ..registry.frames import ignoring, is_own_failure
 from ..registry.listeners import Command
 from ..registry.records import Record
 from ..sanitizer import contents
+from ..sanitizer.poison import POISON
 from ..sanitizer.probes import Reader
 from ..sanitizer.rule import at
 from ..sanitizer.shadow import Accesses, ObservedAccess, Shadow, asked_size
-from .capture import LARGEST, Argument, Bytes, Capture, ImageLayout, Segment
-from .messages import DeviceName, NotReplayedError, Skip
+from ..workers.room import has_room
+from ..workers.shared_file import CHUNK, SharedFile
+from . import pointers
+from .capture import Argument, Bytes, Capture, ImageLayout, Segment, Sizes
+from .runners import DeviceName
+from .skips import NotReplayedError, Skip
 from .sources import source_of
 
 _IMMUTABLE = frozenset({*np.sctypeDict.values(), bytes, type(None), Packed, native.LocalMemory})
 _IMMUTABLE -= {np.void, np.object_}
 _SAMPLER = cl.sampler_info
-_NEAR = 34  # bits. Two addresses that differ only in these lie in one part of a process
-
 
 Reaches = dict[ObservedAccess, range]  # what a kernel may reach through each argument
 
@@ -78,10 +79,16 @@ class Origin(NamedTuple):
     span: range
 
 
+class GivenArguments(NamedTuple):
+    parameters: Parameters
+    values: dict[int, object]  # as from `plain_values`
+
+
 def capture_of(
-    command: Command, parameters: Parameters, values: Mapping[int, object], accesses: Accesses
+    command: Command, given: GivenArguments, accesses: Accesses, file: SharedFile, limit: float
 ) -> tuple[Capture, list[Origin]]:
-    """Raise NotReplayedError if there can be none."""
+    """Copy a launch's memory into `file`. Raise NotReplayedError if that cannot be done."""
+    parameters, values = given
     kernel = typed(command.operands[0], KernelBase)
     inputs = kernel._mb_state.build_inputs
     source = inputs and source_of(inputs)
@@ -93,8 +100,11 @@ def capture_of(
     # Some libraries, such as xobjects, use a sub-buffer as a pointer into its parent.
     reaches = {each: _bounds(each, source.builder == "library") for each in accesses}
     groups = list(_overlapping(reaches))
-    if sum(len(span) for span, _ in groups) > LARGEST:
-        raise NotReplayedError(Skip.TOO_LARGE)
+    device, size = _device_of(command), sum(len(span) for span, _ in groups)
+    if size > limit:
+        raise NotReplayedError(Skip.LIMIT)
+    if size > CHUNK and not has_room(size * (2 if _uses_host_memory(device) else 1)):
+        raise NotReplayedError(Skip.NO_ROOM)
     in_memory = {
         access.index: _memory_argument(access, number, span, values)
         for number, (span, group) in enumerate(groups)
@@ -104,21 +114,26 @@ def capture_of(
         in_memory.get(index) or _other_argument(parameter, values.get(index, ...))
         for index, parameter in enumerate(parameters)
     )
-    segments = tuple(_segment(span, group) for span, group in groups)
-    data = [segment.data for segment in segments if not segment.image]
-    data += [np.frombuffer(each.value, np.uint8) for each in arguments]
+    try:
+        segments = tuple(_segment(span, group, file) for span, group in groups)
+    except (cl.Error, OSError, MemoryError) as error:
+        if not is_own_failure(error):
+            raise
+        is_of_driver = isinstance(error, cl.Error)
+        raise NotReplayedError(Skip.NO_ARGUMENT if is_of_driver else Skip.NO_ROOM) from None
     capture = Capture(
         command.name,
         source,
-        _device_of(command),
+        _name_of(device),
         command.global_size,
-        command.local_size,
+        command.local_size or _required_size(kernel, device, len(command.global_size)),
         command.global_offset,
         arguments,
         segments,
         SiteReader()[command.site],
-        _may_hold_pointers(data),
     )
+    if pointers.lead_into_svm(capture):
+        raise NotReplayedError(Skip.POINTERS)
     return capture, [Origin(next(iter(group)).shadow, span) for span, group in groups]
 
 
@@ -148,46 +163,54 @@ def _overlapping(reaches: Reaches) -> Iterator[tuple[range, Reaches]]:
         yield span, group
 
 
-def _segment(span: range, group: Reaches) -> Segment:
-    access, data, done = next(iter(group)), np.empty(len(span), np.uint8), span.start
-    for each, reach in group.items():
-        is_image = isinstance(each.operand, Image) or isinstance(access.operand, Image)
-        if is_image and each.record is not access.record:
+def _segment(span: range, group: Reaches, file: SharedFile) -> Segment:
+    access, poisoned = next(iter(group)), next(iter(group)).shadow.poisoned
+    if any(isinstance(each.operand, Image) for each in group):
+        if any(each.record is not access.record for each in group):
             raise NotReplayedError(Skip.NO_ARGUMENT)  # an image on a buffer, and that buffer
-        if part := range(done, reach.stop):  # buffers on one host array each have their own reader
-            reader, done = typed(each.reader, Reader), part.stop
-            data[part.start - span.start : done - span.start] = reader.read(part)
-    poisoned = access.shadow.poisoned
-    unwritten = poisoned.unwritten(span, data) if poisoned else None
+    reader, has_poison = typed(access.reader, Reader), False
+    parts = poisoned.certain_spans(span) if poisoned else []
+    unwritten = tuple((each.start - span.start, each.stop - span.start) for each in parts)
     writer = at(poisoned.writer) if poisoned and poisoned.writer else None
+    pieces, image = _pieces(span, group), None
     if isinstance(access.operand, Image):
-        return _image_segment(access.operand, Segment(data, unwritten, writer))
-    room = (
-        reader.span.stop
-        - span.stop
-        + access.allocation.redzone * reader.reaches_redzone(access.allocation)
-    )
-    return Segment(data, unwritten, writer, None, isinstance(access.operand, SVMPointer), room)
+        image, pixels = _packed(access.operand, reader.read(span))
+        pieces = iter([pixels])
+        if unwritten and len(pixels) != len(span):
+            unwritten = ((0, len(pixels) & ~3),)
+
+    def watched(piece: Bytes) -> memoryview:
+        nonlocal has_poison
+        if unwritten and not has_poison:
+            has_poison = bool((piece[: len(piece) & ~3].view("<u4") == POISON).any())
+        return piece.data
+
+    data = file.append(map(watched, pieces))
+    if not (has_poison or any(end % 4 for each in unwritten for end in each)):
+        unwritten = ()
+    reader = typed(max(group, key=lambda each: group[each].stop).reader, Reader)
+    redzone = access.allocation.redzone * reader.reaches_redzone(access.allocation)
+    room = 0 if image else reader.span.stop - span.stop + redzone
+    return Segment(data, unwritten, writer, image, isinstance(access.operand, SVMPointer), room)
 
 
-def _image_segment(wrapper: Image, segment: Segment) -> Segment:
+def _pieces(span: range, group: Reaches) -> Iterator[Bytes]:
+    """Buffers on one host array each have their own reader."""
+    done = span.start
+    for access, reach in group.items():
+        if part := range(done, reach.stop):
+            yield from typed(access.reader, Reader).pieces([part])
+            done = part.stop
+
+
+def _packed(wrapper: Image, data: Bytes) -> tuple[ImageLayout, Bytes]:
     """Leave out the gaps between rows, which an image on a buffer may have."""
-    image, (pixel, (pitch, _), region) = (
-        typed(wrapper._mb_native, native.Image),
-        wrapper._mb_layout(),
-    )
-    form = wrapper._mb_format()
-    kind = typed(driver.memory_info(image, cl.mem_info.TYPE), int)
-    if len(segment.data) != pitch * region[1] * region[2]:
+    (pixel, (pitch, _), region), form = wrapper._mb_layout(), wrapper._mb_format()
+    kind = typed(driver.memory_info(typed(wrapper._mb_native, native.Image), cl.mem_info.TYPE), int)
+    if len(data) != pitch * region[1] * region[2]:
         raise NotReplayedError(Skip.NO_ARGUMENT)
-
-    def packed(data: Any) -> Any:
-        return None if data is None else data.reshape(-1, pitch)[:, : pixel * region[0]].ravel()
-
     layout = ImageLayout(int(kind), int(form.channel_order), int(form.channel_data_type), region)
-    return evolve(
-        segment, data=packed(segment.data), unwritten=packed(segment.unwritten), image=layout
-    )
+    return layout, data.reshape(-1, pitch)[:, : pixel * region[0]].ravel()
 
 
 def _memory_argument(
@@ -210,7 +233,7 @@ def _memory_argument(
         has_three=parameter.has_three,
         is_const=parameter.is_const,
         is_write_only=bool(access.flags & cl.mem_flags.WRITE_ONLY),
-        is_mistyped=access.is_mistyped,
+        is_volatile=parameter.is_volatile or parameter.is_atomic,
         noun=access.noun,
         made=SiteReader()[typed(access.record, Record).site],
     )
@@ -235,9 +258,11 @@ def _other_argument(parameter: Parameter, value: Any) -> Argument:
     return Argument(name, "value", value, number=number)
 
 
-def _device_of(command: Command) -> DeviceName:
-    queue = driver.queue_at(typed(command.timeline.handle.record, Record).address)
-    device = typed(driver.queue_info(queue, cl.command_queue_info.DEVICE), native.Device)
+def _device_of(command: Command) -> native.Device:
+    return driver.device_of(driver.queue_at(typed(command.timeline.handle.record, Record).address))
+
+
+def _name_of(device: native.Device) -> DeviceName:
     platform = typed(driver.device_info(device, cl.device_info.PLATFORM), native.Platform)
     addresses = [*map(driver.device_address, driver.devices_of(platform))]
     address = driver.device_address(device)  # that of a sub-device is not among them
@@ -248,26 +273,13 @@ def _device_of(command: Command) -> DeviceName:
     )
 
 
-def _may_hold_pointers(data: Sequence[Bytes]) -> bool:
-    """Tell whether some data looks like an address. Raise if one leads into SVM."""
-    kinds = records.SVM, records.POOLED_SVM
-    svm = sorted((each.address, each.size) for kind in kinds for each in kind.members.copy())
-    starts, sizes = np.array([*svm, (0, 0)], np.uint64)[:-1].T
-    # A driver for the CPU also lets a kernel follow a pointer to any other memory.
-    samples = (
-        id(data),
-        id(None),
-        np.empty(1 << 20, np.uint8).ctypes.data,
-        np.empty(2000).ctypes.data,
-    )
-    near = [(each >> _NEAR) + step for each in samples for step in (-1, 0, 1)]
-    found = False
-    for each in data:
-        words = each[: len(each) - len(each) % 8].view(np.uint64)
-        found = found or bool(np.isin(words[words >> 32 != 0] >> _NEAR, near).any())
-        if svm:
-            words = words[words >= starts[0]]
-            nearest = np.searchsorted(starts, words, "right") - 1
-            if (words - starts[nearest] < sizes[nearest]).any():
-                raise NotReplayedError(Skip.POINTERS)
-    return found
+def _uses_host_memory(device: native.Device) -> bool:
+    with ignoring(cl.Error):  # OpenCL 2.0 has deprecated this query
+        return bool(driver.device_info(device, cl.device_info.HOST_UNIFIED_MEMORY))
+    return True
+
+
+def _required_size(kernel: KernelBase, device: native.Device, dimensions: int) -> Sizes | None:
+    handle, info = typed(kernel._mb_native, native.Kernel), cl.kernel_work_group_info
+    size = typed(driver.work_group_info(handle, info.COMPILE_WORK_GROUP_SIZE, device), list)
+    return tuple(size[:dimensions]) if any(size) else None

@@ -1,121 +1,166 @@
-"""The table of experiments, and the order in which a capture meets them."""
+"""The experiments that a capture meets, and their order.
+
+A correct kernel is run three times: as it is, and twice with many things changed at once. Only if
+those runs differ is each change tried by itself. An error ends no experiment, unless the kernel
+crashes: which finding is the cause of which is decided later, after suppression.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
 from ..registry.locks import holding, new_lock
-from . import workers
-from .experiments import access, bounds, devices, grid, simulation, unwritten, variables
-from .messages import NotReplayedError, Skip
+from . import oclgrind, runners
+from .experiments import access, bounds, devices, grid, order, simulation, unwritten, variables
+from .skips import NotReplayedError, Skip
 from .trial import Trial
+from .variant import NAN, Edit, Outcome, Variant, differing, large_in
 
 CRASH, NONDETERMINISM = "crash", "nondeterminism"
 
 _lock = new_lock()  # for the workers. Checks that have ended may still run in another thread
 _LOCK_TIMEOUT = 10.0  # seconds
 
-
-class Experiment(NamedTuple):
-    run: Callable[[Trial], None]
-    is_for_pyopencl: bool = True  # its own kernels meet only those that the caller can fail
-
-
-# The first error ends them, since later ones would see its effects.
-EXPERIMENTS = (
-    Experiment(variables.of_private_variables, is_for_pyopencl=False),
-    Experiment(grid.of_images),
-    Experiment(bounds.of_local_memory),
-    Experiment(access.of_images_given_twice),
-    Experiment(bounds.of_global_memory),
-    Experiment(access.of_write_only_memory),
-    Experiment(unwritten.of_unwritten_memory),
-    Experiment(grid.of_dimensions, is_for_pyopencl=False),
+Experiment = Callable[[Trial], None]
+# Each of these tries by itself one of the changes that `_is_indifferent` makes together.
+NARROWING: tuple[Experiment, ...] = (
+    bounds.of_redzones,
+    order.of_order,
+    access.of_write_only_memory,
+    unwritten.of_unwritten_memory,
 )
-FOLLOWING_TAINT = (Experiment(unwritten.of_unwritten_memory),)
+FURTHER: tuple[Experiment, ...] = (
+    grid.of_images,
+    variables.of_private_variables,
+    access.of_images_given_twice,
+)
 
-# After these the other experiments still count.
-PARTIAL = Skip.LOCAL, Skip.OCLGRIND, Skip.NO_OCLGRIND, Skip.OCLGRIND_LARGE, Skip.OTHER_DEVICE
+
+class Plan(NamedTuple):
+    is_due: bool = True  # if not, the launch is only followed for its taints, or compared
+    follows_taint: bool = False
+    is_new_size: bool = True
+    compare: str | None = None
+    oclgrind_seconds: float = simulation.LONGEST_RUN
+
+    @property
+    def runs_anything(self) -> bool:
+        return self.is_due or self.follows_taint or self.compare is not None
 
 
 @contextmanager
-def _noting_skips(trial: Trial, goes_on_after: Sequence[Skip] = tuple(Skip)) -> Iterator[None]:
+def _noting_skips(trial: Trial) -> Iterator[None]:
     try:
         yield
     except NotReplayedError as error:
-        if error.reason not in goes_on_after:
-            raise
         trial.skips.append(error.copy())
         error.__traceback__ = None  # it makes a cycle with the frame of contextlib that threw it
 
 
-def judge(
-    trial: Trial, experiments: Sequence[Experiment], simulates: bool, compare: str | None
-) -> None:
-    """Run some experiments, then Oclgrind if it `simulates`, then the device to `compare` with."""
+def judge(trial: Trial, plan: Plan) -> None:
     try:
-        with holding(_lock, _LOCK_TIMEOUT) as has_lock:
-            if has_lock:
-                _judge(trial, experiments, simulates, compare)
-            else:
-                trial.skips.append(NotReplayedError(Skip.NO_WORKER))
-    except BaseException:  # a signal handler's, which may have come in the middle of a request
-        workers.stop_all()
+        with holding(_lock, _LOCK_TIMEOUT) as has_lock, runners.announcing(str(trial.capture)):
+            if not has_lock:
+                trial.skip(Skip.NO_WORKER)
+                return
+            _judge(trial, plan)
+            with _noting_skips(trial):
+                trial.runner.release()
+    except BaseException:  # it may have come in the middle of a request
+        runners.stop_all()
         raise
 
 
-def _judge(
-    trial: Trial, experiments: Sequence[Experiment], simulates: bool, compare: str | None
-) -> None:
-    is_of_pyopencl = trial.capture.source.builder == "pyopencl"
-    simulates = simulates and not is_of_pyopencl
-    simulator, begun = workers.simulator() if simulates else None, None
-    trial.lacks_oclgrind = simulates and simulator is None
+def _judge(trial: Trial, plan: Plan) -> None:
+    # pyopencl's own kernels are taken to be right, but a caller can give them the wrong arguments.
+    is_suspect = plan.is_due and trial.capture.source.builder != "pyopencl"
+    library, simulated = oclgrind.library() if is_suspect else None, None
+    trial.lacks_oclgrind = is_suspect and library is None
     with _noting_skips(trial):
-        trial.worker.start()  # beside the simulator
+        trial.runner.start()  # beside the simulators
+        if library is not None:
+            simulated = simulation.Simulation(trial, library)
+        if plan.is_due:
+            grid.enlarge_images(trial)
+        trial.run_control()
+    if not trial.has_run:
+        if simulated is not None:
+            simulated.abandon()  # it has not got what the kernel works on either
+        return
+    for experiment in _experiments(trial, plan):
         with _noting_skips(trial):
-            if simulator is not None:
-                (new := simulation.Simulation(trial, simulator)).begin()
-                begun = new
-        for experiment in experiments:
-            if not trial.has_error and (experiment.is_for_pyopencl or not is_of_pyopencl):
-                with _noting_skips(trial, PARTIAL):
-                    experiment.run(trial)
-    if begun is not None:
-        if any(each.reason in (Skip.VARIABLES, Skip.POINTERS) for each in trial.skips):
-            assert simulator is not None
-            simulator.stop()  # it has not got what the kernel works on either
-        else:
-            with _noting_skips(trial):
-                begun.finish()
-    is_usable = all(each.reason in PARTIAL for each in trial.skips)
-    if compare is not None and is_usable and not trial.has_error:
-        with _noting_skips(trial):
-            devices.compare(trial, workers.on_device(compare))
-    _conclude(trial, is_full=experiments is EXPERIMENTS)
+            experiment(trial)
+    if simulated is not None:
+        simulated.finish(plan.oclgrind_seconds)
+    _conclude(trial, is_suspect)
 
 
-def _conclude(trial: Trial, is_full: bool) -> None:
-    capture = trial.capture
-    if trial.has_crashed and trial.has_error:
-        trial.refusal = next(each for each in trial.findings if each.is_error)
-    elif trial.has_crashed:
+def _experiments(trial: Trial, plan: Plan) -> Iterator[Experiment]:
+    if plan.is_due:
+        yield from (*FURTHER, _narrow_if_needed)
+    elif plan.follows_taint:
+        yield unwritten.of_unwritten_memory
+    if plan.is_due and plan.is_new_size and trial.capture.source.builder != "pyopencl":
+        yield grid.of_dimensions
+    if (name := plan.compare) is not None:
+        yield lambda trial: devices.compare(trial, runners.on_device(name))
+
+
+def _narrow_if_needed(trial: Trial) -> None:
+    if trial.control is not None:
+        if not trial.control.has_redzones:
+            trial.skip(Skip.NO_REDZONES)
+        if _is_indifferent(trial, trial.control):
+            trial.taints_after = {}
+            return
+        if isinstance(again := trial.run(Variant(trial.capture)), Outcome):
+            trial.varying.update(differing(trial.control, again))
+    for experiment in NARROWING:
+        with _noting_skips(trial):
+            experiment(trial)
+
+
+def _is_indifferent(trial: Trial, control: Outcome) -> bool:
+    """Tell whether the results stay the same when all that they must not depend on is changed."""
+    if control.stray_writes or trial.taints:
+        return False
+    capture, edges = trial.capture, bounds.edges_of(trial)
+    for is_large in True, False:
+        edits = {}
+        for at, segment in enumerate(capture.segments):
+            byte = large_in(at) if is_large else 0
+            if access.is_write_only(capture, at):
+                edits[at] = Edit(fill=byte)
+            elif segment.unwritten:
+                edits[at] = Edit(unwritten=byte)
+        local_fill = (large_in(-1) if is_large else NAN) if trial.has_local_redzones else None
+        changed = capture if is_large else order.reversed_if_possible(trial)
+        try:
+            result = trial.run(Variant(changed, edits, bounds.fills(edges, is_large), local_fill))
+        except NotReplayedError:  # the experiment that this is due to will say so
+            return False
+        if not isinstance(result, Outcome) or result.stray_writes:
+            return False
+        if differing(control, result, but_for_fills=True):
+            return False
+    return True
+
+
+def _conclude(trial: Trial, is_suspect: bool) -> None:
+    if trial.has_crashed:
         remedy = (
             "The usual cause is an access far out of bounds, and the next is a large private array."
         )
         trial.report(CRASH, True, "crashes the driver", remedy)
-    if trial.has_error:
-        trial.taints_after = {}  # whatever comes of this launch has that error for its cause
-        if any(each.rule == bounds.RULE for each in trial.findings):
-            trial.worker.stop()  # the kernel may have corrupted it
-    elif is_full and trial.varying and capture.source.builder != "pyopencl":
-        if all(each.rule != simulation.RACE for each in trial.findings):
-            argument = min(capture.in_segment(min(trial.varying)), key=lambda each: each.is_const)
-            message = f"leaves other results in {argument}, from one run to the next"
-            remedy = (
-                "Look for a race between work-items, or for local memory that is read before it is "
-                "written. All is well if only the order of atomics varies."
-            )
-            trial.report(NONDETERMINISM, False, message, remedy, argument)
+    elif trial.varying and is_suspect:
+        argument = trial.capture.argument_for(min(trial.varying))
+        message = f"leaves other results in {argument}, from one run to the next"
+        remedy = (
+            "Look for a race between work-items, or for local memory that is read before it is "
+            "written. All is well if only the order of atomics varies."
+        )
+        trial.report(NONDETERMINISM, False, message, remedy, argument)
+    if trial.errors(bounds.RULE):
+        trial.runner.stop()  # the kernel may have corrupted it

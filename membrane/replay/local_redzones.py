@@ -1,11 +1,14 @@
-"""Give the arguments in local memory redzones, which the host can neither fill nor read.
+"""Kernels that fill and read local memory, which the host cannot reach.
 
-A kernel that is appended to the source does both, and calls the real one in between.
+One is appended to the source. It fills the arguments in local memory and their redzones, calls the
+real kernel, and reads the redzones. Another wipes the arrays that a kernel declares.
 """
 
 from __future__ import annotations
 
 import pyopencl as cl
+
+from .capture import Source
 
 NAME = "membrane_with_redzones"
 _INFO = cl.kernel_arg_info
@@ -49,6 +52,17 @@ kernel void {name}({parameters}, global uint *mb_table) {{
     {reads}
 }}
 """
+# What the last run left in local memory is just what a missing barrier needs to go unseen. On a CPU
+# each thread has its own, so each group waits a moment for the others, to be on another thread.
+WIPE = Source(
+    """kernel void wipe(volatile local uint *p, uint count, volatile global uint *begun, int wait) {
+    for (uint at = get_local_id(0); at < count; at += get_local_size(0)) p[at] = 0;
+    atomic_inc(begun);
+    for (int i = 0; i < wait && *begun < get_global_size(0); i++) {}
+}""",
+    "",
+    "user",
+)
 
 
 def appendix(kernel: cl.Kernel) -> str:

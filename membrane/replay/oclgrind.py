@@ -11,6 +11,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 VARIABLE = "MEMBRANE_OCLGRIND"
+LOG = "oclgrind.log"  # in a worker's folder
+LOG_IS_FULL = "suppressing further errors"  # its last words, after a thousand complaints
 
 _PREFIXES = "/usr/local", "/usr", "/opt/homebrew"
 _IN_PREFIX = "lib*/oclgrind/", "lib*/", "lib/*-linux-*/", "lib/*-linux-*/oclgrind/", "bin/"
@@ -49,16 +51,18 @@ def as_only_driver(path: str) -> dict[str, str]:
         "OCLGRIND_MAX_WGSIZE": str(1 << 16),
         "OCLGRIND_LOCAL_MEM_SIZE": str(16 << 20),
         "OCLGRIND_CONSTANT_MEM_SIZE": str(64 << 20),
-        "OCLGRIND_GLOBAL_MEM_SIZE": str(1 << 30),
+        "OCLGRIND_GLOBAL_MEM_SIZE": str((1 << 31) - 1),
     }
 
 
-def settings(path: str) -> dict[str, str]:
-    """Its check for uninitialized values stays off: that one crashes, and raises false alarms.
+def settings(path: str, finds_races: bool) -> dict[str, str]:
+    """Unless it `finds_races`, it runs only the first work-group and the last.
 
-    With one thread, its log has the same order in every run.
+    Its check for uninitialized values stays off: that one crashes, and raises false alarms. With
+    one thread, its log has the same order in every run.
     """
-    return as_only_driver(path) | {"OCLGRIND_DATA_RACES": "1", "OCLGRIND_NUM_THREADS": "1"}
+    mode = "OCLGRIND_DATA_RACES" if finds_races else "OCLGRIND_QUICK"
+    return as_only_driver(path) | {mode: "1", "OCLGRIND_NUM_THREADS": "1"}
 
 
 class Instruction(NamedTuple):

@@ -6,28 +6,28 @@ import hashlib
 import os
 import re
 import time
-from functools import lru_cache
+from collections.abc import Callable
+from functools import cache, lru_cache
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 import pyopencl as cl
 from attrs import evolve
 
 from ..boundary import driver
-from . import local_redzones
-from .capture import Capture, Edge, Outcome, Sizes, Source, Variant, header_file
-from .messages import DeviceName, NotReplayedError, Skip, WorkerLostError
-from .worker_memory import DeviceSegment
+from ..workers.messages import STDOUT, Lost
+from . import local_redzones, oclgrind
+from .capture import Argument, Bytes, Capture, Source, header_file
+from .runners import DeviceName
+from .skips import NotReplayedError, Skip
+from .variant import Blocks, Edge, Outcome, Variant
+from .worker_memory import DIGEST, WorkingCopy
 
 _FLAGS = cl.mem_flags
-_GROUP = cl.kernel_work_group_info
-_MOST_PROGRAMS = 32
+_LOCAL_SIZE = cl.kernel_work_group_info.LOCAL_MEM_SIZE
+_MOST_PROGRAMS = 48
 _LOCAL_ALIGNMENT, _LOCAL_WATCHED = 128, 512  # bytes
-_SIMULATED_GROUP = 64  # work-items, if the program leaves that to the driver
-_ADDRESS_OF = Source(
-    "kernel void address_of(global char *p, global ulong *out) { *out = (ulong)p; }", "", "user"
-)
 
 
 def _find(wanted: DeviceName | str) -> cl.Device:
@@ -56,19 +56,19 @@ def _name(device: cl.Device) -> DeviceName:
     return DeviceName(platform.name, device.name, platform.get_devices().index(device))
 
 
-class Runner:
+class BaseRunner:
     """A run has two steps, so that a crash in the second is known to be the kernel's."""
 
     _context: cl.Context
     _queue: cl.CommandQueue
 
-    def __init__(self, folder: Path, printed: BinaryIO) -> None:
-        self._folder, self._printed = folder, printed
+    def __init__(self, folder: Path) -> None:
+        os.environ["OCLGRIND_LOG"] = str(folder / oclgrind.LOG)
+        self._folder = folder
         self._build = lru_cache(_MOST_PROGRAMS)(self._build_afresh)
-        self._launch: tuple[cl.Kernel, Sizes, Sizes | None, Sizes | None] | None = None
-        self._segments: list[DeviceSegment] = []
+        self._helper = cache(lambda source: self._build(source).all_kernels()[0])
         self._values: list[Any] = []  # a kernel does not keep its arguments alive
-        self._locals: list[int] = []  # the arguments that have a row in the table
+        self._enqueue: Callable[[], cl.Event] | None = None
 
     def open(self, wanted: DeviceName | str) -> DeviceName:
         device = _find(wanted)
@@ -89,6 +89,42 @@ class Runner:
             options += ["-I", name]
         return cl.Program(self._context, source.text).build(options)
 
+    def _take_values(self, capture: Capture, memory: Callable[[Argument], Any]) -> None:
+        self._values = []
+        for argument in capture.arguments:
+            if argument.kind == "memory":
+                self._values.append(memory(argument))
+            elif argument.kind == "local":
+                self._values.append(cl.LocalMemory(argument.size))
+            elif argument.kind == "sampler":
+                is_normalized, *modes = argument.sampler
+                self._values.append(cl.Sampler(self._context, bool(is_normalized), *modes))
+            else:
+                self._values.append(argument.value if argument.kind == "value" else None)
+
+    def _set(self, kernel: cl.Kernel, capture: Capture) -> None:
+        for index, value in enumerate(self._values):
+            if value is None:  # pyopencl 2025.1's set_arg refuses it
+                driver.set_null(kernel, index)
+            else:
+                kernel.set_arg(index, value)
+        sizes = capture.global_size, capture.local_size, capture.global_offset
+        self._enqueue = lambda: cl.enqueue_nd_range_kernel(self._queue, kernel, *sizes)
+        self._queue.finish()
+
+    def release(self) -> None:
+        self._values, self._enqueue = [], None
+
+
+class Runner(BaseRunner):
+    """It keeps one working copy of a capture, from the first run until `release`."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__(folder)
+        self._copies: list[WorkingCopy] = []
+        self._copied: object = None  # what they are of
+        self._locals: list[int] = []  # the arguments that have a row in the table
+
     def build_log(self, source: Source) -> str:
         info = cl.program_build_info.LOG
         return str(self._build(source).get_build_info(self._queue.device, info))
@@ -99,58 +135,49 @@ class Runner:
         is_modern = re.search("-cl-std=CL[^1]", capture.source.options, re.IGNORECASE)
         if is_modern and _size_of_variables(program, self._queue.device):
             raise NotReplayedError(Skip.VARIABLES)
-        self._segments = []
-        for at, segment in enumerate(capture.segments):
+        if self._copied != (wanted := (capture.segments, variant.regions)):
+            self.release()
+            self._copies = [
+                WorkingCopy(self._queue, self._helper(DIGEST), capture, at, variant.regions.get(at))
+                for at in range(len(capture.segments))
+            ]
+            self._copied = wanted
+        for at, copy in enumerate(self._copies):
             before, behind = (redzones.get(Edge(False, at, end), 0) for end in (False, True))
-            self._segments.append(
-                DeviceSegment(self._queue, segment, (before, behind), _FLAGS.READ_WRITE)
-            )
-        kernel = _kernel(program, capture.kernel)
-        self._values, self._locals = self._values_of(capture), []
-        local_size = capture.local_size or self._required_size(kernel)
+            copy.restore(variant.edits.get(at), (before, behind))
+        kernel, self._locals = kernel_of(program, capture.kernel), []
+        declared: Any = kernel.get_work_group_info(_LOCAL_SIZE, self._queue.device)
+        if declared:
+            self._wipe_local_memory(declared)
+        self._take_values(capture, lambda each: self._copies[each.segment].part(each))
         if variant.local_fill is not None:
-            kernel = self._with_local_redzones(variant, kernel)
-        self._set(kernel, capture, local_size)
+            kernel = self._with_local_redzones(variant, declared)
+        self._set(kernel, capture)
 
-    def _values_of(self, capture: Capture) -> list[Any]:
-        values: list[Any] = []
-        for argument in capture.arguments:
-            if argument.kind == "memory":
-                values.append(self._segments[argument.segment].part(argument))
-            elif argument.kind == "local":
-                values.append(cl.LocalMemory(argument.size))
-            elif argument.kind == "sampler":
-                is_normalized, *modes = argument.sampler
-                values.append(cl.Sampler(self._context, bool(is_normalized), *modes))
-            else:
-                values.append(argument.value if argument.kind == "value" else None)
-        return values
+    def _wipe_local_memory(self, size: int) -> None:
+        device, flags = self._queue.device, _FLAGS.READ_WRITE | _FLAGS.COPY_HOST_PTR
+        size = min(size + 8 * _LOCAL_ALIGNMENT, device.local_mem_size - _LOCAL_ALIGNMENT)
+        is_cpu = device.type & cl.device_type.CPU
+        group, wait = (1, 1 << 24) if is_cpu else (min(32, device.max_work_group_size), 0)
+        grid = group * device.max_compute_units * (1 if is_cpu else 32)
+        begun = cl.Buffer(self._context, flags, hostbuf=np.zeros(1, np.uint32))
+        values = cl.LocalMemory(size), np.uint32(size // 4), begun, np.int32(wait)
+        self._helper(local_redzones.WIPE)(self._queue, (grid,), (group,), *values)
 
-    def _required_size(self, kernel: cl.Kernel) -> Sizes | None:
-        size: Any = kernel.get_work_group_info(_GROUP.COMPILE_WORK_GROUP_SIZE, self._queue.device)
-        return tuple(size) if any(size) else None
+    def _with_local_redzones(self, variant: Variant, own: int) -> cl.Kernel:
+        """Return the appended kernel, and change the values to be its arguments.
 
-    def _set(self, kernel: cl.Kernel, capture: Capture, local_size: Sizes | None) -> None:
-        for index, value in enumerate(self._values):
-            if value is None:  # pyopencl 2025.1's set_arg refuses it
-                driver.set_null(kernel, index)
-            else:
-                kernel.set_arg(index, value)
-        local_size = capture.local_size or (local_size and local_size[: len(capture.global_size)])
-        self._launch = kernel, capture.global_size, local_size, capture.global_offset
-        self._queue.finish()
-
-    def _with_local_redzones(self, variant: Variant, plain: cl.Kernel) -> cl.Kernel:
-        """Return the kernel that calls `plain`, and change the values to be its arguments."""
+        `own` is the size of the arrays that the real kernel declares.
+        """
         capture, device = variant.capture, self._queue.device
         source = evolve(capture.source, options=f"{capture.source.options} -cl-kernel-arg-info")
-        text = source.text + local_redzones.appendix(_kernel(self._build(source), capture.kernel))
+        described = kernel_of(self._build(source), capture.kernel)
+        text = source.text + local_redzones.appendix(described)
         kernel = cl.Kernel(self._build(evolve(capture.source, text=text)), local_redzones.NAME)
         sizes = {index: argument.size for index, argument in capture.of_kind("local")}
-        own: Any = plain.get_work_group_info(_GROUP.LOCAL_MEM_SIZE, device)
         # What becomes of a called kernel's local arrays is up to the driver. PoCL makes one copy
         # for all work-groups, which it does not count as local memory.
-        counted: Any = kernel.get_work_group_info(_GROUP.LOCAL_MEM_SIZE, device)
+        counted: Any = kernel.get_work_group_info(_LOCAL_SIZE, device)
         lock = local_redzones.UNLOCKED if counted < own else local_redzones.NO_LOCK
         spare = (device.local_mem_size - own - sum(sizes.values())) // len(sizes)
         spare -= 4 * _LOCAL_ALIGNMENT  # for the driver's own padding
@@ -170,84 +197,50 @@ class Runner:
         self._locals = list(sizes)
         return kernel
 
-    def launch(self) -> Outcome:
-        assert self._launch is not None
-        self._printed.seek(0)  # stdout shares the position
-        self._printed.truncate()
+    def launch(self) -> Outcome | Lost:
+        assert self._enqueue is not None
+        os.ftruncate(1, os.lseek(1, 0, os.SEEK_SET))
         start = time.monotonic()
-        event = cl.enqueue_nd_range_kernel(self._queue, *self._launch)
+        event = self._enqueue()
         try:
             event.wait()
             self._queue.finish()  # for printf
-            seconds, found = (
-                time.monotonic() - start,
-                [segment.read() for segment in self._segments],
-            )
+            seconds, found = time.monotonic() - start, [each.examine() for each in self._copies]
         except cl.MemoryError:
             raise
         except cl.Error as error:  # so a GPU reports a fault, after which its context is useless
-            raise WorkerLostError(Skip.NO_WORKER, str(error)) from None
-        reaches = {(False, at): ends for at, (_, *ends) in enumerate(found)}
+            return Lost(str(error))
+        reaches = {(False, at): ends for at, (_, ends) in enumerate(found)}
         if self._locals:
             table = np.empty((len(self._locals), local_redzones.ROW), np.uint32)
             cl.enqueue_copy(self._queue, table, self._values[-1])
-            reaches |= {
-                (True, at): row[6:8].tolist() for at, row in zip(self._locals, table, strict=True)
-            }
+            rows = zip(self._locals, table.tolist(), strict=True)
+            reaches |= {(True, at): (row[6], row[7]) for at, row in rows}
         strays = {
             Edge(*key, bool(is_end)): reach
             for key, ends in reaches.items()
             for is_end, reach in enumerate(ends)
             if reach
         }
-        self._launch, self._segments, self._values = None, [], []
-        self._printed.seek(0)
-        return Outcome([data for data, *_ in found], strays, seconds, self._printed.read(4096))
+        with open(self._folder / STDOUT, "rb") as file:
+            printed = file.read(4096)
+        changed = {at for at, each in enumerate(self._copies) if each.is_changed}
+        has_redzones = all(each.has_redzones for each in self._copies)
+        return Outcome([each for each, _ in found], changed, strays, seconds, printed, has_redzones)
 
-    def prepare_simulation(self, capture: Capture, is_whole: bool) -> dict[int, int]:
-        """Prepare a run on Oclgrind, which needs no redzones. Return the address of each buffer.
+    def read(self, blocks: Blocks) -> dict[int, Bytes]:
+        """Return what the latest run has left in some blocks."""
+        return {at: self._copies[at].read_blocks(each) for at, each in blocks.items()}
 
-        Unless the run `is_whole`, it has only the first work-group and the last.
-        """
-        kernel = _kernel(self._build(capture.source), capture.kernel)
-        self._segments, addresses = [], {}
-        for at, segment in enumerate(capture.segments):
-            is_write_only = all(each.is_write_only for each in capture.in_segment(at))
-            flags = _FLAGS.WRITE_ONLY if is_write_only else _FLAGS.READ_WRITE
-            self._segments.append(DeviceSegment(self._queue, segment, None, flags))
-            if segment.image is None:
-                addresses[at] = self._address_of(self._segments[-1].whole)
-        os.environ["OCLGRIND_QUICK"] = str(int(not is_whole))
-        self._values, self._locals = self._values_of(capture), []
-        self._set(kernel, capture, self._required_size(kernel) or _small_group(capture.global_size))
-        return addresses
-
-    def simulate(self) -> None:
-        self.launch()
-
-    def _address_of(self, buffer: cl.Buffer) -> int:
-        address, out = np.empty(1, np.uint64), cl.Buffer(self._context, _FLAGS.READ_WRITE, 8)
-        kernel = cl.Kernel(self._build(_ADDRESS_OF), "address_of")
-        kernel.set_arg(0, buffer)
-        kernel.set_arg(1, out)
-        cl.enqueue_nd_range_kernel(self._queue, kernel, (1,), None)
-        cl.enqueue_copy(self._queue, address, out)
-        return int(address[0])
+    def release(self) -> None:
+        super().release()
+        self._copies, self._copied = [], None
 
 
-def _kernel(program: Any, name: str) -> cl.Kernel:
+def kernel_of(program: Any, name: str) -> cl.Kernel:
     """PoCL puts a prefix before the name of a kernel that a built-in function has too."""
     plain, names = name.removeprefix("_cl_"), program.kernel_names.split(";")
     return cl.Kernel(program, next((n for n in (name, plain, f"_cl_{plain}") if n in names), name))
-
-
-def _small_group(global_size: Sizes) -> Sizes:
-    """Oclgrind's own choice is one work-item, in which no barrier could be missing."""
-    found, room = [], _SIMULATED_GROUP
-    for length in global_size:
-        found.append(max(size for size in range(1, room + 1) if length % size == 0))
-        room //= found[-1]
-    return tuple(found)
 
 
 def _size_of_variables(program: Any, device: cl.Device) -> int:

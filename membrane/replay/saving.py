@@ -1,73 +1,109 @@
-"""Save each launch that has a finding, for ``--save-launches``."""
+"""Save each launch that has a finding, for ``--save-launches``, and keep its capture till then."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from itertools import count
 from typing import Any
-from weakref import WeakKeyDictionary
 
-from ..findings.finding import Finding, Location
+from attrs import define, field
+
+from ..findings.finding import Finding
 from ..findings.sets import FindingSet
 from ..findings.streams import complain
-from ..registry.frames import ignoring
+from ..registry.frames import ignoring, is_own_failure
 from ..registry.listeners import Command
 from ..registry.state import StateKey
 from ..sanitizer import reporting
+from ..workers.shared_file import SharedFile
 from . import launch_file
 from .capture import Capture
 from .launch_file import SavedLaunch
+
+_MOST_KEPT = 16  # captures that wait for the host to read what came of unwritten memory
+
+
+@define(eq=False)
+class HeldLaunch:
+    kernel: str
+    file: SharedFile
+    capture: Capture | None = None
+    problem: str = "its copy was given up to make room"  # why it may not be there to save
+    of_replay: Sequence[Finding] = ()
+    path: str = ""  # once it has been saved
+    saved: dict[str, Any] = field(factory=dict)  # the fields of `SavedLaunch` that it has got
 
 
 class LaunchSaver:
     """Only the first launch with each finding is saved, or a loop would fill the disk."""
 
     def __init__(self) -> None:
-        self._held = StateKey[Capture | None]()  # on a launch
+        self.held = StateKey[HeldLaunch | None]()  # on a launch, until its call is over
+        self._kept: list[HeldLaunch] = []
         self._saved = FindingSet()
-        self._files = WeakKeyDictionary[Capture, tuple[str, dict[str, Any]]]()
 
-    def hold(self, command: Command, capture: Capture) -> None:
-        """Keep a launch's capture until its call is over, when all rules have had their say."""
-        self._held.set(command, capture)
+    @contextmanager
+    def file_for(self, command: Command) -> Iterator[HeldLaunch]:
+        """Give room for a capture. That goes with the block, unless launches are being saved."""
+        held = HeldLaunch(command.name, SharedFile())
+        try:
+            if reporting.options().save_launches:
+                self.held.set(command, held)
+            yield held
+        finally:
+            if self.held.get(command) is None:
+                held.file.close()
+
+    def keep(self, command: Command) -> HeldLaunch | None:
+        """Keep a launch beyond its call, for a finding that is still to come."""
+        if (held := self.held.get(command)) is not None and held not in self._kept:
+            self._kept.append(held)
+            if len(self._kept) > _MOST_KEPT:
+                self._kept.pop(0).file.close()
+        return held
 
     def release(self, command: Command) -> None:
-        if (capture := self._held.get(command)) is not None:
-            self._held.set(command, None)
-            launch = Location(str(capture), capture.site)
-            found = reporting.periods[-1].findings.standing()
-            if new := self._new(each for each in found if each.locations[:1] == (launch,)):
-                self._write(capture, of_host=new)
-
-    def save_replayed(self, capture: Capture, findings: Iterable[Finding]) -> None:
-        if self._new(findings):
-            self._write(capture)
-
-    def save_use(self, capture: Capture, finding: Finding) -> None:
-        if self._new([finding]):
-            self._write(capture, of_unwritten=finding)
-
-    def _new(self, findings: Iterable[Finding]) -> tuple[Finding, ...]:
-        return tuple(each for each in findings if reporting.stands(each) and self._saved.add(each))
-
-    def _write(self, capture: Capture, **more: Any) -> None:
-        """Write its file, or write that again with `more` in it."""
-        options = reporting.options()
-        if options.save_launches is None:
+        """Save a launch whose call is over, if a rule has found something in it."""
+        if (held := self.held.get(command)) is None:
             return
-        old_path, known = self._files.get(capture, ("", {"compare": options.compare}))
+        self.held.set(command, None)
         try:
-            path = old_path or _new_file(options.save_launches, capture.kernel)
-            launch_file.save(SavedLaunch(capture, **known | more), path)
-        except OSError as error:
-            if error.errno is None:  # a signal handler's TimeoutError
-                raise
-            complain(f"cannot save {capture} in {options.save_launches}: {error.strerror}")
+            found = reporting.periods[-1].findings.standing()
+            own = [each for each in found if each.command == command.serial and each.kernel]
+            replayed = {(each.rule, each.parameter) for each in held.of_replay}
+            of_host = tuple(each for each in own if (each.rule, each.parameter) not in replayed)
+            self.save(held, of_host, of_host=of_host)
+        finally:
+            if held not in self._kept:
+                held.file.close()
+
+    def save(self, held: HeldLaunch, findings: Sequence[Finding], **more: Any) -> None:
+        """If one of the `findings` is new, write its file, or write it again with `more`."""
+        options, name = reporting.options(), f"kernel {held.kernel!r}"
+        is_new = [self._saved.add(each) for each in findings if reporting.stands(each)]
+        if options.save_launches is None or not any(is_new):
             return
-        self._files[capture] = path, known | more
-        if not old_path:
-            complain(f"saved {capture} as {path}")
+        if held.capture is None or not held.file.is_open:
+            complain(f"cannot save {name}, because {held.problem}")
+            return
+        held.saved |= more
+        try:
+            path = held.path or _new_file(options.save_launches, held.kernel)
+            launch_file.save(SavedLaunch(held.capture, options.compare, **held.saved), path)
+        except OSError as error:
+            if not is_own_failure(error):
+                raise
+            complain(f"cannot save {name} in {options.save_launches}: {error.strerror}")
+            return
+        if not held.path:
+            complain(f"saved {name} as {path}")
+        held.path = path
+
+    def close(self) -> None:
+        while self._kept:
+            self._kept.pop().file.close()
 
 
 def _new_file(folder: str, kernel: str) -> str:

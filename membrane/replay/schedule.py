@@ -7,6 +7,7 @@ from collections.abc import Hashable
 from ..boundary.driver import typed
 from ..boundary.objects.arguments import KernelBase
 from ..registry.listeners import Command
+from .skips import Skip
 
 MOST_SIZES = 32  # from one place that are each replayed. Further ones count like launches
 _MOST_PLACES = 4096
@@ -18,20 +19,20 @@ class Place:
 
     def __init__(self) -> None:
         self.launches = self.new_sizes = 0
-        # For each of their sizes, whether a replay has seen what comes of unwritten memory.
-        self.sizes: dict[Hashable, bool] = {}
-        self.is_refused = False  # the latest replay stopped its launch
-        self.is_slow = self.is_slow_on_oclgrind = False  # it is not tried there again
+        self.sizes: set[Hashable] = set()
+        self.is_owed = False  # the latest launch that was due has been refused, or went unprobed
+        self.hang: Skip | None = None  # a copy of it has not ended, so no other is tried
+        self.is_slow_on_oclgrind = False
         self.differs = False  # from the device to compare with
 
     def is_due(self, sizes: Hashable) -> bool:
         """Count a launch, and tell whether to replay it."""
         self.launches += 1
-        is_due = self.is_refused or self.launches.bit_count() == 1
+        is_due = self.is_owed or self.launches.bit_count() == 1
         if sizes not in self.sizes:
             if len(self.sizes) >= _MOST_REMEMBERED:
                 self.sizes.clear()
-            self.sizes[sizes] = False
+            self.sizes.add(sizes)
             self.new_sizes += 1
             return is_due or self.new_sizes <= MOST_SIZES or self.new_sizes.bit_count() == 1
         return is_due

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from weakref import WeakKeyDictionary
 
 import pyopencl as cl
 from attrs import evolve
@@ -11,13 +12,10 @@ from ..boundary.crossing import as_size
 from ..findings.finding import Finding
 from ..registry.listeners import Command
 from ..registry.state import StateKey
-from ..sanitizer.extents import without
 from ..sanitizer.rule import at
 from ..sanitizer.shadow import Accesses, ObservedAccess
-from . import taint
-from .capture import Capture
 from .capturing import Origin
-from .saving import LaunchSaver
+from .saving import HeldLaunch, LaunchSaver
 from .taint import Taint, UnwrittenUse
 from .trial import Trial
 
@@ -32,9 +30,10 @@ class TaintedMemory:
         self._saver = saver
         self._taints = StateKey[Taint | None]()  # on a shadow
         self._expected = StateKey[list[tuple[Origin, Taint | None]]]()  # on a launch
+        self._launches = WeakKeyDictionary[UnwrittenUse, HeldLaunch | None]()  # to be saved
         self._is_in_use = False  # most programs never have any
         # The uses that get a note at the end, unless the host is seen to read what came of them.
-        self._doubts: dict[Finding, Capture | None] = {}
+        self._doubts: dict[Finding, UnwrittenUse] = {}
 
     def should_follow(self, accesses: Accesses) -> bool:
         """Tell whether to replay a launch, to see what it makes of some taint."""
@@ -45,27 +44,25 @@ class TaintedMemory:
         return True in [use.spend(size) for use in uses]
 
     def of(self, origins: Sequence[Origin]) -> dict[int, Taint]:
-        found = (
-            (each := self._taints.get(shadow)) and each.within(span) for shadow, span in origins
-        )
-        return {at: each for at, each in enumerate(found) if each}
+        found = {}
+        for number, (shadow, span) in enumerate(origins):
+            if (whole := self._taints.get(shadow)) and (part := whole.within([span])):
+                found[number] = part.moved(-span.start)
+        return found
 
-    def expect(
-        self, command: Command, origins: Sequence[Origin], trial: Trial, keeps_capture: bool
-    ) -> None:
+    def expect(self, command: Command, origins: Sequence[Origin], trial: Trial) -> None:
         """Note the taints that a launch will leave, if it runs."""
         expected: list[tuple[Origin, Taint | None]] = []
-        for at_segment, (origin, segment) in enumerate(
-            zip(origins, trial.capture.segments, strict=True)
-        ):
-            new = (trial.taints_after or {}).get(at_segment)
-            if new is not None and len(segment.data) == len(origin.span):  # an image may have gaps
-                new, self._is_in_use = evolve(new, start=new.start + origin.span.start), True
-                if keeps_capture and new.use.capture is None:
-                    new.use.capture = trial.capture
-                expected.append((origin, new))
-            else:
+        for number, origin in enumerate(origins):
+            new = (trial.taints_after or {}).get(number)
+            has_gaps = trial.capture.segments[number].size != len(origin.span)  # as an image may
+            if new is None or has_gaps:
                 expected.append((origin, None))
+                continue
+            self._is_in_use = True
+            if new.use not in self._launches:
+                self._launches[new.use] = self._saver.keep(command)
+            expected.append((origin, new.moved(origin.span.start)))
         self._expected.set(command, expected)
 
     def note_command(self, command: Command, accesses: Accesses) -> None:
@@ -83,24 +80,29 @@ class TaintedMemory:
         for access in accesses:
             old = self._taints.get(access.shadow)
             if not access.writes:
-                copied = old.within(access.span) if old and access.extent.is_solid else None
+                copied = old.within([access.span]) if old and access.extent.is_solid else None
+                copied = copied and copied.moved(-access.span.start)
             elif access.index is None:
                 copied = copied if command.kind == "copy" and access.extent.is_solid else None
-                new = copied and evolve(copied, start=copied.start + access.span.start)
+                new = copied and copied.moved(access.span.start)
                 self._taints.set(access.shadow, new or (old and old.without(access.spans)))
             elif old is not None and not access.is_const:
                 self._taints.set(access.shadow, evolve(old, is_proved=False))
 
     def _note_use(self, use: UnwrittenUse, is_shared: bool) -> None:
-        if (use.is_all_unwritten or is_shared) and len(self._doubts) < _MOST_DOUBTS:
-            use.is_noted, self._doubts[use.note()] = True, use.capture
+        may_go_unseen = use.is_all_unwritten or use.is_cut or is_shared
+        if may_go_unseen and len(self._doubts) < _MOST_DOUBTS:
+            use.is_noted, self._doubts[use.note] = True, use
 
     def conclude(self) -> list[Finding]:
         doubts, self._doubts = self._doubts, {}
-        for note, capture in doubts.items():
-            if capture is not None:
-                self._saver.save_use(capture, note)
+        for note, use in doubts.items():
+            self._save(use, note)
         return list(doubts)
+
+    def _save(self, use: UnwrittenUse, finding: Finding) -> None:
+        if (held := self._launches.get(use)) is not None:
+            self._saver.save(held, [finding], of_unwritten=finding)
 
     def _read_by(self, command: Command, access: ObservedAccess) -> Taint | None:
         found = self._taints.get(access.shadow)
@@ -108,22 +110,15 @@ class TaintedMemory:
         is_read = as_size(command.arguments.get("flags", _READ)) & _READ  # a map has flags
         if found is None or not (is_to_host and access.reads and is_read):
             return None
-        found = found.without(without([range(found.start + len(found.mask))], access.spans))
+        found = found.within(access.spans)
         return evolve(found, is_proved=False) if found and _is_shared(access) else found
-
-    def claim_reads(self, command: Command, accesses: Accesses) -> None:
-        """Keep other rules from reporting the poison or the NaNs that come with a taint."""
-        for access in accesses if self._is_in_use else ():
-            if self._read_by(command, access):
-                access.left_to_replay += (taint.RULE,)
 
     def check_reads(self, command: Command, accesses: Accesses) -> Iterator[Finding]:
         for access in accesses:
-            if access.left_to_replay and (found := self._read_by(command, access)):
+            if self._is_in_use and (found := self._read_by(command, access)):
                 finding = found.finding(sum(map(len, access.spans)), at(command))
-                self._doubts.pop(found.use.note(), None)
-                if found.use.capture is not None:
-                    self._saver.save_use(found.use.capture, finding)
+                self._doubts.pop(found.use.note, None)
+                self._save(found.use, finding)
                 yield finding
 
 

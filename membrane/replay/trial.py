@@ -3,120 +3,147 @@
 from __future__ import annotations
 
 import random
-from collections.abc import Iterable, Sequence
-from functools import cached_property
-
-import numpy as np
+from collections.abc import Collection, Iterable, Sequence
 
 from ..findings.finding import Finding, Location, error_if
-from .capture import Argument, Bytes, Capture, Outcome, Variant
-from .messages import NotReplayedError, Skip, WorkerLostError
-from .taint import LARGE_BYTES, Taint
-from .workers import Worker
+from ..workers.messages import Lost
+from . import pointers
+from .capture import Argument, Bytes, Capture
+from .runners import RemoteRunner
+from .skips import NotReplayedError, Skip
+from .taint import Taint
+from .variant import Blocks, Outcome, Variant, differing
 
-LONGEST_BUILD = 120.0  # seconds
-LONGEST_RUN = 10.0  # seconds; some drivers compile a kernel at its first launch
-SLOW_RUN = 1.0  # seconds; a replay has about ten runs
-_REPEATS = 12  # before a difference counts, since a kernel that varies by itself may seem not to
+# In seconds. The first run of a kernel has no time of its own to go by. Each later one gets a
+# multiple of that time, and a little more: much more if a driver may compile it at its launch.
+LONGEST_BUILD, LONGEST_FIRST_RUN, LONGEST_RUN, _LONGEST_REPEAT = 120.0, 300.0, 10.0, 2.0
+_SLOWER = 20
+# A difference counts only after so many further runs, since a kernel that varies by itself may seem
+# not to. Without atomics that too would be a mistake, so fewer will do if they are costly.
+_REPEATS, _FEWER_REPEATS = 12, 4
+_COSTLY_SECONDS, _COSTLY_SIZE = 0.1, 16 << 20
+MOST_BLOCKS = 64  # of a segment, that are read from a worker at once
 
-Result = Outcome | WorkerLostError
-
-
-def large_byte(number: int) -> int:
-    """Return another for each number, or a copy from one filled range to another would not show."""
-    return LARGE_BYTES[number % len(LARGE_BYTES)]
-
-
-def run_on(worker: Worker, variant: Variant, seconds: float = LONGEST_RUN) -> Result:
-    """Return the error if the kernel itself has crashed or hung. Raise any other."""
-    worker.call(LONGEST_BUILD, "prepare", variant)
-    try:
-        outcome: Outcome = worker.call(seconds, "launch")
-    except WorkerLostError as error:
-        return error.copy()
-    for _, argument in variant.capture.of_kind("memory"):
-        if argument.has_three and argument.number:  # a kernel may store anything in the fourth
-            before = variant.capture.segments[argument.segment].data
-            _fourth(argument, outcome.segments[argument.segment])[:] = _fourth(argument, before)
-    return outcome
+Result = Outcome | Lost
+Run = tuple[Variant, Result]
 
 
-def _fourth(argument: Argument, segment: Bytes) -> Bytes:
-    size = np.dtype(argument.number).itemsize
-    data = segment[argument.offset :][: argument.size]
-    return data[: len(data) - len(data) % (4 * size)].reshape(-1, 4, size)[:, 3]
+def run_on(runner: RemoteRunner, variant: Variant, seconds: float) -> Result:
+    """Return a `Lost` if the kernel itself has crashed or hung. Raise any other error."""
+    runner.call(LONGEST_BUILD, "prepare", variant)
+    runner.begin("launch")
+    result: Result = runner.receive(seconds + variant.capture.size / (100 << 20))  # for its digests
+    return result
 
 
 class Trial:
-    def __init__(self, capture: Capture, worker: Worker, taints: dict[int, Taint]) -> None:
+    def __init__(self, capture: Capture, runner: RemoteRunner, taints: dict[int, Taint]) -> None:
         """`taints` are by segment."""
-        self.capture, self.worker, self.taints = capture, worker, taints
+        self.capture, self.runner, self.taints = capture, runner, taints
         self.findings: list[Finding] = []
-        self.refusal: Finding | None = None  # one of them, if the launch must not run
+        self.fatal: list[Finding] = []  # of those, the ones for which the launch must not run
         self.skips: list[NotReplayedError] = []
+        self.control: Outcome | None = None  # what the launch does unchanged, unless it crashes
+        self.has_crashed = False  # both times that it was run unchanged
         self.varying: set[int] = set()  # the segments that equal runs have left unequal
         self.taints_after: dict[int, Taint] | None = None  # None unless that was found out
-        self.has_crashed = False  # unchanged, twice
-        self.lacks_oclgrind = self.is_slow_on_oclgrind = False
-        self.has_local_redzones = False  # a variant can have them, and can fill local memory
-        self._seconds = LONGEST_RUN
+        self.lacks_oclgrind = False
+        self.has_local_redzones = False  # every run has them, and can fill local memory
+        self.regions: dict[int, tuple[int, int, int]] = {}  # every run has these, as in `Variant`
 
-    def run(self, variant: Variant) -> Result:
-        is_like_control = variant.capture.source is self.capture.source
-        is_like_control &= variant.capture.global_size == self.capture.global_size
+    @property
+    def has_run(self) -> bool:
+        return self.control is not None or self.has_crashed
+
+    @property
+    def seconds(self) -> float:
+        """The kernel's own time."""
+        return 0.0 if self.control is None else self.control.seconds
+
+    def skip(self, reason: Skip) -> None:
+        self.skips.append(NotReplayedError(reason))
+
+    def run(self, variant: Variant, seconds: float | None = None) -> Result:
+        is_compiled = variant.capture.source is self.capture.source
+        is_compiled &= variant.capture.global_size == self.capture.global_size
+        if seconds is None:
+            seconds = _SLOWER * self.seconds + (_LONGEST_REPEAT if is_compiled else LONGEST_RUN)
         if self.has_local_redzones and variant.local_fill is None:
             variant = variant._replace(local_fill=0)  # or what earlier runs left there would vary
-        return run_on(self.worker, variant, self._seconds if is_like_control else LONGEST_RUN)
+        return run_on(self.runner, variant._replace(regions=self.regions), seconds)
 
-    @cached_property
-    def control(self) -> Outcome | None:
-        """What the launch does unchanged, or None if it crashes."""
-        outcomes: list[Outcome] = []
-        for crashes in range(2):
-            while isinstance(result := self.run(Variant(self.capture)), Outcome):
-                outcomes.append(result)
-                if len(outcomes) == 2:
-                    if result.seconds > SLOW_RUN:
-                        raise NotReplayedError(Skip.SLOW)
-                    self._seconds = max(2.0, 10 * result.seconds)
-                    self.varying |= differing(*outcomes)
-                    return result
-            if result.has_hung or (crashes and outcomes):
-                raise result.copy()
-        if self.capture.may_hold_pointers:
+    def read(self, variant: Variant, blocks: Blocks) -> dict[int, Bytes]:
+        """Run it once more, and return what it leaves in some blocks."""
+        if isinstance(result := self.run(variant), Lost):
+            raise NotReplayedError(Skip.NO_WORKER, result.detail)
+        found: dict[int, Bytes] = self.runner.call(LONGEST_BUILD, "read", blocks)
+        return found
+
+    def run_control(self) -> None:
+        """Try local redzones first, since a write beyond local memory could crash the worker."""
+        if not any(self.capture.of_kind("local")):
+            self._run_as_given()
+            return
+        if isinstance(result := self._run_with_local_redzones(), Outcome):
+            return
+        self._run_as_given()
+        if result is not None and result.has_hung and self.control is not None:
+            self._run_with_local_redzones()  # now that its time is known
+        if self.control is not None and not self.has_local_redzones:
+            self.skip(Skip.LOCAL)
+
+    def _run_with_local_redzones(self) -> Result | None:
+        try:
+            seconds = LONGEST_RUN + _SLOWER * self.seconds
+            result = self.run(Variant(self.capture, local_fill=0), seconds)
+        except NotReplayedError:  # if it is not for the redzones, the next run will fail too
+            return None
+        if isinstance(result, Outcome):
+            self.control, self.has_local_redzones = result, True
+        return result
+
+    def _run_as_given(self) -> None:
+        may_wait = any(each.is_volatile for each in self.capture.arguments)
+        for is_second in False, True:
+            result = self.run(Variant(self.capture), LONGEST_RUN if may_wait else LONGEST_FIRST_RUN)
+            if isinstance(result, Outcome):
+                if is_second:  # so the crash was not this kernel's, or does not come every time
+                    self.skip(Skip.NO_WORKER)
+                self.control = result
+                return
+            if result.has_hung:
+                raise NotReplayedError(Skip.WAITS if may_wait else Skip.HUNG)
+        if pointers.may_be_in(self.capture):
             raise NotReplayedError(Skip.POINTERS)
         self.has_crashed = True
-        return None
 
-    def changed_by(self, outcome: Outcome) -> set[int]:
-        before = Outcome([segment.data for segment in self.capture.segments], {})
-        return differing(before, outcome)
-
-    def repeat(self, runs: Sequence[tuple[Variant, Result]]) -> bool:
-        """Repeat some runs, and note the segments that vary. Tell whether each ends as it did."""
-        is_lost = any(isinstance(result, WorkerLostError) for _, result in runs)
-        order = [*runs] * (1 if is_lost else _REPEATS // len(runs))  # a new worker takes a second
+    def repeat(self, runs: Sequence[Run], segments: Collection[int] = ()) -> bool:
+        """Tell whether some runs end as they did, and some of the `segments` do not vary."""
+        is_costly = self.seconds > _COSTLY_SECONDS or self.capture.size > _COSTLY_SIZE
+        count = _FEWER_REPEATS if is_costly and not self.capture.source.has_atomics() else _REPEATS
+        is_lost = any(isinstance(result, Lost) for _, result in runs)
+        order = [*runs] * (1 if is_lost else count // len(runs))  # a new worker takes a second
         random.Random(0).shuffle(order)
         for variant, first in order:
+            if segments and self.varying.issuperset(segments):
+                break
             again = self.run(variant)
             if isinstance(first, Outcome) != isinstance(again, Outcome):
                 return False
             if isinstance(first, Outcome) and isinstance(again, Outcome):
-                self.varying |= differing(first, again)
-        return True
+                self.varying.update(differing(first, again))
+        return not (segments and self.varying.issuperset(segments))
 
-    def differ(self, base: tuple[Variant, Outcome], other: tuple[Variant, Result]) -> bool:
+    def differ(self, first: Run, second: Run, but_for_fills: bool = False) -> bool:
         """Tell whether two variants give different results, every time."""
-        if isinstance(other[1], WorkerLostError):
-            return self.repeat([base, other])
-        segments = differing(base[1], other[1])
-        return bool(
-            segments - self.varying and self.repeat([base, other]) and segments - self.varying
-        )
+        (_, a), (_, b) = first, second
+        if isinstance(a, Outcome) and isinstance(b, Outcome):
+            segments = differing(a, b, but_for_fills)
+            return bool(segments) and self.repeat([first, second], segments)
+        return isinstance(a, Outcome) and self.repeat([first, second])
 
-    @property
-    def has_error(self) -> bool:
-        return any(finding.is_error for finding in self.findings)
+    def errors(self, *rules: str) -> list[Finding]:
+        return [each for each in self.findings if each.is_error and each.rule in rules]
 
     def report(
         self,
@@ -129,16 +156,16 @@ class Trial:
         is_fatal: bool = False,
     ) -> None:
         """`message` follows the kernel's name. A launch with a fatal finding must not run."""
-        made = (
-            [Location("the memory was made", argument.made)] if argument and argument.made else []
-        )
-        locations = Location(str(self.capture), self.capture.site), *lines, *made
-        text = f"{self.capture} {message}"
-        self.findings.append(Finding(rule, error_if(is_proved), text, locations, remedy))
+        capture, locations = self.capture, [Location(str(self.capture), self.capture.site), *lines]
+        if argument is not None and argument.made:
+            locations.append(Location("the memory was made", argument.made))
+        words = f"{capture} {message}", tuple(locations), remedy
+        name = argument.name if argument else ""
+        found = Finding(rule, error_if(is_proved), *words, kernel=capture.kernel, parameter=name)
+        self.findings.append(found)
         if is_proved and (is_fatal or self.has_crashed):
-            self.refusal = self.refusal or self.findings[-1]
+            self.fatal.append(found)
 
-
-def differing(first: Outcome, second: Outcome) -> set[int]:
-    pairs = enumerate(zip(first.segments, second.segments, strict=True))
-    return {at for at, (a, b) in pairs if not np.array_equal(a, b)}
+    def replace(self, old: Finding, new: Finding) -> None:
+        for findings in self.findings, self.fatal:
+            findings[:] = [new if each is old else each for each in findings]

@@ -1,78 +1,212 @@
-"""The memory of one run in a worker: each segment of a capture, between two redzones."""
+"""The working copy of one segment in a worker: on the device, between two redzones."""
 
 from __future__ import annotations
 
+import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import pyopencl as cl
+from attrs import evolve
+from numpy.typing import NDArray
 
 from ..boundary import driver
-from .capture import Argument, Bytes, ImageLayout, Segment
+from ..sanitizer.poison import POISON
+from .capture import Argument, Bytes, Capture, ImageLayout, Segment, Source
+from .rounding import nudge
+from .skips import NotReplayedError, Skip
+from .variant import BLOCK, Edit, large_in
 
 _FLAGS, _TYPE = cl.mem_flags, cl.mem_object_type
 _ALIGNMENT = 4096  # bytes; a multiple of what any driver asks of a sub-buffer
 _SMALLEST_REDZONE, LARGEST_REDZONE = 128 << 10, 2 << 20
+_BEYOND_IMAGE = 0x5A  # the byte in the pixels that are added to an image
 DIMENSIONS: dict[int, int] = {
     _TYPE.IMAGE3D: 3,
     _TYPE.IMAGE2D_ARRAY: 3,
     _TYPE.IMAGE2D: 2,
     _TYPE.IMAGE1D_ARRAY: 2,
 }
+# One work-item makes the two digests of a block that `variant.Outcome` describes. `used` has a bit
+# for each of 32 bytes, which is clear for the fourth component of a vector of three.
+_DIGEST = f"""
+#define MIX(sum, bytes) sum = rotate(sum ^ as_uint4(bytes), (uint4)13) * 0x9E3779B1u
+#define ADD(at, data) {{ uchar16 v = data & used[at & 1]; MIX(exact, v); \\
+    MIX(rough, select(v, (uchar16)0, (v == fill) | (v == as_uchar16((uint4){POISON}u)))); }}
+kernel __attribute__((vec_type_hint(uint4)))
+void digest(global const uchar16 *p, global const uchar16 *used, global uint4 *out,
+            uint start, uint last_size, uchar fill) {{
+    size_t block = get_global_id(0);
+    uint size = block + 1 == get_global_size(0) ? last_size : {BLOCK}, at = 0;
+    uint4 exact = 1, rough = 1;
+    p += start + block * {BLOCK // 16};
+    for (; at < size / 16; at++) ADD(at, p[at])
+    uchar rest[16];
+    for (uint i = 0; i < 16; i++) rest[i] = i < size % 16 ? ((global const uchar *)(p + at))[i] : 0;
+    ADD(at, vload16(0, rest))
+    out[block] = (uint4)(exact.lo * 0x85EBCA6Bu + exact.hi, rough.lo * 0x85EBCA6Bu + rough.hi);
+}}"""
+DIGEST = Source(_DIGEST, "", "user")
 
 
 def redzone_for(segment: Segment) -> int:
-    wanted = min(max(len(segment.data), _SMALLEST_REDZONE), LARGEST_REDZONE)
+    wanted = min(max(segment.size, _SMALLEST_REDZONE), LARGEST_REDZONE)
     return 0 if segment.image else wanted + -wanted % _ALIGNMENT
 
 
-class DeviceSegment:
+class WorkingCopy:
+    """An image has a buffer too, since a kernel cannot see the bytes of its pixels."""
+
     def __init__(
-        self, queue: cl.CommandQueue, segment: Segment, fills: tuple[int, int] | None, flags: int
+        self,
+        queue: cl.CommandQueue,
+        digest: cl.Kernel,
+        capture: Capture,
+        number: int,
+        region: tuple[int, int, int] | None,
     ) -> None:
-        """`fills` are the bytes of the two redzones. With None it has none."""
-        self._queue, self._segment, self._fills = queue, segment, fills or (0, 0)
-        self._redzone = 0 if fills is None else redzone_for(segment)
+        """`number` is that of the segment. An image is made as large as `region`."""
+        self._queue, self._digest, self._number = queue, digest, number
+        self._segment = segment = capture.segments[number]
+        self._arguments, self._used = capture.in_segment(number), np.full(32, 0xFF, np.uint8)
+        for each in self._arguments:
+            if each.has_three and each.number:  # a kernel may store anything in the fourth
+                self._used.reshape(-1, 4, np.dtype(each.number).itemsize)[:, 3] = 0
+        spare = max(queue.device.max_mem_alloc_size - segment.size, 0) // 2
+        self._redzone = min(redzone_for(segment), spare - spare % _ALIGNMENT)
+        self.has_redzones = bool(self._redzone or segment.image)
+        self._fills: tuple[int, int] | None = None  # of the redzones, while they are intact
+        self._captured: NDArray[np.uint64] | None = None  # the digests of the segment as it was
+        self.is_changed = True
         self._parts: dict[tuple[int, int], Any] = {}
-        before, behind = (np.full(self._redzone, fill, np.uint8) for fill in self._fills)
-        data = np.concatenate([before, segment.data, behind])
-        self._size, self._svm = len(data), None
-        if segment.image is not None:
-            self.whole: Any = _image(queue.context, segment.image, len(data))
-            # enqueue_copy knows only some kinds of image.
-            driver.write_image(queue, self.whole, (0, 0, 0), segment.image.region, data)
-            return
-        if segment.is_svm and _has_svm(queue.device):
-            self._svm = cl.csvm_empty(queue.context, len(data), np.dtype("u1"), alignment=128)
-            self.whole = cl.SVM(self._svm)
-        else:
-            self.whole = cl.Buffer(queue.context, flags, len(data))
-        cl.enqueue_copy(queue, self.whole, data)
+        self._svm = self._image = None
+        size = segment.size + 2 * self._redzone
+        try:
+            if segment.is_svm and _has_svm(queue.device):
+                self._svm = cl.csvm_empty(queue.context, size, np.dtype("u1"), alignment=128)
+                self._whole: Any = cl.SVM(self._svm)
+            else:
+                self._whole = cl.Buffer(queue.context, _FLAGS.READ_WRITE, size)
+            if segment.image is not None:
+                self._region = region or segment.image.region
+                self._pixel = segment.size // math.prod(segment.image.region)  # bytes
+                larger = evolve(segment.image, region=self._region)
+                self._image = new_image(
+                    queue.context, larger, self._pixel * math.prod(self._region)
+                )
+        except cl.Error as error:
+            raise NotReplayedError(Skip.NO_DEVICE_ROOM, str(error)) from None
 
     def part(self, argument: Argument) -> Any:
         """Return what to give a kernel. Arguments that were one object are one again."""
+        if self._image is not None:
+            return self._image
         start, size = self._redzone + argument.offset, argument.size
-        if self._segment.image is not None or (start, size) == (0, self._size):
-            return self.whole
         if (start, size) not in self._parts:
             self._parts[start, size] = (
-                self.whole.get_sub_region(start, size)
+                self._whole.get_sub_region(start, size)
                 if self._svm is None
                 else cl.SVM(self._svm[start : start + size])
             )
         return self._parts[start, size]
 
-    def read(self) -> tuple[Bytes, int, int]:
-        """Return its bytes, and how far before them and behind them a write has reached."""
-        data, size = np.empty(self._size, np.uint8), self._redzone
-        if self._segment.image is None:
-            cl.enqueue_copy(self._queue, data, self.whole)
+    def _write(self, offset: int, data: Bytes) -> None:
+        """`offset` counts from the start of the segment, here and in `_read`."""
+        start = self._redzone + offset
+        if self._svm is None:
+            cl.enqueue_copy(self._queue, self._whole, data, dst_offset=start)
         else:
-            driver.read_image(self._queue, self.whole, (0, 0, 0), self._segment.image.region, data)
-        before, behind = data[:size], data[len(data) - size :][::-1]  # each from its far end
-        changed = before != self._fills[0], behind != self._fills[1]
-        first, last = (size - int(each.argmax()) if each.any() else 0 for each in changed)
-        return data[size : len(data) - size], first, last
+            cl.enqueue_copy(self._queue, cl.SVM(self._svm[start : start + len(data)]), data)
+
+    def _read(self, offset: int, size: int) -> Bytes:
+        start, data = self._redzone + offset, np.empty(size, np.uint8)
+        if self._svm is None:
+            cl.enqueue_copy(self._queue, data, self._whole, src_offset=start)
+        else:
+            cl.enqueue_copy(self._queue, data, cl.SVM(self._svm[start : start + size]))
+        return data
+
+    def restore(self, edit: Edit | None, fills: tuple[int, int]) -> None:
+        """Make it ready for a run. `fills` are the bytes of the two redzones."""
+        if self.is_changed or edit is not None:
+            self.is_changed = True
+            for offset, chunk in self._segment.chunks():
+                self._write(offset, chunk if edit is None else self._edited(edit, offset, chunk))
+            if self._captured is None and edit is None:
+                self._captured = self._digests()[:, 0]
+        if self._redzone and fills != self._fills:
+            for offset, fill in zip((-self._redzone, self._segment.size), fills, strict=True):
+                self._write(offset, np.full(self._redzone, fill, np.uint8))
+        self._fills = fills
+        if self._image is not None and self._segment.image is not None:
+            for origin, region, pixels in self._margins(self._segment.image.region):
+                pixels[:] = _BEYOND_IMAGE
+                driver.write_image(self._queue, self._image, origin, region, pixels)
+            region = self._segment.image.region
+            driver.copy_to_image(self._queue, self._whole, self._image, 0, (0, 0, 0), region)
+
+    def _edited(self, edit: Edit, offset: int, chunk: Bytes) -> Bytes:
+        if edit.unwritten is not None:
+            np.putmask(chunk, self._segment.unwritten_in(offset, chunk), edit.unwritten)
+        if edit.fill is not None:
+            chunk[:] = edit.fill
+        if edit.patch is not None:
+            offsets, values = edit.patch
+            inside = slice(*np.searchsorted(offsets, [offset, offset + len(chunk)]))
+            chunk[offsets[inside] - offset] = values[inside]
+        if edit.nudge is not None and len({each.number for each in self._arguments}) == 1:
+            nudge(chunk, self._arguments[0].number, edit.nudge)
+        return chunk
+
+    def _margins(self, own: tuple[int, int, int]) -> Iterator[tuple[Any, Any, Bytes]]:
+        """Yield the origin and the region of each box of added pixels, with room for its bytes."""
+        for dimension in range(3):
+            origin, region = [0, 0, 0], list(self._region)
+            origin[dimension], region[dimension] = (
+                own[dimension],
+                region[dimension] - own[dimension],
+            )
+            if region[dimension]:
+                yield origin, region, np.empty(self._pixel * math.prod(region), np.uint8)
+
+    def examine(self) -> tuple[NDArray[np.uint64], tuple[int, int]]:
+        """Return its digests after a run, and how far a write has reached before it and behind."""
+        reaches = [0, 0]
+        if self._image is not None and self._segment.image is not None:
+            region = self._segment.image.region
+            driver.copy_from_image(self._queue, self._image, self._whole, (0, 0, 0), region, 0)
+            for origin, box, pixels in self._margins(region):
+                driver.read_image(self._queue, self._image, origin, box, pixels)
+                reaches[1] += int(np.count_nonzero(pixels != _BEYOND_IMAGE))
+        elif self._redzone and self._fills is not None:
+            before, behind = (
+                self._read(at, self._redzone) for at in (-self._redzone, self._segment.size)
+            )
+            for end, changed in enumerate([before != self._fills[0], behind != self._fills[1]]):
+                if changed.any():  # it is counted from the far end
+                    reaches[end] = self._redzone - int((changed[::-1] if end else changed).argmax())
+                    self._fills = (-1, -1)
+        digests = self._digests()
+        self.is_changed = self._captured is None or not np.array_equal(
+            digests[:, 0], self._captured
+        )
+        return digests, (reaches[0], reaches[1])
+
+    def _digests(self) -> NDArray[np.uint64]:
+        context, count = self._queue.context, -(-self._segment.size // BLOCK)
+        found, last = np.empty((count, 2), np.uint64), self._segment.size - (count - 1) * BLOCK
+        used = cl.Buffer(context, _FLAGS.READ_ONLY | _FLAGS.COPY_HOST_PTR, hostbuf=self._used)
+        out = cl.Buffer(context, _FLAGS.WRITE_ONLY, found.nbytes)
+        numbers = np.uint32(self._redzone // 16), np.uint32(last), np.uint8(large_in(self._number))
+        self._digest(self._queue, (count,), (1,), self._whole, used, out, *numbers)
+        cl.enqueue_copy(self._queue, found, out)
+        return found
+
+    def read_blocks(self, blocks: NDArray[np.int64]) -> Bytes:
+        size, starts = self._segment.size, (BLOCK * blocks).tolist()
+        data = np.concatenate([self._read(start, min(BLOCK, size - start)) for start in starts])
+        return data if self._used.all() else data & np.resize(self._used, len(data))
 
 
 def _has_svm(device: cl.Device) -> bool:
@@ -82,13 +216,15 @@ def _has_svm(device: cl.Device) -> bool:
         return False
 
 
-def _image(context: cl.Context, layout: ImageLayout, size: int) -> cl.Image:
+def new_image(
+    context: cl.Context, layout: ImageLayout, size: int, host: Bytes | None = None
+) -> cl.Image:
+    """`size` is that of its pixels, which it keeps in `host` if that is given."""
     form = cl.ImageFormat(layout.channel_order, layout.channel_type)
     shape = layout.region[: DIMENSIONS.get(layout.type, 1)]
-    is_array = layout.type in (_TYPE.IMAGE1D_ARRAY, _TYPE.IMAGE2D_ARRAY)
-    buffer = None
+    flags = _FLAGS.READ_WRITE | (0 if host is None else _FLAGS.USE_HOST_PTR)
     if layout.type == _TYPE.IMAGE1D_BUFFER:
-        buffer = cl.Buffer(context, _FLAGS.READ_WRITE, size)
-    return cl.create_image(
-        context, _FLAGS.READ_WRITE, form, shape, is_array=is_array, buffer=buffer
-    )
+        buffer = cl.Buffer(context, flags, size, hostbuf=host)
+        return cl.create_image(context, _FLAGS.READ_WRITE, form, shape, buffer=buffer)
+    is_array = layout.type in (_TYPE.IMAGE1D_ARRAY, _TYPE.IMAGE2D_ARRAY)
+    return cl.create_image(context, flags, form, shape, hostbuf=host, is_array=is_array)

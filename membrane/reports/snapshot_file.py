@@ -12,6 +12,7 @@ from typing import Any
 import cattrs
 from attrs import asdict, evolve, field, fields_dict, frozen
 
+from ..findings.coverage import Coverage, Replays
 from ..findings.finding import (
     CYCLE,
     LEAK,
@@ -26,7 +27,7 @@ from ..findings.finding import (
     leak_finding,
 )
 from ..findings.stored_values import damage, integer, strict_converter, text, version_problem
-from ..findings.summary import Child, Coverage, Fault, Rebuild, RunSummary, Series, WorkSeen
+from ..findings.summary import Child, Fault, Rebuild, RunSummary, Series, WorkSeen
 from ..leakcheck.census import ByKind, Entry, KindStats, Stats
 from ..registry.formatting import format_size
 from .formats import Report
@@ -74,15 +75,22 @@ class _StoredHazard:
     remedy: str
     count: int = 1
     processes: tuple[str, ...] = ()
+    kernel: str = ""
+    parameter: str = ""
 
     @classmethod
     def of(cls, finding: Finding) -> _StoredHazard:
         words = finding.message, finding.locations, finding.remedy
-        return cls(finding.rule, finding.is_error, *words, finding.count, finding.processes)
+        shared = {name: getattr(finding, name) for name in _HAZARD_FIELDS}
+        return cls(finding.rule, finding.is_error, *words, **shared)
 
     def finding(self) -> Finding:
         words = self.text, self.places, self.remedy
-        return Finding(self.rule, error_if(self.is_error), *words, None, self.count, self.processes)
+        shared = {name: getattr(self, name) for name in _HAZARD_FIELDS}
+        return Finding(self.rule, error_if(self.is_error), *words, **shared)
+
+
+_HAZARD_FIELDS = "count", "processes", "kernel", "parameter"
 
 
 @frozen
@@ -96,6 +104,7 @@ class _StoredChecks:
     replayed: int = 0
     not_replayed: dict[str, int] = field(factory=dict)
     without_oclgrind: int = 0
+    kernels: tuple[Replays, ...] = ()
 
 
 @frozen
@@ -135,6 +144,7 @@ class _StoredRun:
             coverage.replayed,
             dict(coverage.not_replayed),
             coverage.without_oclgrind,
+            coverage.kernels,
         )
         return cls(
             leaks=tuple(map(_StoredLeak.of, summary.leaks)),
@@ -156,7 +166,9 @@ class _StoredRun:
         suppressed = [leak.finding() for leak in self.excused]
         suppressed += [hazard.finding() for hazard in checked.excused]
         replays = checked.launches, checked.replayed, checked.not_replayed, checked.without_oclgrind
-        coverage = Coverage(checked.commands, checked.unwatched, checked.reasons, *replays)
+        coverage = Coverage(
+            checked.commands, checked.unwatched, checked.reasons, *replays, checked.kernels
+        )
         return RunSummary(
             findings=tuple(findings),
             suppressed=tuple(suppressed),

@@ -15,8 +15,9 @@ from rich.table import Table
 from rich.text import Text
 
 from ..findings import phrases
+from ..findings.coverage import Coverage
 from ..findings.finding import Finding, Group
-from ..findings.summary import Coverage, RunSummary
+from ..findings.summary import RunSummary
 from ..leakcheck.census import Entry, Stats, groups_of
 from ..registry.formatting import counted, format_size, printable
 from ..registry.sites import HOW_TO_DEBUG

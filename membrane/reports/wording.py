@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import timedelta
 from typing import Literal, NamedTuple
 
 from attrs import evolve
 
 from ..findings import phrases
+from ..findings.coverage import Coverage
 from ..findings.finding import Finding, Group
-from ..findings.summary import Coverage, Rebuild, RunSummary, WorkSeen
+from ..findings.summary import Rebuild, RunSummary, WorkSeen
 from ..leakcheck.census import Stats
 from ..registry.formatting import counted, format_size
 
@@ -104,6 +106,9 @@ def hazard_verdict_of(coverage: Coverage, errors: int, notes: int, excused: str 
         text += f", and {counted(notes, 'note')}" if notes else ""
     elif notes:
         text = f"no hazard is certain, but see {counted(notes, 'note')}"
+    elif coverage.lacks_replay:
+        which = "none of your kernels" if coverage.replayed else "no kernel"
+        text = f"{which} was replayed; no hazards found on the host"
     elif coverage.commands:
         text = "no hazards found"
     else:
@@ -130,26 +135,43 @@ def _because(reasons: Mapping[str, int]) -> str:
     return "; ".join(f"{count:,} because {reason}" for reason, count in ranked)
 
 
+def _kernels_left_out(coverage: Coverage) -> Iterator[str]:
+    for extent, title in ("none", "Not replayed"), ("part", "Replayed only in part"):
+        by_reason: dict[str, Counter[str]] = {}
+        for each in coverage.kernels:
+            if each.extent == extent:
+                by_reason.setdefault(each.reason, Counter())[each.kernel] += each.launches
+        clauses = []
+        for reason, kernels in by_reason.items():
+            names = ", ".join(f"{name!r} ({_launches(count)})" for name, count in kernels.items())
+            clauses.append(f"kernel{'s' * (len(kernels) > 1)} {names}, because {reason}")
+        if clauses:
+            yield f"{title}: {'; '.join(clauses)}."
+
+
 def gaps(coverage: Coverage) -> list[str]:
     """Return what the verdict does not cover, in two lines at most."""
     parts = [f"Checked only in part: {_because(coverage.reasons)}."] if coverage.reasons else []
     if coverage.launches:
         parts.append(f"Replayed {coverage.replayed:,} of {_launches(coverage.launches)}.")
-        if coverage.not_replayed:
+        if coverage.kernels:
+            parts += _kernels_left_out(coverage)
+        elif coverage.not_replayed:
             parts.append(f"Not replayed in full: {_because(coverage.not_replayed)}.")
     found = [" ".join(parts)] if parts else []
     if coverage.without_oclgrind:
         found.append(
-            "Races and barriers inside kernels were not checked, since Oclgrind was not found: "
-            "install it, as with `apt install oclgrind`, or set MEMBRANE_OCLGRIND to its driver."
+            "Barriers, declared arrays, and races that change no result need Oclgrind, which was "
+            "not found: install it, as with `apt install oclgrind`, or set MEMBRANE_OCLGRIND."
         )
     return found
 
 
 def hazard_tone(summary: RunSummary) -> Tone:
     assert summary.coverage is not None
-    has_gaps = summary.coverage.unprobed or summary.coverage.not_replayed
-    is_unsure = summary.hazard_notes or has_gaps or not summary.coverage.commands
+    coverage = summary.coverage
+    has_gaps = coverage.unprobed or coverage.not_replayed or coverage.lacks_replay
+    is_unsure = summary.hazard_notes or has_gaps or not coverage.commands
     return "bad" if summary.hazard_errors else "unsure" if is_unsure else "good"
 
 

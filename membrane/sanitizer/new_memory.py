@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import pyopencl as cl
 
 from ..boundary.callers import dtype_of_new_array
@@ -18,13 +16,13 @@ from ..registry.records import IMAGE, ContextTotal, Record
 from . import contents, probes
 from .pending import PendingWork
 from .reporting import Gap
-from .rule import Rule
+from .rule import Stage
 from .shadow import EMPTY, Accesses, ObservedAccess, ShadowMemory, Unprepared, open_readers
 
 
 class NewMemory:
-    def __init__(self, shadows: ShadowMemory, pending: PendingWork, rules: Sequence[Rule]) -> None:
-        self._shadows, self._pending, self._rules = shadows, pending, rules
+    def __init__(self, shadows: ShadowMemory, pending: PendingWork, stages: list[Stage]) -> None:
+        self._shadows, self._pending, self._stages = shadows, pending, stages
 
     def prepare(self, memory: Memory, context_total: ContextTotal, host: object) -> None:
         """This needs no lock, since nothing else knows that memory."""
@@ -49,8 +47,8 @@ class NewMemory:
     def _tell_allocated(self, access: ObservedAccess) -> None:
         with ignoring(cl.Error):  # if there is no room for it, the program's own use will say so
             try:
-                for rule in self._rules:
-                    rule.allocated(access)
+                for stage in self._stages:
+                    stage.allocated(access)
             finally:
                 if access.reader is not None:
                     access.reader.finish()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -39,19 +40,24 @@ class Poisoned:
             spans, self.unit = [range(spans[0].start, spans[-1].stop)], 1
         self.spans = spans
 
-    def unwritten(self, span: range, data: NDArray[np.uint8]) -> NDArray[np.bool_] | None:
-        """Return which bytes of a span were never written, if any. `data` is what it holds."""
-        mask = np.zeros(len(span), bool)
-        for part in common(self.spans, [span]):
-            where = slice(part.start - span.start, part.stop - span.start)
-            lead, trail = part.start % 4, -part.stop % 4
-            # A kernel's store of a few bytes could equal their poison, so only whole words count.
-            ends = (
-                (WORD[:lead], WORD[4 - trail :]) if not self.unit else (bytes(lead), bytes(trail))
-            )
-            words = np.frombuffer(b"".join([ends[0], data[where].data, ends[1]]), "<u4")
-            mask[where] = np.repeat(words == POISON, 4)[lead : lead + len(part)]
-        return mask if mask.any() else None
+    def certain_spans(self, span: range) -> list[range]:
+        """Return the parts of a span in which `poison_mask` shows what was never written."""
+        parts = list(common(self.spans, [span]))
+        return whole_words(parts) if self.unit else parts
+
+
+def whole_words(spans: Sequence[range]) -> list[range]:
+    """Return the whole words in some spans. Fewer bytes could equal the poison by chance."""
+    return [words for span in spans if (words := range(span.start + 3 & ~3, span.stop & ~3))]
+
+
+def poison_mask(data: NDArray[np.uint8], start: int) -> NDArray[np.bool_]:
+    """Tell which bytes are in a word of poison. They begin at byte `start` of their memory."""
+    lead, trail, size = start % 4, -(start + len(data)) % 4, len(data)
+    if lead or trail:
+        data = np.frombuffer(b"".join([WORD[:lead], data.data, WORD[4 - trail :]]), np.uint8)
+    flags: NDArray[np.uint32] = (data.view("<u4") == POISON) * np.uint32(0x01010101)
+    return flags.view(np.bool_)[lead : lead + size]
 
 
 def is_poison(values: NDArray[Any]) -> NDArray[np.bool_]:

@@ -4,25 +4,28 @@ from __future__ import annotations
 
 import enum
 import sys
+import traceback
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
 from typing import NoReturn
 
 import pyopencl as cl
 from attrs import evolve
 
+from _membrane_settings import Settings
+
 from ..boundary.errors import ExplainedError
 from ..boundary.refused import as_from_driver
 from ..findings import phrases, suppression
+from ..findings.coverage import Coverage, Replays, counted_replays
 from ..findings.finding import Finding, Severity, worst_first
 from ..findings.sets import FindingSet, distinct
-from ..findings.streams import safe_to_warn
-from ..findings.summary import Coverage
+from ..findings.streams import complain, safe_to_warn
 from ..refusals.refusal import Explanation
 from ..registry import frames
 from ..registry.formatting import printable
-from .options import CheckOptions
 
 
 class HazardError(ExplainedError, cl.LogicError):
@@ -56,34 +59,39 @@ class Gap(enum.Enum):
     NO_POISON = "new memory could not be filled with poison"
     BOUND = "more was going on than is remembered"
     INTERRUPTED = "an exception interrupted the checks, which forgot what had gone before"
+    FAILED = "membrane's own work failed"
 
 
 class Period:
     """What the sanitizer finds in a process, a block or a test."""
 
-    def __init__(self, patterns: Sequence[str], options: CheckOptions) -> None:
+    def __init__(self, patterns: Sequence[str], options: Settings) -> None:
         self.patterns, self.options = patterns, options
         self.findings = FindingSet()
         self.commands = 0
         self.gaps: Counter[Gap] = Counter()
-        self.launches = self.replayed = self.without_oclgrind = 0
-        self.not_replayed: Counter[str] = Counter()
+        self.launches = self.without_oclgrind = 0
+        self.replays: Counter[Replays] = Counter()
 
     def coverage(self) -> Coverage:
         reasons = {gap.value: count for gap, count in self.gaps.copy().items()}
         # A bound or an interruption is counted apart from its command, which may have a gap too.
         unprobed = min(sum(reasons.values()), max(self.commands, 1))
-        replays = self.launches, self.replayed, dict.copy(self.not_replayed), self.without_oclgrind
+        kernels, not_replayed = counted_replays(dict.copy(self.replays)), Counter[str]()
+        for each in kernels:
+            not_replayed[each.reason] += each.launches if each.reason else 0
+        replayed = sum(each.launches for each in kernels if each.extent != "none")
+        replays = self.launches, replayed, dict(+not_replayed), self.without_oclgrind, kernels
         return Coverage(self.commands, unprobed, reasons, *replays)
 
 
-of_process = Period((), CheckOptions())
+of_process = Period((), Settings())
 periods = [of_process]  # the open ones, innermost last
 reporters: list[object] = []  # front ends that will spell each finding out, so one line will do now
 on_finding: list[Callable[[], object]] = []  # called when the process has a new one that stands
 
 
-def options() -> CheckOptions:
+def options() -> Settings:
     return periods[-1].options
 
 
@@ -102,6 +110,20 @@ def count(commands: int, gap: Gap | None) -> None:
             period.gaps[gap] += 1
 
 
+def is_failure(error: BaseException) -> bool:
+    """Tell whether an error is membrane's own, and not meant for the program. If so, say that."""
+    is_finding = "_mb_finding" in vars(error) or isinstance(error, HazardWarning | HazardNote)
+    if is_finding or not frames.is_own_failure(error):
+        return False
+    places = traceback.extract_tb(error.__traceback__)
+    *_, last = (each for each in places if frames.roles[each.filename] == frames.MEMBRANE)
+    _complain_once(f"a check failed in {last.name}(), and the program goes on: {error!r}")
+    return True
+
+
+_complain_once = lru_cache(64)(complain)
+
+
 def record(findings: Iterable[Finding]) -> tuple[Finding, ...]:
     """Add the findings of one call to each open period. Return those new to the innermost."""
     patterns = _patterns()
@@ -111,7 +133,8 @@ def record(findings: Iterable[Finding]) -> tuple[Finding, ...]:
     ]
     for call in on_finding if any(is_new[0] for _, is_new in added) else ():
         call()
-    return worst_first(finding for finding, is_new in added if is_new[-1])
+    kept = periods[-1].findings  # a later one may have explained an earlier
+    return worst_first(finding for finding, is_new in added if is_new[-1] and kept.has(finding))
 
 
 def issue(findings: Sequence[Finding]) -> None:
@@ -129,6 +152,12 @@ def refuse(
 ) -> NoReturn:
     """Record a finding and raise it, in place of a crash or of the driver's refusal `cause`."""
     record([finding])
+    raise_for(finding, code, routine, cause)
+
+
+def raise_for(
+    finding: Finding, code: int, routine: str, cause: cl.LogicError | None = None
+) -> NoReturn:
     message = f"{phrases.headline(finding)}."
     if not (reporters and stands(finding)):
         message += f" {finding.remedy}"

@@ -1,4 +1,4 @@
-"""The interface of a rule, and the means to say what it has found."""
+"""The interface of a stage and of a rule, and the means to say what a rule has found."""
 
 from __future__ import annotations
 
@@ -15,25 +15,30 @@ from ..findings.finding import Finding, Location, SiteReader, error_if
 from ..registry.listeners import Command
 from ..registry.records import Record
 from ..registry.sites import RawSite
+from ..registry.state import StateKey
 from .command_order import CommandOrder
 from .shadow import Accesses, ObservedAccess, Shadow
 
 Findings = Iterable[Finding]
 
 
-class Rule:
-    """One kind of hazard. A subclass overrides the hooks that it needs, and returns its findings.
+# On a launch that is known to end by itself: about how many seconds it takes.
+expected_seconds = StateKey[float]()
 
-    Most rules need only `allocated`, `before`, `after` and `waited`. A rule keeps what it knows on
-    itself, or under a `StateKey` on a shadow, an access or a kernel. It is made afresh whenever the
-    sanitizer starts, so it has to cope with memory that it has never seen. It must keep no wrapper.
+
+class Stage:
+    """One step in the checks of each command: a rule, or one that a front end passes in.
+
+    A subclass overrides the hooks that it needs, and returns all that it finds, whatever another
+    stage may find too. Most need only `allocated`, `before`, `after` and `waited`.
+
+    A stage keeps what it knows on itself, or under a `StateKey` on a shadow, an access or a kernel.
+    It is made afresh whenever the sanitizer starts, so it has to cope with memory that it has never
+    seen. It must keep no wrapper.
 
     The hooks stand in the order in which a command meets them. Each is called with the sanitizer's
     lock held, unless it says otherwise.
     """
-
-    name: ClassVar[str]  # as findings and allow patterns spell it
-    description: ClassVar[str]  # one line
 
     def __init__(self, order: CommandOrder) -> None:
         self.order = order
@@ -64,8 +69,12 @@ class Rule:
     def before(self, command: Command, accesses: Accesses) -> None:
         """A command is about to be run to its end. Read its memory now, or ask for a later read."""
 
-    def launching(self, command: Command, accesses: Accesses) -> None:
-        """Every rule has seen such a launch in `before`. To stop it, call `refuse`."""
+    def launching(self, command: Command, accesses: Accesses) -> Findings:
+        """Every stage has seen such a launch in `before`. To stop it, call `refuse`.
+
+        These findings are issued at once, since the kernel may crash.
+        """
+        return ()
 
     def after(self, command: Command, accesses: Accesses) -> Findings:
         """That command has succeeded, and nothing else has used its memory since `before`."""
@@ -102,6 +111,13 @@ class Rule:
         """The process, block or test is over."""
         return ()
 
+
+class Rule(Stage):
+    """One kind of hazard that shows on the host."""
+
+    name: ClassVar[str]  # as findings and allow patterns spell it
+    description: ClassVar[str]  # one line
+
     def finding(
         self,
         is_proved: object,
@@ -109,10 +125,17 @@ class Rule:
         culprit: Location,
         others: Iterable[Location],
         remedy: str,
+        kernel: str = "",
+        parameter: str = "",
     ) -> Finding:
         """Return an error if it `is_proved`, and else a note. Unknown places are left out."""
         known = (location for location in others if location.site or location.queue)
-        return Finding(self.name, error_if(is_proved), message, (culprit, *known), remedy)
+        words = message, (culprit, *known), remedy
+        return Finding(self.name, error_if(is_proved), *words, kernel=kernel, parameter=parameter)
+
+
+def shown_by(command: Command, findings: Findings) -> list[Finding]:
+    return [evolve(each, command=command.serial) for each in findings]
 
 
 def located(role: str, site: RawSite | None) -> Location:

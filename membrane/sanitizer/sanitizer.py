@@ -28,13 +28,14 @@ from .comparison import Comparison, LaunchHistory
 from .new_memory import NewMemory
 from .pending import MOST_LAUNCHES, PendingWork
 from .reporting import Gap
-from .rule import Rule
+from .rule import Stage, expected_seconds, shown_by
 from .shadow import Accesses, ObservedAccess, Shadow, ShadowMemory, open_readers, read_probes
 
 _MOST_HISTORIES = 4096
 
 T = TypeVar("T")
 Proceed = Callable[[], Wrapper | None]
+Stages = Sequence[type[Stage]]  # those that come after the rules
 
 
 class Sanitizer:
@@ -43,7 +44,7 @@ class Sanitizer:
     A method needs the lock of `switch.py`, unless it says otherwise.
     """
 
-    def __init__(self, has_unheard_waits: Callable[[], bool]) -> None:
+    def __init__(self, stages: Stages, has_unheard_waits: Callable[[], bool]) -> None:
         self.found: deque[Finding] = deque()
         self.order = CommandOrder(has_unheard_waits)
         self.pending = PendingWork(self.order)
@@ -51,14 +52,14 @@ class Sanitizer:
         self._parameters = StateKey[Parameters]()  # on each kernel
         self.settled: Command | None = None  # the latest whose call raised, and left all in order
         self._histories: dict[object, LaunchHistory] = {}
-        made = [cls(self.order) for cls in rules.RULES]
-        # By hook, the rules that override it.
-        self._rules = {
-            hook: [rule for rule in made if getattr(type(rule), hook) is not default]
-            for hook, default in vars(Rule).items()
+        made = [cls(self.order) for cls in (*rules.RULES, *stages)]
+        # By hook, the stages that override it.
+        self._stages = {
+            hook: [each for each in made if getattr(type(each), hook) is not default]
+            for hook, default in vars(Stage).items()
             if not hook.startswith("_")
         }
-        self.new_memory = NewMemory(self.shadows, self.pending, self._rules["allocated"])
+        self.new_memory = NewMemory(self.shadows, self.pending, self._stages["allocated"])
 
     def parameters_of(self, command: Command) -> Parameters:
         """Return those of a command's kernel. It needs no lock."""
@@ -75,26 +76,26 @@ class Sanitizer:
     ) -> T:
         """Run `proceed`, which gives a kernel arguments and may launch it. It needs no lock."""
         found: list[Finding] = []
-        for rule in self._rules["setting"]:
-            found += rule.setting(command, parameters, accesses)
+        for stage in self._stages["setting"]:
+            found += stage.setting(command, parameters, accesses)
         reporting.issue(found)
         try:
             return proceed()
         except cl.LogicError as error:
-            for rule in self._rules["refused"]:
-                rule.refused(command, parameters, error)
+            for stage in self._stages["refused"]:
+                stage.refused(command, parameters, error)
             raise
         finally:
-            for rule in self._rules["launched"] if command.kind == "launch" else ():
-                rule.launched(command)
+            for stage in self._stages["launched"] if command.kind == "launch" else ():
+                stage.launched(command)
 
     def note_build(self, record: Record) -> None:
         """Read what a program's headers decide, before they can change. It needs no lock."""
         program = native_of_program(record())
         if program is not None and (inputs := build_inputs_of(program)) is not None:
             ask_early(record, program, inputs)
-            for rule in self._rules["built"]:
-                rule.built(inputs)
+            for stage in self._stages["built"]:
+                stage.built(inputs)
 
     def catch_up(self) -> None:
         """Take in what has happened while nobody had the lock."""
@@ -109,12 +110,12 @@ class Sanitizer:
         self._tell_waited(is_late=False)
 
     def _tell_waited(self, is_late: bool) -> None:
-        for rule in self._rules["waited"]:
-            self.found += rule.waited(is_late)
+        for stage in self._stages["waited"]:
+            self.found += stage.waited(is_late)
 
     def conclude(self) -> None:
-        for rule in self._rules["concluded"]:
-            self.found += rule.concluded()
+        for stage in self._stages["concluded"]:
+            self.found += stage.concluded()
 
     def add_late(self, command: Command, waits: Sequence[Record]) -> None:
         """Order a command that has run without the lock."""
@@ -126,8 +127,8 @@ class Sanitizer:
     ) -> list[Wrapper | None]:
         """Order a command. Return its event in a list, if it could be run to its end and probed."""
         self.order.add(command, command.waits)
-        for rule in self._rules["submitting"]:
-            self.found += rule.submitting(command, accesses)
+        for stage in self._stages["submitting"]:
+            self.found += stage.submitting(command, accesses)
         self.new_memory.prepare_late(command, accesses)
         history = self._history_of(command)
         if self.pending.is_in_the_way(command, accesses) or _may_wait_for_host(history, accesses):
@@ -204,14 +205,14 @@ class Sanitizer:
             open_readers(accesses, command.timeline)
         if history is not None:
             history.begin(accesses)
-        for rule in self._rules["before"]:
-            rule.before(command, accesses)
+        for stage in self._stages["before"]:
+            stage.before(command, accesses)
         return Comparison(accesses, history) if history else None
 
     def _tell_launching(self, command: Command, accesses: Accesses) -> None:
         try:
-            for rule in self._rules["launching"]:
-                rule.launching(command, accesses)
+            for stage in self._stages["launching"]:
+                reporting.issue(shown_by(command, stage.launching(command, accesses)))
         except BaseException:
             command.is_refused = True
             raise
@@ -223,9 +224,10 @@ class Sanitizer:
         if comparison is not None:
             comparison.finish()
         found: list[Finding] = []
-        for rule in self._rules["after"]:
-            found += rule.after(command, accesses)
-        return found
+        for stage in self._stages["after"]:
+            found += stage.after(command, accesses)
+        found.sort(key=lambda each: not each.kernel)  # a cause comes before what it may explain
+        return shown_by(command, found)
 
     def _note_effects(
         self, command: Command, accesses: Accesses, history: LaunchHistory | None, is_probed: bool
@@ -238,8 +240,8 @@ class Sanitizer:
                 gap, access.change, access.is_compared = Gap.PENDING, None, False
         reporting.count(1, gap)
         contents.note_command(command, accesses, is_probed)
-        for rule in self._rules["enqueued"]:
-            self.found += rule.enqueued(command, accesses)
+        for stage in self._stages["enqueued"]:
+            self.found += stage.enqueued(command, accesses)
         for access in accesses:
             if command.kind == "map":
                 self.maps.note_map(command, access)
@@ -255,8 +257,8 @@ class Sanitizer:
         if node is not None and node.lane is None:
             node.on_placed = partial(self._tell_ordered, command, accesses, failures)
         elif node is not None and failures == self.order.failures:
-            for rule in self._rules["ordered"]:
-                self.found += rule.ordered(command, accesses)
+            for stage in self._stages["ordered"]:
+                self.found += stage.ordered(command, accesses)
 
     def unmap_dropped(self, record: Record) -> None:
         """pyopencl's destructor has enqueued the unmap of a dropped map, on the map's queue."""
@@ -284,11 +286,11 @@ class Sanitizer:
             with ignoring(cl.Error):
                 access = self.shadows.observe_whole(memory, record.allocation)
                 open_readers([access], timeline)
-                for rule in self._rules["caught_up"]:
-                    self.found += list(rule.caught_up(launches, shadow, access))
+                for stage in self._stages["caught_up"]:
+                    self.found += list(stage.caught_up(launches, shadow, access))
                 return
-        for rule in self._rules["caught_up"]:
-            self.found += rule.caught_up(launches, shadow, None)
+        for stage in self._stages["caught_up"]:
+            self.found += stage.caught_up(launches, shadow, None)
 
 
 def _run_to_end(command: Command, proceed: Proceed) -> tuple[Wrapper | None, int]:
@@ -297,7 +299,8 @@ def _run_to_end(command: Command, proceed: Proceed) -> tuple[Wrapper | None, int
     handle = None if event is None else typed(event._mb_native, driver.native.Event)
     if handle is None or not (command.accesses or command.kind == "launch"):
         return event, 0
-    return event, probes.wait(command.timeline.handle, handle, probes.LONGEST_WAIT)
+    seconds = probes.LONGEST_WAIT + 3 * (expected_seconds.get(command) or 0)
+    return event, probes.wait(command.timeline.handle, handle, seconds)
 
 
 def _may_wait_for_host(history: LaunchHistory | None, accesses: Accesses) -> bool:

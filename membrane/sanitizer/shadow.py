@@ -136,6 +136,7 @@ class ObservedAccess(Access, Stateful):
     record: Record | None = None
     flags = 0
     parameter: Parameter | None = None
+    subject = "", ""  # of an argument: the names of its kernel and of its parameter
     array: Any = None  # the Array that it was given as
     declared: np.dtype[Any] | None = None  # by the Array or the SVM array that it was given as
     first_block: Storage | None = None  # of a lease that has moved: the one that pyopencl would use
@@ -149,8 +150,6 @@ class ObservedAccess(Access, Stateful):
     change: Change | None = None
     is_usually_written = False  # other launches from this place have changed this argument
     is_first_write = False  # a launch has written memory that was blank
-    is_mistyped = False  # a rule has found, before a launch, that its data has the wrong type
-    left_to_replay: tuple[str, ...] = ()  # the rules that need not report it, by name
 
     def __init__(self, access: Access, allocation: Allocation, shadow: Shadow) -> None:
         self.allocation, self.shadow, self.index = allocation, shadow, access.index
@@ -254,6 +253,8 @@ class ShadowMemory(StateKey[Shadow]):
                     observed.first_block = self.of(allocation.moved_from).block
                 if access.index is None or _as_argument(observed, access.index, parameters, arrays):
                     found.append(observed)
+                    if access.index is not None:
+                        observed.subject = command.name, observed.name.strip("'")
         return found
 
     def observe_hosts(self, command: Command) -> Iterator[ObservedAccess]:

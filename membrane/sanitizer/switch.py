@@ -5,8 +5,9 @@ finalizer in the middle of a check, leaves its update in the inbox, and its comm
 The lock is not held while a command waits for a gate, which another thread may be about to open.
 
 An exception that refuses a command, or that ends the wait for one, leaves all in order. Any other
-is a signal handler's, and can leave what is known half changed. That is then all forgotten, so that
-everything counts as made before the checks began.
+can leave what is known half changed. That is then all forgotten, so that everything counts as made
+before the checks began. A signal handler's exception goes on to the program. A failure of the
+checks themselves does not: it is counted as a gap, and the program's call is made all the same.
 """
 
 from __future__ import annotations
@@ -19,6 +20,8 @@ from typing import Any, TypeVar
 
 from attrs import evolve
 
+from _membrane_settings import Settings
+
 from ..boundary.arrays import mark_views_of_arrays
 from ..boundary.driver import typed
 from ..boundary.objects.maps import MemoryMap
@@ -29,15 +32,15 @@ from ..findings.finding import Finding
 from ..findings.streams import print_stack_on_crash, standard_error
 from ..findings.summary import RunSummary
 from ..registry import lifecycle
+from ..registry.frames import is_own_failure
 from ..registry.journal import journal
 from ..registry.listeners import Command, Listener
 from ..registry.locks import holding, new_lock
 from ..registry.records import ContextTotal, Record, View, Wrapped
 from ..registry.timelines import Timeline
 from . import contents, order, probes, reporting
-from .options import CheckOptions
 from .reporting import Gap, Period
-from .sanitizer import Proceed, Sanitizer
+from .sanitizer import Proceed, Sanitizer, Stages
 from .shadow import Accesses
 
 T = TypeVar("T")
@@ -50,19 +53,44 @@ class SanitizerListener(Listener):
     wants_sites = wants_redzones = True
     wants_current_counts = True  # the background thread also notices a gate that C code opens
 
-    def __init__(self) -> None:
-        self._lock = new_lock()
+    def __init__(self, stages: Stages) -> None:
+        self._lock, self._stages = new_lock(), stages
         self._inbox: deque[Update] = deque()
-        self._sanitizer = Sanitizer(self._has_updates)
+        self._sanitizer = Sanitizer(stages, self._has_updates)
 
-    def _recover(self, command: Command | None) -> None:
+    def _forget(self, gap: Gap) -> None:
+        earlier, self._sanitizer = self._sanitizer, Sanitizer(self._stages, self._has_updates)
+        self._sanitizer.found += earlier.found
+        reporting.count(0, gap)
+
+    def _guarded(self, check: Callable[[Callable[[], Any]], object], call: Callable[[], T]) -> T:
+        """Run a `check`, which may make the program's `call`. If it has not, make that now."""
+        sanitizer, results, has_begun = self._sanitizer, [], False
+
+        def proceed() -> T:
+            nonlocal has_begun
+            has_begun = True
+            results.append(call())
+            return results[0]
+
+        try:
+            check(proceed)
+        except Exception as error:
+            if (has_begun and not results) or not reporting.is_failure(error):
+                raise
+            if self._sanitizer is sanitizer:
+                self._forget(Gap.FAILED)
+        return results.pop() if results else call()
+
+    def _tell(self, step: Callable[[], object]) -> None:
+        self._guarded(lambda _: step(), lambda: None)
+
+    def _recover(self, command: Command | None, error: BaseException) -> None:
         """Go on after an exception, which has come in the call of `command` if that is given."""
         if command is not None and command.is_refused:
             self._inbox.append(lambda each: each.order.withdraw(command))
         elif command is None or command is not self._sanitizer.settled:
-            earlier, self._sanitizer = self._sanitizer, Sanitizer(self._has_updates)
-            self._sanitizer.found += earlier.found
-            reporting.count(0, Gap.INTERRUPTED)
+            self._forget(Gap.FAILED if is_own_failure(error) else Gap.INTERRUPTED)
 
     def _locked(
         self, step: Callable[[Sanitizer], T], warns: bool = True, command: Command | None = None
@@ -72,8 +100,8 @@ class SanitizerListener(Listener):
             return None
         try:
             result, found = self._run_locked(step)
-        except BaseException:
-            self._recover(command)
+        except BaseException as error:
+            self._recover(command, error)
             if self._lock._is_owned():
                 self._lock.release()
             raise
@@ -109,14 +137,20 @@ class SanitizerListener(Listener):
             self._inbox.append(wait)
 
     def conclude(self, warns: bool) -> None:
-        self._locked(Sanitizer.conclude, warns)
+        self._tell(lambda: self._locked(Sanitizer.conclude, warns))
 
     def allocated(self, memory: Wrapped, context_total: ContextTotal, host: object) -> None:
+        self._tell(lambda: self._prepare(typed(memory, Memory), context_total, host))
+
+    def _prepare(self, memory: Memory, context_total: ContextTotal, host: object) -> None:
         if self._sanitizer.pending.add_shared_queues() or self._sanitizer.pending:
             self._locked(id)  # to find out whether a fill would have to wait
-        self._sanitizer.new_memory.prepare(typed(memory, Memory), context_total, host)
+        self._sanitizer.new_memory.prepare(memory, context_total, host)
 
     def setting(self, command: Command, proceed: Callable[[], None]) -> None:
+        self._guarded(partial(self._check_setting, command), proceed)
+
+    def _check_setting(self, command: Command, proceed: Callable[[], None]) -> None:
         sanitizer = self._sanitizer
         for value in command.arguments.values():
             if isinstance(value, Memory):
@@ -126,6 +160,9 @@ class SanitizerListener(Listener):
         sanitizer.set_arguments(command, sanitizer.parameters_of(command), (), proceed)
 
     def submit(self, command: Command, proceed: Callable[[], Any]) -> Any:
+        return self._guarded(partial(self._check, command), proceed)
+
+    def _check(self, command: Command, proceed: Proceed) -> Wrapper | None:
         sanitizer = self._sanitizer
         if command.kind != "launch":
             return self._submit(command, sanitizer.shadows.observe(command, ()), proceed)
@@ -146,8 +183,8 @@ class SanitizerListener(Listener):
             return outcome[0][0]
         try:
             event, update = self._sanitizer.run_unprobed(command, accesses, proceed)
-        except BaseException:
-            self._recover(command)
+        except BaseException as error:
+            self._recover(command, error)
             raise
         self._inbox.append(update)
         if command.blocks:
@@ -165,10 +202,10 @@ class SanitizerListener(Listener):
     def waited(self, event: Record) -> None:
         known = self._sanitizer.order
         if (command := known.commands.get(event)) and not known.is_waited_for(command):
-            self._note_wait(lambda each: each.order.wait(command))
+            self._tell(lambda: self._note_wait(lambda each: each.order.wait(command)))
 
     def finished(self, timeline: Timeline) -> None:
-        self._note_wait(lambda each: each.order.finish(timeline))
+        self._tell(lambda: self._note_wait(lambda each: each.order.finish(timeline)))
 
     def born(self, wrapper: object, record: Record, created: bool) -> None:
         if created and type(wrapper) is MemoryMap:
@@ -182,7 +219,7 @@ class SanitizerListener(Listener):
     def building(self, record: Record, inputs: int | None) -> Iterator[None]:
         yield
         if inputs is not None:
-            self._sanitizer.note_build(record)
+            self._tell(lambda: self._sanitizer.note_build(record))
 
     def died(self, record: Record) -> None:
         if not (record.states and isinstance(record, View)):
@@ -205,11 +242,11 @@ class _Switch:
 _switch = _Switch()
 
 
-def start() -> None:
+def start(stages: Stages) -> None:
     with holding(_switch.lock, 1.0):
         _switch.users += 1
         if _switch.listener is None:
-            _switch.listener, _switch.was_ever_on = SanitizerListener(), True
+            _switch.listener, _switch.was_ever_on = SanitizerListener(stages), True
             _switch.listener.subscribe()
             mark_views_of_arrays()
             standard_error()  # before the program can replace it
@@ -232,10 +269,10 @@ def conclude(warns: bool) -> None:
 
 
 @contextmanager
-def period(patterns: Sequence[str] = (), options: CheckOptions | None = None) -> Iterator[Period]:
+def period(stages: Stages, patterns: Sequence[str], options: Settings) -> Iterator[Period]:
     """Check a block, whose findings count afresh."""
-    opened = Period(patterns, options or reporting.options())
-    start()
+    opened = Period(patterns, options)
+    start(stages)
     reporting.periods.append(opened)
     try:
         yield opened

@@ -2,7 +2,7 @@
 
 In a source, ``<<a|b>>`` is ``a`` in the faulty form and ``b`` in the fixed one. On the host,
 ``t.either(a, b)`` is the same. Each case gives the findings of its faulty form, as `checking`
-spells them, and some text that they have to show.
+spells them, and some text that they have to show at the size `N`. Each also runs at `REAL_SIZE`.
 """
 
 import re
@@ -17,7 +17,7 @@ from pyopencl.reduction import ReductionKernel
 from support import RW
 
 i32, f32, LOCAL = np.int32, np.float32, cl.LocalMemory
-N = 256
+N, REAL_SIZE = 256, 5 << 18  # elements
 LAUNCHED = weakref.WeakSet()  # the buffers that a `Bench` has given to a kernel
 PRELUDE = """#define I get_global_id(0)
 #define L get_local_id(0)
@@ -28,7 +28,9 @@ PRELUDE = """#define I get_global_id(0)
 class Bench:
     """What a case needs to make memory and to launch its kernels."""
 
-    def __init__(self, rig, source, is_faulty):
+    def __init__(self, rig, source, is_faulty, n=N):
+        self.n, self.rows = n, n // 32
+        self.side = 8 if n == N else 1024  # of an image
         self.rig, self.ctx, self.queue, self.is_faulty = rig, rig.ctx, rig.queue, is_faulty
         source = re.sub(r"<<(.*?)\|(.*?)>>", lambda match: self.either(*match.groups()), source)
         self.program = source and cl.Program(rig.ctx, PRELUDE + source).build()
@@ -37,14 +39,14 @@ class Bench:
         return faulty if self.is_faulty else fixed
 
     def data(self, values=None, dtype=f32, flags=RW):
-        host = np.asarray(np.arange(1, N + 1) if values is None else values, dtype)
+        host = np.asarray(np.arange(1, self.n + 1) if values is None else values, dtype)
         return cl.Buffer(self.ctx, flags | cl.mem_flags.COPY_HOST_PTR, hostbuf=host)
 
-    def zeros(self, count=N):
-        return self.data(np.zeros(count))
+    def zeros(self, count=None):
+        return self.data(np.zeros(count or self.n))
 
-    def blank(self, count=N, flags=RW):
-        return cl.Buffer(self.ctx, flags, 4 * count)
+    def blank(self, count=None, flags=RW):
+        return cl.Buffer(self.ctx, flags, 4 * (count or self.n))
 
     def image(self, shape, value=1):
         form = cl.ImageFormat(cl.channel_order.RGBA, cl.channel_type.FLOAT)
@@ -70,7 +72,9 @@ class Case(NamedTuple):
     findings: list
     text: str
     is_refused: bool = False
-    needs: tuple = ()  # "Oclgrind", or some of `support.ABILITIES`
+    # Some of `support.ABILITIES`, or "Oclgrind". With "Oclgrind's words", another order of the
+    # work-items shows it too, but with another text.
+    needs: tuple = ()
 
 
 CASES = {}
@@ -84,7 +88,7 @@ def case(source, findings, text, is_refused=False, needs=()):
 
 
 IN_OUT = "kernel void k(global const float *a, global float *out"
-OCLGRIND = ("Oclgrind",)
+OCLGRIND, BY_ORDER = ("Oclgrind",), ("Oclgrind's words",)
 
 # Reads out of bounds.
 
@@ -95,7 +99,7 @@ OCLGRIND = ("Oclgrind",)
     "reads past the end of 'a', a buffer of 1,024 bytes",
 )
 def difference_at_the_end(t):
-    t.run(N, None, t.data(), t.blank(), N)
+    t.run(t.n, None, t.data(), t.blank(), t.n)
 
 
 @case(
@@ -104,7 +108,7 @@ def difference_at_the_end(t):
     "reads before the start of 'a'",
 )
 def difference_at_the_start(t):
-    t.run(N, None, t.data(), t.blank())
+    t.run(t.n, None, t.data(), t.blank())
 
 
 @case(
@@ -114,7 +118,7 @@ def difference_at_the_start(t):
     "reads past the end of 'a'",
 )
 def maximum_over_one_too_many(t):
-    t.run(1, None, t.data(), t.blank(1), N)
+    t.run(1, None, t.data(), t.blank(1), t.n)
 
 
 @case(
@@ -123,7 +127,7 @@ def maximum_over_one_too_many(t):
     "reads past the end of 'a'",
 )
 def transpose_with_the_wrong_pitch(t):
-    t.run((32, 8), None, t.data(), t.blank(), t.either(32, 8))
+    t.run((32, t.rows), None, t.data(), t.blank(), t.rows + t.either(24, 0))
 
 
 @case(
@@ -132,7 +136,7 @@ def transpose_with_the_wrong_pitch(t):
     "reads past the end of 'a'",
 )
 def indices_that_start_at_one(t):
-    t.run(N, None, t.data(), t.blank(), t.data(np.arange(N) + t.either(1, 0), i32))
+    t.run(t.n, None, t.data(), t.blank(), t.data(np.arange(t.n) + t.either(1, 0), i32))
 
 
 @case(
@@ -147,7 +151,8 @@ def indices_that_start_at_one(t):
     is_refused=True,
 )
 def sparse_rows_without_the_last_offset(t):
-    t.run(64, None, t.data(), t.blank(64), t.data(4 * np.arange(t.either(64, 65)), i32))
+    rows = t.n // 4
+    t.run(rows, None, t.data(), t.blank(rows), t.data(4 * np.arange(rows + t.either(0, 1)), i32))
 
 
 @case(
@@ -156,7 +161,7 @@ def sparse_rows_without_the_last_offset(t):
     "reads past the end of 'w', a buffer of 12 bytes",
 )
 def short_constant_weights(t):
-    t.run(N, None, t.data(), t.blank(), t.data(np.ones(t.either(3, 5))))
+    t.run(t.n, None, t.data(), t.blank(), t.data(np.ones(t.either(3, 5))))
 
 
 @case(
@@ -165,18 +170,18 @@ def short_constant_weights(t):
     "reads past the end of 'a'",
 )
 def vector_loads_over_a_ragged_end(t):
-    t.run(64, None, t.data(np.ones(t.either(254, 256))), t.blank(64))
+    t.run(t.n // 4, None, t.data(np.ones(t.n - t.either(2, 0))), t.blank(t.n // 4))
 
 
 @case(IN_OUT + ") { out[I] = a[I]; }", "out-of-bounds", "reads past the end of 'a', a sub-buffer")
 def read_from_a_sub_buffer_into_its_parent(t):
-    t.run(N, None, t.data(np.ones(4 * N))[: t.either(512, 1024)], t.blank())
+    t.run(t.n, None, t.data(np.ones(4 * t.n))[: t.either(2, 4) * t.n], t.blank())
 
 
 @case(IN_OUT + ") { out[I] = a[I]; }", "out-of-bounds", "past the end of 'a', a pooled buffer")
 def read_into_the_rest_of_a_pooled_block(t):
-    cl.enqueue_copy(t.queue, a := t.rig.pool()(1004), np.ones(251, f32))
-    t.run(t.either(252, 251), None, a, t.blank())
+    cl.enqueue_copy(t.queue, a := t.rig.pool()(4 * (t.n - 5)), np.ones(t.n - 5, f32))
+    t.run(t.n - t.either(4, 5), None, a, t.blank())
 
 
 @case(
@@ -186,8 +191,8 @@ def read_into_the_rest_of_a_pooled_block(t):
     needs=("SVM",),
 )
 def read_past_svm_from_its_middle(t):
-    cl.enqueue_copy(t.queue, cl.SVM(a := cl.csvm_empty(t.ctx, N + 3, f32)), np.ones(N + 3, f32))
-    t.run(N, None, cl.SVM(a[t.either(5, 3) :]), t.blank())
+    cl.enqueue_copy(t.queue, cl.SVM(a := cl.csvm_empty(t.ctx, t.n + 3, f32)), np.ones(t.n + 3, f32))
+    t.run(t.n, None, cl.SVM(a[t.either(5, 3) :]), t.blank())
 
 
 @case(
@@ -196,19 +201,21 @@ def read_past_svm_from_its_middle(t):
     "reads past the end of 'a'",
 )
 def global_offset_without_a_smaller_grid(t):
-    t.run(t.either(N, N - 16), None, t.data(), t.zeros(), global_offset=(16,))
+    t.run(t.either(t.n, t.n - 16), None, t.data(), t.zeros(), global_offset=(16,))
 
 
 @case("", "out-of-bounds", "reads past the end of 'a'")
 def elementwise_with_a_shorter_array(t):
     add = ElementwiseKernel(t.ctx, "float *out, float *a", "out[i] = 2 * a[i]")
-    add(cla.empty(t.queue, N, f32), cla.to_device(t.queue, np.ones(t.either(200, N), f32))).wait()
+    add(
+        cla.empty(t.queue, t.n, f32), cla.to_device(t.queue, np.ones(t.n - t.either(56, 0), f32))
+    ).wait()
 
 
 @case("", "out-of-bounds", "reads past the end of 'b'")
 def reduction_with_a_shorter_array(t):
     dot = ReductionKernel(t.ctx, f32, "0", "a+b", "a[i]*b[i]", "float *a, float *b")
-    dot(*(cla.to_device(t.queue, np.ones(n, f32)) for n in (N, t.either(200, N)))).get()
+    dot(*(cla.to_device(t.queue, np.ones(n, f32)) for n in (t.n, t.n - t.either(56, 0)))).get()
 
 
 @case(
@@ -218,7 +225,7 @@ def reduction_with_a_shorter_array(t):
     needs=OCLGRIND,
 )
 def stray_read_that_hardly_matters(t):
-    t.run(N, None, t.data(np.ones(250)), t.blank(), 250)
+    t.run(t.n, None, t.data(np.ones(t.n - 6)), t.blank(), t.n - 6)
 
 
 # Writes out of bounds.
@@ -231,7 +238,7 @@ def stray_read_that_hardly_matters(t):
     needs=("redzones",),
 )
 def rounded_grid_without_a_test(t):
-    t.run(N, 64, t.data(np.ones(250)), t.blank(250), 250)
+    t.run(t.n, 64, t.data(np.ones(t.n - 6)), t.blank(t.n - 6), t.n - 6)
 
 
 @case(
@@ -241,7 +248,7 @@ def rounded_grid_without_a_test(t):
     is_refused=True,
 )
 def write_before_the_start(t):
-    t.run(N, None, t.blank())
+    t.run(t.n, None, t.blank())
 
 
 @case(
@@ -251,7 +258,7 @@ def write_before_the_start(t):
     is_refused=True,
 )
 def grid_in_bytes(t):
-    t.run(t.either(4096, 1024), None, t.blank(1024))
+    t.run(t.either(16, 4) * t.n, None, t.blank(4 * t.n))
 
 
 @case(
@@ -262,7 +269,7 @@ def grid_in_bytes(t):
 )
 def write_past_a_host_array(t):
     flags = RW | cl.mem_flags.USE_HOST_PTR
-    t.run(t.either(N, 250), None, cl.Buffer(t.ctx, flags, hostbuf=np.ones(250, f32)))
+    t.run(t.n - t.either(0, 6), None, cl.Buffer(t.ctx, flags, hostbuf=np.ones(t.n - 6, f32)))
 
 
 @case(
@@ -271,8 +278,8 @@ def write_past_a_host_array(t):
     "past the end of 'p', a sub-buffer",
 )
 def write_into_the_next_sub_buffer(t):
-    whole = t.zeros(2048)
-    t.run(t.either(1030, 1024), None, whole[:4096], whole[4096:])
+    whole = t.zeros(8 * t.n)
+    t.run(4 * t.n + t.either(6, 0), None, whole[: 16 * t.n], whole[16 * t.n :])
 
 
 @case(
@@ -282,7 +289,7 @@ def write_into_the_next_sub_buffer(t):
     is_refused=True,
 )
 def stride_from_garbage(t):
-    t.run(N, None, t.blank(), np.int64(t.either(1 << 38, 1)))
+    t.run(t.n, None, t.blank(), np.int64(t.either(1 << 38, 1)))
 
 
 @case(
@@ -293,7 +300,7 @@ def stride_from_garbage(t):
     needs=("stray writes",),
 )
 def none_for_an_output(t):
-    t.run(N, None, t.blank(), t.either(None, t.blank()))
+    t.run(t.n, None, t.blank(), t.either(None, t.blank()))
 
 
 @case(
@@ -303,7 +310,7 @@ def none_for_an_output(t):
     needs=("redzones",),
 )
 def histogram_without_a_bin_for_the_maximum(t):
-    t.run(N, None, t.data(None, i32), t.zeros(t.either(16, 17)))
+    t.run(t.n, None, t.data(None, i32), t.zeros(t.n // 16 + t.either(0, 1)))
 
 
 @case(
@@ -314,7 +321,7 @@ def histogram_without_a_bin_for_the_maximum(t):
     needs=OCLGRIND,
 )
 def private_array_too_short(t):
-    t.run(4, None, t.data(), t.blank(4), t.either(5, 4))
+    t.run(t.n // 64, None, t.data(), t.blank(t.n // 64), t.either(5, 4))
 
 
 # Local memory.
@@ -324,7 +331,7 @@ REVERSE = IN_OUT + ", local float *tile) { tile[L] = a[I]; SYNC; out[I] = tile[6
 
 @case(REVERSE, "out-of-bounds", "192 bytes past the end of 'tile', local memory of 64", True)
 def local_memory_in_elements(t):
-    t.run(N, 64, t.data(), t.blank(), LOCAL(t.either(64, 256)))
+    t.run(t.n, 64, t.data(), t.blank(), LOCAL(t.either(64, 256)))
 
 
 @case(
@@ -334,7 +341,7 @@ def local_memory_in_elements(t):
     "reads past the end of 'tile'",
 )
 def local_neighbour_past_the_end(t):
-    t.run(N, 64, t.data(), t.blank(), LOCAL(256))
+    t.run(t.n, 64, t.data(), t.blank(), LOCAL(256))
 
 
 @case(
@@ -344,7 +351,7 @@ def local_neighbour_past_the_end(t):
     "reads before the start of 'tile'",
 )
 def local_neighbour_before_the_start(t):
-    t.run(N, 64, t.data(), t.blank(), LOCAL(256))
+    t.run(t.n, 64, t.data(), t.blank(), LOCAL(256))
 
 
 @case(
@@ -362,7 +369,7 @@ def local_neighbour_before_the_start(t):
     needs=("redzones",),
 )
 def tile_without_its_halo(t):
-    t.run(N, 64, t.data(), t.blank(), LOCAL(4 * t.either(64, 66)))
+    t.run(t.n, 64, t.data(), t.blank(), LOCAL(4 * t.either(64, 66)))
 
 
 @case(
@@ -373,7 +380,7 @@ def tile_without_its_halo(t):
     needs=OCLGRIND,
 )
 def local_array_smaller_than_its_group(t):
-    t.run(N, 64, t.data(), t.blank())
+    t.run(t.n, 64, t.data(), t.blank())
 
 
 @case(
@@ -386,7 +393,7 @@ def local_array_smaller_than_its_group(t):
     "reads 'bins', in local memory, before it has written there",
 )
 def local_histogram_not_zeroed(t):
-    t.run(N, 64, t.data(None, i32), out := t.blank(64), LOCAL(64))
+    t.run(t.n, 64, t.data(None, i32), out := t.blank(t.n // 4), LOCAL(64))
     t.get(out)
 
 
@@ -399,7 +406,7 @@ def local_histogram_not_zeroed(t):
     "reads 'bins', a buffer of 64 bytes, which was never written",
 )
 def histogram_not_zeroed(t):
-    t.run(N, None, bins := t.either(t.blank, t.zeros)(16))
+    t.run(t.n, None, bins := t.either(t.blank, t.zeros)(16))
     t.get(bins)
 
 
@@ -407,13 +414,13 @@ def histogram_not_zeroed(t):
 def sum_over_many_steps_not_zeroed(t):
     a, out = t.data(), t.either(t.blank, t.zeros)()
     for _ in range(20):
-        t.run(N, None, a, out)
+        t.run(t.n, None, a, out)
     t.get(out)
 
 
 @case(IN_OUT + ") { out[I] = fmax(out[I], a[I]); }", "uninitialized", "reads 'out'")
 def maximum_that_hides_a_nan(t):
-    t.run(N, None, t.data(), out := t.either(t.blank, t.zeros)())
+    t.run(t.n, None, t.data(), out := t.either(t.blank, t.zeros)())
     t.get(out)
 
 
@@ -423,7 +430,7 @@ def maximum_that_hides_a_nan(t):
     "reads 'out'",
 )
 def zero_times_old_data(t):
-    t.run(N, None, t.data(), out := t.blank(), 0.0)
+    t.run(t.n, None, t.data(), out := t.blank(), 0.0)
     t.get(out)
 
 
@@ -435,10 +442,10 @@ def zero_times_old_data(t):
     "kernel 'odd' reads 'p', a buffer of 1,024 bytes, of which kernel 'k' left elements 200 to 255",
 )
 def first_of_three_kernels_has_a_short_grid(t):
-    t.run(t.either(200, N), None, first := t.blank())
-    t.run(N, None, first, second := t.blank(), name="odd")
+    t.run(t.n - t.either(56, 0), None, first := t.blank())
+    t.run(t.n, None, first, second := t.blank(), name="odd")
     cl.enqueue_copy(t.queue, third := t.blank(), second)
-    t.run(N, None, third, count := t.zeros(1), name="count")
+    t.run(t.n, None, third, count := t.zeros(1), name="count")
     t.get(count)
 
 
@@ -448,8 +455,8 @@ def first_of_three_kernels_has_a_short_grid(t):
     "of which the upload left elements 64 to 255 unwritten",
 )
 def upload_of_one_channel(t):
-    cl.enqueue_copy(t.queue, a := t.blank(64), np.ones(t.either(64, N), np.uint8))
-    t.run(N, None, a, out := t.blank())
+    cl.enqueue_copy(t.queue, a := t.blank(t.n // 4), np.ones(t.n // t.either(4, 1), np.uint8))
+    t.run(t.n, None, a, out := t.blank())
     t.get(out)
 
 
@@ -461,7 +468,7 @@ def upload_of_one_channel(t):
     needs=("threads",),
 )
 def indices_never_uploaded(t):
-    t.run(N, None, t.data(), t.blank(), t.either(t.blank, t.zeros)())
+    t.run(t.n, None, t.data(), t.blank(), t.either(t.blank, t.zeros)())
 
 
 @case(
@@ -481,7 +488,7 @@ def atomic_sum_of_floats_not_zeroed(t):
 
 @case("", "uninitialized", "reads 'in', a buffer of 1,024 bytes, of which")
 def sum_of_a_partly_filled_array(t):
-    (array := cla.empty(t.queue, N, f32))[: t.either(200, N)].fill(1)
+    (array := cla.empty(t.queue, t.n, f32))[: t.n - t.either(56, 0)].fill(1)
     cla.sum(array).get()
 
 
@@ -492,7 +499,7 @@ def sum_of_a_partly_filled_array(t):
     "uses the variable 'sum' uninitialized",
 )
 def sum_without_a_start(t):
-    t.run(4, None, t.data(), t.blank(4), 8)
+    t.run(t.n // 64, None, t.data(), t.blank(t.n // 64), 8)
 
 
 @case(
@@ -503,7 +510,7 @@ def sum_without_a_start(t):
     "<kernel source>:4: float twice",
 )
 def variable_of_a_helper(t):
-    t.run(N, None, t.data(), t.blank())
+    t.run(t.n, None, t.data(), t.blank())
 
 
 @case(
@@ -514,8 +521,8 @@ def variable_of_a_helper(t):
     "of which kernel 'k' left elements 192 to 249 unwritten",
 )
 def grid_rounded_down(t):
-    t.run(t.either(250 // 64 * 64, 250), None, first := t.blank(250))
-    t.run(250, None, first, second := t.blank(250), name="twice")
+    t.run(t.n - t.either(64, 6), None, first := t.blank(t.n - 6))
+    t.run(t.n - 6, None, first, second := t.blank(t.n - 6), name="twice")
     t.get(second)
 
 
@@ -525,8 +532,8 @@ def grid_rounded_down(t):
     "the upload left elements 250 to 255 unwritten",
 )
 def sums_over_padding(t):
-    cl.enqueue_copy(t.queue, a := t.either(t.blank, t.zeros)(), np.ones(250, f32))
-    t.run(4, None, a, out := t.blank(4))
+    cl.enqueue_copy(t.queue, a := t.either(t.blank, t.zeros)(), np.ones(t.n - 6, f32))
+    t.run(t.n // 64, None, a, out := t.blank(t.n // 64))
     t.get(out)
 
 
@@ -543,16 +550,16 @@ REDUCE = (
 
 
 def reduce(t):
-    t.run(N, 64, t.data(), out := t.blank(4), LOCAL(256))
+    t.run(t.n, 64, t.data(), out := t.blank(t.n // 64), LOCAL(256))
     t.get(out)
 
 
-@case(REDUCE % ("<<|SYNC;>>", "", "SYNC;"), "kernel-race", "in local memory", needs=OCLGRIND)
+@case(REDUCE % ("<<|SYNC;>>", "", "SYNC;"), "kernel-race", "in local memory", needs=BY_ORDER)
 def reduction_without_its_first_barrier(t):
     reduce(t)
 
 
-@case(REDUCE % ("SYNC;", "", "<<|SYNC;>>"), "kernel-race", "part[L + s]", needs=OCLGRIND)
+@case(REDUCE % ("SYNC;", "", "<<|SYNC;>>"), "kernel-race", "part[L + s]", needs=BY_ORDER)
 def reduction_in_lockstep(t):
     reduce(t)
 
@@ -564,7 +571,7 @@ def reduction_in_lockstep(t):
     needs=OCLGRIND,
 )
 def barrier_in_a_condition(t):
-    t.run(N, 64, t.data(), t.blank(), 250)
+    t.run(t.n, 64, t.data(), t.blank(), t.n - 6)
 
 
 @case(
@@ -578,10 +585,10 @@ def barrier_in_a_condition(t):
     }""",
     "kernel-race",
     "x[L] += v",
-    needs=OCLGRIND,
+    needs=BY_ORDER,
 )
 def scan_with_one_barrier_a_step(t):
-    t.run(N, 64, t.data(None, i32), LOCAL(256))
+    t.run(t.n, 64, t.data(None, i32), LOCAL(256))
 
 
 @case(
@@ -591,17 +598,19 @@ def scan_with_one_barrier_a_step(t):
     needs=OCLGRIND,
 )
 def histogram_without_atomics(t):
-    t.run(N, None, t.zeros(16))
+    t.run(t.n, None, t.zeros(16))
 
 
 @case(
-    "kernel void k(global float *a, global float *out) { out[I] = (a[I] + a[(I + 1) % 256]) / 2; }",
+    """kernel void k(global float *a, global float *out) {
+        out[I] = (a[I] + a[(I + 1) % get_global_size(0)]) / 2;
+    }""",
     "kernel-race",
     "Write to other memory than is read",
-    needs=OCLGRIND,
+    needs=BY_ORDER,
 )
 def stencil_in_place(t):
-    t.run(N, None, a := t.data(), t.either(a, t.blank()))
+    t.run(t.n, None, a := t.data(np.arange(t.n) % 7), t.either(a, t.blank()))
 
 
 @case(
@@ -613,7 +622,7 @@ def stencil_in_place(t):
     needs=OCLGRIND,
 )
 def local_fence_for_global_memory(t):
-    t.run(N, 64, t.zeros(), t.blank())
+    t.run(t.n, 64, t.zeros(), t.blank())
 
 
 @case(
@@ -623,7 +632,7 @@ def local_fence_for_global_memory(t):
     needs=OCLGRIND,
 )
 def counter_reset_by_its_own_launch(t):
-    t.run(N, 64, t.zeros(1))
+    t.run(t.n, 64, t.zeros(1))
 
 
 @case(
@@ -633,7 +642,7 @@ def counter_reset_by_its_own_launch(t):
     needs=OCLGRIND,
 )
 def shape_as_the_grid_in_place(t):
-    t.run(t.either((16, 16), N), None, t.data())
+    t.run(t.either((16, t.n // 16), t.n), None, t.data())
 
 
 # Grids, images, flags and types.
@@ -641,7 +650,7 @@ def shape_as_the_grid_in_place(t):
 
 @case(IN_OUT + ") { out[I] = 3 * a[I]; }", "grid?", "ignores dimension 1 of its grid (32, 8)")
 def shape_as_the_grid(t):
-    t.run(t.either((32, 8), N), None, t.data(), t.zeros())
+    t.run(t.either((32, t.rows), t.n), None, t.data(), t.zeros())
 
 
 @case(
@@ -651,7 +660,7 @@ def shape_as_the_grid(t):
     "asks for dimension 1, which its grid (256,) lacks",
 )
 def size_as_the_grid(t):
-    t.run(t.either(N, (32, 8)), None, t.data(), t.zeros())
+    t.run(t.either(N, (32, 8)), None, t.data(range(1, N + 1)), t.zeros(N))
 
 
 PAINT = """kernel void k(write_only image2d_t image) {
@@ -662,12 +671,14 @@ PAINT = """kernel void k(write_only image2d_t image) {
 
 @case(PAINT % "", "out-of-bounds", "its grid is (16, 4), and the image's shape is (4, 16)")
 def image_with_numpys_shape(t):
-    t.run((16, 4), None, t.image(t.either((4, 16), (16, 4))))
+    wide = 2 * t.side, t.side // 2
+    t.run(wide, None, t.image(t.either(wide[::-1], wide)))
 
 
 @case(PAINT % "if (all(at < get_image_dim(image)))", "grid?", "does not fit 'image'")
 def tested_image_with_numpys_shape(t):
-    t.run((16, 4), None, t.image(t.either((4, 16), (13, 3))))
+    width, height = 2 * t.side, t.side // 2
+    t.run((width, height), None, t.image(t.either((height, width), (width - 3, height - 1))))
 
 
 @case(
@@ -679,12 +690,13 @@ def tested_image_with_numpys_shape(t):
     "reads 'from', an image of 1,024 bytes, and writes the same image as 'to'",
 )
 def one_image_for_input_and_output(t):
-    t.run((8, 8), None, image := t.image((8, 8)), t.either(image, t.image((8, 8))), t.rig.sampler())
+    image, other = (t.image((t.side, t.side)) for _ in range(2))
+    t.run(image.shape, None, image, t.either(image, other), t.rig.sampler())
 
 
 @case(IN_OUT + ") { out[I] = a[I]; }", "access", "reads 'a', a buffer of 1,024 bytes, which was")
 def input_that_is_write_only(t):
-    t.run(N, None, t.data(flags=t.either(cl.mem_flags.WRITE_ONLY, RW)), t.blank())
+    t.run(t.n, None, t.data(flags=t.either(cl.mem_flags.WRITE_ONLY, RW)), t.blank())
 
 
 @case(
@@ -694,7 +706,7 @@ def input_that_is_write_only(t):
     needs=OCLGRIND,
 )
 def sum_in_write_only_memory(t):
-    t.run(4, None, t.data(), t.blank(4, t.either(cl.mem_flags.WRITE_ONLY, RW)))
+    t.run(t.n // 64, None, t.data(), t.blank(t.n // 64, t.either(cl.mem_flags.WRITE_ONLY, RW)))
 
 
 @case(
@@ -703,7 +715,7 @@ def sum_in_write_only_memory(t):
     "elements of 12 bytes for 'a' (float3*), whose elements have 16",
 )
 def rows_of_three_for_float3(t):
-    t.run(64, None, t.data(np.ones((64, t.either(3, 4)))), t.blank(64))
+    t.run(t.n // 4, None, t.data(np.ones((t.n // 4, t.either(3, 4)))), t.blank(t.n // 4))
 
 
 BODY = [("id", "i2"), ("mass", "f4"), ("kind", "u1")]
@@ -717,7 +729,7 @@ STRUCT = "typedef struct { short id; float mass; uchar kind; } body;\n"
 )
 def packed_records(t):
     dtype = np.dtype(BODY, align=not t.is_faulty)
-    t.run(64, None, t.data(np.ones(64, dtype), dtype), t.blank(64))
+    t.run(t.n // 4, None, t.data(np.ones(t.n // 4, dtype), dtype), t.blank(t.n // 4))
 
 
 @case(
@@ -726,13 +738,13 @@ def packed_records(t):
     "an element has 4 bytes, and not 8",
 )
 def floats_for_a_typedef_of_double(t):
-    t.run(N, None, t.data(None, t.either(f32, np.float64)), t.blank())
+    t.run(t.n, None, t.data(None, t.either(f32, np.float64)), t.blank())
 
 
 @case(
     IN_OUT + ") { out[I] = a[I]; }", "unread-result?", "an upload overwrites what kernel 'k' wrote"
 )
 def download_with_swapped_arguments(t):
-    t.run(N, None, t.data(), out := t.blank())
-    host = np.zeros(N, f32)
+    t.run(t.n, None, t.data(), out := t.blank())
+    host = np.zeros(t.n, f32)
     cl.enqueue_copy(t.queue, *t.either((out, host), (host, out)))

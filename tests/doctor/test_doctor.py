@@ -37,7 +37,7 @@ def test_without_oclgrind_its_rules_are_not_tried(need):
     need("redzones")
     done = doctor(MEMBRANE_OCLGRIND="none")
     assert done.returncode == 0 and "Oclgrind: not found" in done.stdout
-    assert done.stdout.count("not tried: its sample needs Oclgrind") == 3
+    assert done.stdout.count("not tried: its sample needs Oclgrind") == 2
 
 
 def test_without_a_driver_it_says_what_to_install(tmp_path):
@@ -58,10 +58,10 @@ def test_a_device_that_does_not_exist():
 def break_driver(tmp_path, monkeypatch):
     """Have the doctor's children run a statement in the place of one of pyopencl's functions."""
 
-    def break_driver(function, statement, task=""):
+    def break_driver(function, statement):
         (tmp_path / "sitecustomize.py").write_text(
             "import os, sys, time\n"
-            f"if 'child.py' in str(sys.orig_argv) and {task!r} in str(sys.orig_argv):\n"
+            "if 'membrane.doctor.tasks' in sys.orig_argv:\n"
             "    import pyopencl as cl\n"
             f"    def broken(*args, **kwargs): {statement}\n"
             f"    cl.{function} = broken\n"
@@ -103,7 +103,7 @@ def try_two(monkeypatch):
 
 
 def test_a_sample_that_crashes_costs_only_its_rule(break_driver, try_two):
-    break_driver("enqueue_fill_buffer", "os.abort()", "race")
+    break_driver("enqueue_fill_buffer", "os.abort()")
     race, layout, crash = try_two()
     assert (
         race.state == "FAILS" and "the faulty program could not be run: it crashed" in race.reason
@@ -112,7 +112,7 @@ def test_a_sample_that_crashes_costs_only_its_rule(break_driver, try_two):
 
 
 def test_a_sample_that_hangs_does_too(break_driver, try_two, monkeypatch):
-    break_driver("create_some_context", "time.sleep(600)", "race")
+    break_driver("create_some_context", "time.sleep(600)")
     monkeypatch.setattr(rules, "_LONGEST_STEP", 1)
     assert "it gave no answer in 1 s" in try_two()[0].reason
     assert [each.state for each in try_two(0.5)] == ["not tried"] * 3

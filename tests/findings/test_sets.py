@@ -4,9 +4,10 @@ import pytest
 from attrs import evolve
 
 from membrane.findings import phrases
+from membrane.findings.coverage import Coverage
 from membrane.findings.finding import Finding, Frame, Group, Location, Severity, leak_finding
 from membrane.findings.sets import FindingSet
-from membrane.findings.summary import Child, Coverage, RunSummary
+from membrane.findings.summary import Child, RunSummary
 
 
 def site(line):
@@ -82,5 +83,43 @@ def test_either_separator_of_a_path_matches(file, pattern):
 
 def test_two_parameters_of_one_launch_are_two_findings():
     found = FindingSet()
-    messages = [f"kernel 'f' was given int32 {n} for 'x{n % 2}' (float)" for n in range(4)]
-    assert [found.add(evolve(hazard(1), message=each)) for each in messages] == [1, 1, 0, 0]
+    given = [evolve(hazard(1), message=str(n), kernel="f", parameter=f"x{n % 2}") for n in range(4)]
+    assert [*map(found.add, given)] == [1, 1, 0, 0]
+
+
+def of_launch(rule, parameter="", severity=Severity.ERROR, line=1, **more):
+    return evolve(hazard(line, severity), rule=rule, kernel="f", parameter=parameter, **more)
+
+
+EXPLAINED = [
+    (of_launch("argument-type", "a"), of_launch("out-of-bounds", "a")),
+    (of_launch("barrier"), of_launch("kernel-race")),
+    (of_launch("kernel-race"), of_launch("uninitialized", "tile")),
+    (of_launch("uninitialized"), of_launch("kernel-race", "out")),
+    (of_launch("out-of-bounds", "a"), of_launch("crash")),
+    (of_launch("uninitialized", "a", command=7), evolve(hazard(2), rule="nan", command=7)),
+]
+
+
+@pytest.mark.parametrize("cause, effect", EXPLAINED)
+def test_a_cause_takes_the_place_of_its_effect_unless_it_is_excused(cause, effect):
+    for order in (cause, effect), (effect, cause):
+        found, excusing = FindingSet(), FindingSet()
+        for each in order:
+            found.add(each), excusing.add(each, [cause.rule])
+        assert (found.standing(), excusing.standing()) == ((cause,), (effect,))
+
+
+@pytest.mark.parametrize(
+    "first, second",
+    [
+        (of_launch("argument-type", "a"), of_launch("out-of-bounds", "b")),
+        (of_launch("argument-type", "a"), of_launch("out-of-bounds", "a", line=2)),
+        (of_launch("argument-type", "a", Severity.NOTE), of_launch("out-of-bounds", "a")),
+        (of_launch("out-of-bounds", "a"), of_launch("kernel-race")),
+        (of_launch("uninitialized", "a", command=7), evolve(hazard(2), rule="nan", command=8)),
+    ],
+)
+def test_what_has_another_cause_stands(first, second):
+    found = FindingSet()
+    assert found.add(first) and found.add(second) and len(found.standing()) == 2

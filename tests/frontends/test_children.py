@@ -90,7 +90,7 @@ def test_a_worker_that_is_stopped_dies_of_the_signal_and_is_judged(family, metho
         context = mp.get_context({method!r})
         worker = context.Process(target=leak_and_wait, args=[ready := context.Event()])
         worker.start(), ready.wait()
-        folder = Path(__import__("json").loads(os.environ["MEMBRANE_PARENT"])[0])
+        folder = Path(__import__("json").loads(os.environ["MEMBRANE_PARENT"])["reports"])
         assert eventually(lambda: any("answers[" in f.read_text() for f in folder.glob("*.json")))
         worker.{end}(), worker.join()
         assert worker.exitcode == -{number}
@@ -207,7 +207,7 @@ def test_nothing_is_left_behind(tmp_path):
     assert "1 leak found" in done.stderr and not os.listdir(tmp_path / "temporary")
 
 
-@pytest.mark.parametrize("value, status", [(json.dumps(["/absent", None, None]), 0), ("1", 1)])
+@pytest.mark.parametrize("value, status", [(json.dumps({"reports": "/absent"}), 0), ("1", 1)])
 def test_the_variable_outside_a_run(value, status):
     done = python("-c", "import membrane", env={"MEMBRANE_PARENT": value})
     assert done.returncode == status and ("unset it" in done.stderr) == bool(status)

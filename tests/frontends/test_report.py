@@ -138,9 +138,21 @@ def test_nor_has_that_of_a_lifetime_mistake(run):
     assert "UseAfterReleaseError" in text and f'File "{ROOT / "membrane"}' not in text
 
 
-def test_a_bug_in_membrane_keeps_its_frames(run):
-    source = "import membrane.sanitizer.contents as c\ndel c.note_command\nwork()"
-    assert "in _note_effects" in run(source, "--check").stderr
+@pytest.mark.parametrize(
+    "module, name",
+    [("contents", "note_command"), ("contents", "put"), ("sanitizer", "parameters_of")],
+)
+def test_a_bug_in_the_checks_is_a_gap_and_the_program_goes_on(run, module, name):
+    source = f"""
+        import membrane.sanitizer.{module} as broken
+        del broken.{name}
+        add = cl.Program(ctx, "kernel void add(global int *p) {{ *p += 1; }}").build().add
+        add(queue, (1,), None, buffer := rig.buffer(1))
+        print(rig.first(buffer))
+    """
+    done = run(source, "--check", "--replay=none")
+    assert (done.returncode, done.stdout) == (0, "2\n") and name in done.stderr
+    assert "because membrane's own work failed" in done.stderr
 
 
 def test_a_kernel_has_the_name_that_its_source_gives_it(run):

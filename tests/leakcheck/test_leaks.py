@@ -39,4 +39,3 @@ def test_a_clean_program_gets_a_short_calm_report(report, name):
     status, text = report(CLEAN[name])
     assert status == 0 and text.startswith("membrane: no leaks found.\n"), text
     assert len(text.splitlines()) <= 4, text
-    assert len(text.splitlines()) <= 14, text

@@ -5,7 +5,7 @@ import pyopencl as cl
 import pyopencl.array as cla
 import pytest
 from corpus.kernels import IN_OUT, LOCAL, Bench, N, f32, i32
-from hazards import checking
+from hazards import replaying
 from pyopencl.algorithm import copy_if
 from support import RW
 
@@ -301,7 +301,7 @@ def a_pointer_to_the_hosts_memory(t):
 @pytest.mark.parametrize("source, host, notes, needs", CORRECT.values(), ids=CORRECT)
 def test_no_error(lab, need, source, host, notes, needs):
     need(*needs)
-    with checking() as found:
+    with replaying() as found:
         assert host(Bench(lab.rig, source, False))
     assert set(found) <= notes, found.text
 
@@ -315,7 +315,7 @@ def test_work_groups_keep_their_own_local_arrays_beside_local_redzones(lab, need
         out[I] = tile[L];
     }"""
     t = Bench(lab.rig, source, False)
-    with checking(replay="all") as found:
+    with replaying(replay="all") as found:
         for _ in range(3):
             t.run(1 << 16, 64, t.blank(1 << 16), cl.LocalMemory(256))
     assert found == [] and found.coverage.replayed == 3

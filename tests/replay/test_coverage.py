@@ -1,15 +1,18 @@
 """Which launches are replayed, and what the verdict says of the others."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pyopencl as cl
 import pytest
 from corpus.kernels import IN_OUT, LAUNCHED, LOCAL, PRELUDE, Bench, N, f32, i32
-from hazards import checking
+from hazards import replaying
 
 import membrane
-from membrane.replay import capturing, oclgrind, schedule, trial
+from membrane.boundary import driver
+from membrane.replay import oclgrind, runners, schedule, trial
 from membrane.replay.experiments import simulation
-from membrane.replay.messages import Skip
+from membrane.replay.skips import Skip
 from membrane.reports import wording
 
 COPY = IN_OUT + ", int by) { out[I] = a[I + by]; }"
@@ -22,7 +25,7 @@ def t(lab):
 
 @pytest.mark.parametrize("replay, expected", [(None, 7), ("all", 100), ("none", 0)])
 def test_later_launches_are_replayed_at_doubling_counts(t, without_oclgrind, replay, expected):
-    with checking(replay=replay) as found:
+    with replaying(replay=replay) as found:
         a, out = t.data(), t.zeros()
         for _ in range(100):
             t.run(N, None, a, out, 0)
@@ -31,7 +34,7 @@ def test_later_launches_are_replayed_at_doubling_counts(t, without_oclgrind, rep
 
 def test_each_place_and_each_new_size_is_replayed(t, without_oclgrind, monkeypatch):
     monkeypatch.setattr(schedule, "MOST_SIZES", 5)
-    with checking() as found:
+    with replaying() as found:
         a, out = t.data(), t.zeros()
         for size in (8, 8, 8, 8, 16, 8, 16, 8, 24, 32, 40, 48, 56, 64, 72):
             t.run(size, None, a, out, 0)  # launches 1, 2, 4 and 8; sizes 2 to 5, and 8
@@ -41,7 +44,7 @@ def test_each_place_and_each_new_size_is_replayed(t, without_oclgrind, monkeypat
 
 @pytest.mark.parametrize("replay, expected", [("sample", []), ("all", ["out-of-bounds"])])
 def test_a_mistake_in_the_third_launch(t, replay, expected):
-    with checking(replay=replay) as found:
+    with replaying(replay=replay) as found:
         a, out = t.data(), t.zeros()
         for by in (0, 0, 1):
             t.run(N, None, a, out, by)
@@ -49,9 +52,9 @@ def test_a_mistake_in_the_third_launch(t, replay, expected):
 
 
 def test_each_block_counts_afresh_and_inherits_its_options(t):
-    with checking(replay="none") as outer:
+    with replaying(replay="none") as outer:
         for replay in (None, "sample", "sample", "sample"):
-            with checking(replay=replay) as inner:
+            with replaying(replay=replay) as inner:
                 t.run(N, None, t.data(), t.zeros(), 1)
             assert inner == ["out-of-bounds"] * bool(replay)
     assert outer.coverage.replayed == 3
@@ -59,7 +62,7 @@ def test_each_block_counts_afresh_and_inherits_its_options(t):
 
 def test_a_refused_launch_is_refused_every_time_and_never_runs(lab):
     t = Bench(lab.rig, "kernel void k(global int *p) { p[(int)I - 1] = 7; }", False)
-    with checking():
+    with replaying():
         memory = t.zeros()
         for _ in range(3):
             with pytest.raises(membrane.HazardError, match="before the start of 'p'") as caught:
@@ -69,7 +72,7 @@ def test_a_refused_launch_is_refused_every_time_and_never_runs(lab):
 
 def test_an_allowed_launch_runs(lab):
     t = Bench(lab.rig, "kernel void k(global int *p) { p[(int)I - 1] = 7; }", False)
-    with checking(allow="out-of-bounds") as found:
+    with replaying(allow="out-of-bounds") as found:
         t.run(1, None, (whole := t.zeros(2048))[4096:])
     assert found == [] and t.get(whole, i32)[1023] == 7
 
@@ -79,19 +82,54 @@ def from_a_binary(t, monkeypatch):
     t.run(N, None, t.data(), t.zeros(), 0)
 
 
-def too_large(t, monkeypatch):
-    monkeypatch.setattr(capturing, "LARGEST", 2047)
-    t.run(N, None, t.data(), t.zeros(), 0)
+def over_the_limit(t, monkeypatch):
+    with membrane.check(replay_limit="2047 B"):
+        t.run(N, None, t.data(), t.zeros(), 0)
 
 
-def too_large_for_oclgrind(t, monkeypatch):
-    monkeypatch.setattr(simulation, "LARGEST", 2047)
-    t.run(N, None, t.data(), t.zeros(), 0)
+def no_room_in_the_machine(t, monkeypatch):
+    monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(available=10 << 20))
+    t.run(N, None, t.zeros(2 << 20), t.zeros(), 0)
 
 
-def too_slow(t, monkeypatch):
-    monkeypatch.setattr(trial, "SLOW_RUN", 0)
-    t.run(N, None, t.data(), t.zeros(), 0)
+def a_kernel_that_waits_for_another_queue(t, monkeypatch):
+    monkeypatch.setattr(trial, "LONGEST_RUN", 0.5)
+    source = "kernel void k(volatile global int *p) { while (!*p); }"
+    t, flag = Bench(t.rig, source, False), t.zeros()
+    receive = runners.RemoteRunner.receive
+
+    def set_meanwhile(*args):
+        """The copy has been made, so only the program's own launch sees this."""
+        driver.fill_buffer(other._mb_native, flag._mb_native, b"1234", 0, 4).wait()
+        return receive(*args)
+
+    other = cl.CommandQueue(t.ctx)
+    with monkeypatch.context() as patch:
+        patch.setattr(runners.RemoteRunner, "receive", set_meanwhile)
+        t.run(1, None, flag)
+
+
+def behind_a_user_event(t, monkeypatch):
+    kernel, memory = cl.Kernel(t.program, "k"), (t.data(), t.zeros())
+    with t.rig.gate() as gate:
+        kernel(t.queue, (N,), None, *memory, i32(0), wait_for=[gate])
+    t.queue.finish()
+
+
+def atomics_in_another_order(t, monkeypatch):
+    monkeypatch.setenv(oclgrind.VARIABLE, "none")
+    source = "kernel void k(global int *n, global int *p) { p[atomic_inc(n)] = I; }"
+    Bench(t.rig, source, False).run(8, 8, t.data([0], i32), t.zeros(8))
+
+
+def ids_that_no_macro_reaches(t, monkeypatch):
+    source = "// asm\nkernel void k(global int *p) { p[I] = 1; }"
+    Bench(t.rig, source, False).run(8192, None, t.zeros(8192))
+
+
+def reads_all_over_a_large_argument(t, monkeypatch):
+    source = IN_OUT + ") { for (int j = 0; j < 16; j++) out[I] += a[(j << 17) + I]; }"
+    Bench(t.rig, source, False).run(1 << 14, 64, t.zeros(1 << 21), t.zeros(1 << 14))
 
 
 def too_slow_on_oclgrind(t, monkeypatch):
@@ -143,14 +181,18 @@ def no_room_in_local_memory(t, monkeypatch):
 
 SKIPPED = {
     from_a_binary: (Skip.NO_SOURCE,),
-    too_large: (Skip.TOO_LARGE,),
-    too_slow: (Skip.SLOW,),
+    over_the_limit: (Skip.LIMIT,),
+    no_room_in_the_machine: (Skip.NO_ROOM,),
+    a_kernel_that_waits_for_another_queue: (Skip.WAITS, "threads"),
+    behind_a_user_event: (Skip.UNPROBED, "threads"),
+    atomics_in_another_order: (Skip.ATOMICS,),
+    ids_that_no_macro_reaches: (Skip.ORDER,),
     pointers_into_svm: (Skip.POINTERS, "SVM"),
     set_by_c_code: (Skip.NO_ARGUMENT,),
     variables_in_the_program: (Skip.VARIABLES, "variables in programs"),
     no_room_in_local_memory: (Skip.LOCAL, "threads"),
-    too_large_for_oclgrind: (Skip.OCLGRIND_LARGE,),
-    too_slow_on_oclgrind: (Skip.OCLGRIND_LARGE, "threads"),
+    reads_all_over_a_large_argument: (Skip.OCLGRIND_START, "speed"),
+    too_slow_on_oclgrind: (Skip.OCLGRIND_SLOW, "threads"),
     an_extension: (Skip.OCLGRIND, "OpenCL 2"),
     a_broken_oclgrind: (Skip.NO_OCLGRIND, "threads"),
 }
@@ -164,7 +206,7 @@ def test_what_was_not_replayed_is_counted_with_its_reason(
     need(*abilities)
     if "OCLGRIND" in reason.name:
         request.getfixturevalue("with_oclgrind")
-    with checking(allow="argument-type") as found:
+    with replaying(allow="argument-type") as found:
         LAUNCHED.clear()
         program(t, monkeypatch)
         assert not LAUNCHED
@@ -172,11 +214,11 @@ def test_what_was_not_replayed_is_counted_with_its_reason(
     assert "1 launch could not be replayed in full" in wording.hazard_verdict_of(
         found.coverage, 0, 0
     )
-    assert f"1 because {reason.value}" in wording.gaps(found.coverage)[-1]
+    assert f"kernel 'k' (1 launch), because {reason.value}." in wording.gaps(found.coverage)[0]
 
 
 def test_the_verdict_says_how_to_get_oclgrind(t, without_oclgrind):
-    with checking() as found:
+    with replaying() as found:
         t.run(N, None, t.data(), t.zeros(), 0)
     replayed, advice = wording.gaps(found.coverage)[-2:]
     assert replayed.endswith("Replayed 1 of 1 launch.") and "apt install oclgrind" in advice
@@ -189,7 +231,7 @@ def test_headers_are_those_of_the_build(t, tmp_path, with_oclgrind):
     (folder / "inner.h").write_bytes(inner)
     source = '#include "sub/outer.h"\n#include <sub/outer.h>\n#include <pyopencl-complex.h>\n'
     source += IN_OUT + ") { *out = next(a); }"
-    with checking() as found:
+    with replaying() as found:
         t.program = cl.Program(t.ctx, source).build(["-I", str(tmp_path), "-Werror"])
         (folder / "inner.h").unlink()
         t.run(1, None, t.data([1]), t.blank(1))
@@ -203,14 +245,14 @@ def built_by_a_library(t, source):
 
 def test_a_library_may_use_a_sub_buffer_as_a_pointer(t):
     t.program = built_by_a_library(t, "kernel void k(global int *p) { p[-2] = p[p[-1]]; }")
-    with checking() as found:
+    with replaying() as found:
         t.run(1, None, (whole := t.data(np.r_[[0] * 1023, 1, 5, 6], i32))[4096:])
     assert found == [] and found.coverage.replayed == 1 and t.get(whole, i32)[1022] == 6
 
 
 def test_what_only_oclgrind_sees_in_an_installed_package_is_a_note(t, with_oclgrind):
     source = "kernel void k(global int *p) { *p += 1; }" + COPY.replace(" k(", " copy(")
-    with checking() as found:
+    with replaying() as found:
         t.program = built_by_a_library(t, source)
         t.run(N, N, t.zeros())
         t.run(N, None, t.data(), t.zeros(), 1, name="copy")
@@ -219,7 +261,7 @@ def test_what_only_oclgrind_sees_in_an_installed_package_is_a_note(t, with_oclgr
 
 def test_the_note_on_partly_written_memory_blames_the_first_buffer(lab):
     t = Bench(lab.rig, COPY, False)
-    with checking() as found:
+    with replaying() as found:
         first = cl.Buffer(t.ctx, cl.mem_flags.READ_WRITE, 4 * N)
         t.run(200, None, t.data(), first, 0)
         t.get(first)
@@ -245,7 +287,7 @@ def test_an_array_of_images_and_an_image_on_a_buffer(lab, need):
         cl.ImageFormat(cl.channel_order.R, cl.channel_type.FLOAT),
     )
     for last, expected in ((-1, []), (0, ["out-of-bounds"])):
-        with checking() as found:
+        with replaying() as found:
             host, flags = np.ones((3, 2, 2), np.float32), cl.mem_flags.COPY_HOST_PTR
             layers = cl.create_image(t.ctx, flags, form, (2, 2, 3), hostbuf=host, is_array=True)
             line = cl.create_image(t.ctx, 1, form, (4,), buffer=t.data([9, 9, 9, last]))
@@ -256,7 +298,7 @@ def test_an_array_of_images_and_an_image_on_a_buffer(lab, need):
 def test_a_mistake_is_still_found_once_the_schedule_is_full(t, without_oclgrind, monkeypatch):
     monkeypatch.setattr(schedule, "_MOST_PLACES", 1)
     monkeypatch.setattr(schedule, "_MOST_REMEMBERED", 1)
-    with checking() as found:
+    with replaying() as found:
         a, out = t.data(), t.zeros()
         t.run(8, None, a, out, 0)
         for size in (8, 16, 8, N):

@@ -7,7 +7,7 @@ import pyopencl as cl
 import pyopencl.array as cla
 import pytest
 from corpus.kernels import IN_OUT, Bench, N, f32, i32
-from hazards import checking
+from hazards import replaying
 
 import membrane
 from membrane.replay import trial
@@ -33,7 +33,7 @@ def steps(t, memory):
 
 @pytest.mark.parametrize("replay", ["sample", "none"])
 def test_the_first_launch_that_makes_a_nan_is_named(t, replay):
-    with checking(nan=True, replay=replay) as found:
+    with replaying(nan=True, replay=replay) as found:
         steps(t, t.data())
     assert found == ["nan"] and "kernel 'k' wrote a NaN at index 9 of 'p'" in found.text
 
@@ -47,7 +47,7 @@ MAKERS = {
 
 @pytest.mark.parametrize("text", MAKERS)
 def test_of_each_kind_of_memory(t, text):
-    with checking(nan=True, replay="none") as found:
+    with replaying(nan=True, replay="none") as found:
         MAKERS[text](t)
     assert found == ["nan"] and text.replace("of 'out'", "of ") in found.text
 
@@ -69,13 +69,13 @@ PASSED_ON = {
 @pytest.mark.parametrize("nan", [False, True])
 @pytest.mark.parametrize("program", PASSED_ON.values(), ids=PASSED_ON)
 def test_what_no_kernel_has_made_is_not_named(t, program, nan):
-    with checking(nan=nan, replay="none", allow="uninitialized") as found:
+    with replaying(nan=nan, replay="none", allow="uninitialized") as found:
         program(t)
     assert found == []
 
 
 def test_a_download_suggests_the_option(t):
-    with checking(replay="none") as found:
+    with replaying(replay="none") as found:
         steps(t, t.data())
     assert found == ["nan?"] and "--nan" in found.text
 
@@ -83,7 +83,7 @@ def test_a_download_suggests_the_option(t):
 @pytest.fixture
 def comparing(need, with_oclgrind):
     need("threads")  # or both devices would be Oclgrind
-    return lambda **options: checking(compare="Oclgrind", **options)
+    return lambda **options: replaying(compare="Oclgrind", **options)
 
 
 # Oclgrind has OpenCL 1.2, so this stands for whatever differs between two real devices.
@@ -121,7 +121,7 @@ def test_a_name_with_atom_in_it_is_no_atomic(lab, need, comparing):
 
 def test_an_offset_in_groups_is_replayed_as_the_driver_gets_it(lab):
     t = Bench(lab.rig, "kernel void k(global float *p) { p[I - 64] = 1; }", False)
-    with checking() as found:
+    with replaying() as found:
         t.run(4, 64, t.blank(), global_offset=(1,), g_times_l=True)
     assert found == [] and found.coverage.replayed == 1
 
@@ -180,12 +180,12 @@ def test_results_that_vary_by_themselves_are_a_note_and_no_error(lab, monkeypatc
     def varying(*args):
         """A real race need not show on two cores."""
         outcome = run_on(*args)
-        outcome.segments[1].view(np.float32)[0] = next(runs)
+        outcome.digests[1][0] = next(runs)
         return outcome
 
     monkeypatch.setattr(trial, "run_on", varying)
     t = Bench(lab.rig, IN_OUT + ") { out[I] = a[I]; }", False)
-    with checking() as found:
+    with replaying() as found:
         t.run(N, None, t.data(), t.zeros())
     assert found == ["nondeterminism?"] and "other results in 'out'" in found.text
 

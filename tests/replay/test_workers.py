@@ -8,32 +8,36 @@ from pathlib import Path
 
 import pytest
 from corpus.kernels import IN_OUT, Bench, N
-from hazards import checking
+from hazards import replaying
 from injection import inject_at, interrupted, steps_of
 from support import eventually, python, script
 
-from membrane.replay import trial, workers
-from membrane.replay.messages import DeviceName, NotReplayedError, Skip
-from membrane.sanitizer import reporting
+import membrane
+from membrane.replay import runners, trial
+from membrane.replay.runners import DeviceName
+from membrane.replay.skips import NotReplayedError, Skip
+from membrane.sanitizer import probes, reporting
+from membrane.workers import process, shared_file
 
 on_posix = pytest.mark.skipif(os.name != "posix", reason="it uses signals or fork")
 COPY = IN_OUT + ", int by) { out[I] = a[I + by]; }"
+# How often the lines of these run depends on time, so they are not counted.
+WAITING = "_poll", "wait", "receive", "_is_readable", "tell"
 START = f"""
 import os, signal, sys, time, membrane
 from support import Rig
 from corpus.kernels import *
-from membrane.replay import workers
+from membrane.workers import process
 t = Bench(Rig(), {COPY!r}, False)
 membrane.check()
 def launch(): t.run(N, None, t.data(), out := t.zeros(), 0); assert t.get(out)[0] == 1
-def folders(): return [w._process.folder for w in workers._workers.values() if w._process]
+def folders(): return [worker.folder for worker in process.running]
 def pids(): return [int((each / "pid").read_text()) for each in folders()]
 """
 
 
 def own_pids():
-    running = (each._process for each in workers._workers.values() if each._process)
-    return [int((each.folder / "pid").read_text()) for each in running]
+    return [int((each.folder / "pid").read_text()) for each in process.running]
 
 
 def is_running(pid):
@@ -54,7 +58,7 @@ def t(lab):
 
 
 def stray_read(t):
-    with checking() as found:
+    with replaying() as found:
         t.run(N, None, t.data(), t.zeros(), 1)
     return found
 
@@ -67,7 +71,7 @@ def test_a_launch_runs_once_and_prints_once():
 
 @on_posix
 def test_a_worker_that_was_killed_is_started_again(t):
-    with checking():
+    with replaying():
         t.run(N, None, t.data(), t.zeros(), 0)
     for pid in (pids := own_pids()):
         os.kill(pid, signal.SIGKILL)
@@ -77,21 +81,21 @@ def test_a_worker_that_was_killed_is_started_again(t):
 
 @on_posix
 def test_a_worker_that_hangs_is_stopped_and_the_launch_runs(t, without_oclgrind, monkeypatch):
-    workers.stop_all()
-    with checking():
+    runners.stop_all()
+    with replaying():
         t.run(N, None, t.data(), t.zeros(), 0)
     (pid,) = own_pids()
     os.kill(pid, signal.SIGSTOP)
-    with checking() as found, monkeypatch.context() as patch:
-        patch.setattr("membrane.replay.experiments.variables.LONGEST_BUILD", 0.3)
+    with replaying() as found, monkeypatch.context() as patch:
+        patch.setattr(trial, "LONGEST_BUILD", 0.3)
         t.run(N, None, t.data(), out := t.zeros(), 0)
-    assert t.get(out)[0] == 1 and found.coverage.not_replayed == {Skip.SLOW.value: 1}
+    assert t.get(out)[0] == 1 and found.coverage.not_replayed == {Skip.NO_WORKER.value: 1}
     assert eventually(lambda: not is_running(pid)) and stray_read(t) == ["out-of-bounds"]
 
 
 def test_a_device_that_cannot_be_opened_is_tried_twice(monkeypatch):
-    worker, starts, start = workers.new_on_device(DeviceName("none", "gone")), [], workers._Process
-    monkeypatch.setattr(workers, "_Process", lambda variables: starts.append(1) or start(variables))
+    worker, starts, start = runners.new_on_device(DeviceName("none", "gone")), [], runners.Worker
+    monkeypatch.setattr(runners, "Worker", lambda *args: starts.append(1) or start(*args))
     for _ in range(4):
         with pytest.raises(NotReplayedError, match=r"could not open the device.*no such device"):
             worker.device()
@@ -100,7 +104,7 @@ def test_a_device_that_cannot_be_opened_is_tried_twice(monkeypatch):
 
 @pytest.mark.parametrize("change", ["sys.frozen = True", "sys.executable = '/no/python'"])
 def test_a_program_without_an_interpreter_runs_on(change):
-    count = "from membrane.sanitizer import reporting; print(*reporting.of_process.not_replayed)"
+    count = "from membrane.sanitizer import reporting as r; c = r.of_process.coverage; print(*c().not_replayed)"
     assert script(f"{change}\nlaunch()\n{count}", START).strip() == Skip.NO_WORKER.value
 
 
@@ -122,12 +126,14 @@ spin.run(1, None, t.zeros())""",
 
 
 @on_posix
+@pytest.mark.sampled(5)
 @pytest.mark.parametrize("end", ENDS.values(), ids=ENDS)
 def test_no_worker_outlives_the_program(end):
-    done = python("-c", f"{START}\nlaunch()\nprint(*pids())\nprint(*folders(), flush=True)\n{end}")
+    program = f"{START}\nlaunch()\nprint(*pids())\nprint(*folders(), flush=True)\n{end}"
+    done = python("-c", program, env={"POCL_DEVICES": "basic"})  # that runs a kernel with the GIL
     pids, folders = (line.split() for line in done.stdout.splitlines())
     assert pids and eventually(lambda: not any(is_running(int(pid)) for pid in pids), 10)
-    assert not any(map(os.path.exists, folders))
+    assert eventually(lambda: not any(map(os.path.exists, folders)), 10)
 
 
 UNNOTICED = {
@@ -141,8 +147,8 @@ launch()
 for pid in pids():
     os.kill(pid, signal.SIGKILL)
 time.sleep(0.2)
-for worker in workers._workers.values():
-    worker._send("open", "0")
+for worker in process.running:
+    worker.send("open", "0")
 launch()
 print("ok")""",
     "closing every descriptor": """
@@ -153,6 +159,20 @@ files = [tempfile.TemporaryFile() for _ in range(220)]
 launch()
 launch()
 print("ok" if not any(os.fstat(each.fileno()).st_size for each in files) else "written")""",
+    "a temporary folder that is its own": """
+import tempfile
+with tempfile.TemporaryDirectory() as tempfile.tempdir:
+    launch()
+    print("ok" if not os.listdir(tempfile.tempdir) else "used")
+launch()""",
+    "the cleaning of all temporary folders": """
+import shutil
+from membrane.sanitizer import reporting
+launch()
+for folder in folders():
+    shutil.rmtree(folder)
+launch()
+print("ok" if reporting.of_process.coverage().replayed == 2 else "not replayed")""",
     "a launch at shutdown": """
 class Last:
     def __del__(self): self.launch().wait(); self.write(1, b"ok\\n")
@@ -176,6 +196,7 @@ print("ok" if (dict(os.environ), len(cl.get_platforms())) == before else "change
 
 
 @on_posix
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize("program", UNNOTICED.values(), ids=UNNOTICED)
 def test_the_program_does_not_notice_its_workers(program):
     assert script(program, START) == "ok\n"
@@ -183,9 +204,7 @@ def test_the_program_does_not_notice_its_workers(program):
 
 def test_no_file_of_the_programs_is_imported_by_a_worker(tmp_path):
     (tmp_path / "resource.py").write_text("open('ran', 'w')")
-    program = (
-        "from membrane.sanitizer import reporting\nlaunch()\nprint(reporting.of_process.replayed)"
-    )
+    program = "from membrane.sanitizer import reporting\nlaunch()\nprint(reporting.of_process.coverage().replayed)"
     (tmp_path / "p.py").write_text("import sys; sys.modules['resource'] = sys\n" + START + program)
     assert python("p.py", cwd=tmp_path).stdout == "1\n" and not (tmp_path / "ran").exists()
 
@@ -198,7 +217,7 @@ def test_a_signal_handler_ends_the_wait_for_a_worker(lab, t):
     spin = Bench(lab.rig, "kernel void k(volatile global int *p) { while (!*p); }", False)
     before, start = signal.signal(signal.SIGALRM, ring), time.monotonic()
     try:
-        with checking(), pytest.raises(TimeoutError):
+        with replaying(), pytest.raises(TimeoutError):
             signal.setitimer(signal.ITIMER_REAL, 1.5)
             spin.run(1, None, spin.zeros())
     finally:
@@ -207,24 +226,53 @@ def test_a_signal_handler_ends_the_wait_for_a_worker(lab, t):
     assert time.monotonic() - start < trial.LONGEST_RUN and stray_read(t) == ["out-of-bounds"]
 
 
-@pytest.mark.exhaustive
+def test_a_long_replay_says_what_it_waits_for(lab, need, monkeypatch, without_oclgrind):
+    need("speed")
+    said = []
+    monkeypatch.setattr(runners, "complain", said.append)
+    monkeypatch.setattr(runners, "_QUIET", 0)
+    monkeypatch.setattr(runners, "_BETWEEN_MESSAGES", 0)
+    monkeypatch.setattr(runners, "_POLL", 0.001)
+    monkeypatch.setattr(trial, "LONGEST_RUN", 0.0)  # what is left is a multiple of its own time
+    monkeypatch.setattr(trial, "_LONGEST_REPEAT", 0.0)
+    source = (
+        IN_OUT
+        + ") { float s = 0; for (int j = 0; j < 1 << 25; j++) s = s / 2 + a[I + 1]; *out = s; }"
+    )
+    with replaying() as found:
+        Bench(lab.rig, source, False).run(
+            1, None, (t := Bench(lab.rig, "", False)).zeros(1), t.zeros(1)
+        )
+    assert found == ["out-of-bounds"] and found.coverage.replayed == 1
+    assert any("of kernel 'k' has taken" in each and "runs of the kernel" in each for each in said)
+
+
+def test_a_failure_of_replay_is_a_gap_and_the_launch_runs(t, monkeypatch):
+    monkeypatch.setattr("membrane.replay.judge.order", None)
+    with membrane.check():
+        period = reporting.periods[-1]
+        t.run(N, None, t.data(), out := t.zeros(), 0)
+    assert t.get(out)[0] == 1 and period.coverage().not_replayed == {Skip.FAILED.value: 1}
+    assert not shared_file._open
+
+
+@pytest.mark.sampled(6)
 @pytest.mark.parametrize("part", range(1, 24))
 def test_an_exception_at_any_line_comes_out_and_spoils_no_later_replay(t, without_oclgrind, part):
-    def has_found():
-        return reporting.periods[-1].findings.standing()
-
     def launch():
         t.run(N, None, a, out, 0)
 
-    workers.stop_all()
-    with checking(replay="all") as found:
+    def interrupt(inject, action):
+        inject_at("line", step, inject, action, WAITING)
+
+    with replaying(replay="all") as found:
         a, out = t.data(), t.zeros()
-        launch()
-        workers.stop_all()
-        step = steps_of(launch, "line") * part // 25
-        workers.stop_all()
-        came = interrupted(lambda inject, action: inject_at("line", step, inject, action), launch)
-        # A launch or a probe that the exception has left running keeps the next from being probed.
-        assert eventually(lambda: has_found() or t.run(N, None, a, out, 1))
-    assert found == ["out-of-bounds"]
-    assert came or part > 3  # the number of lines varies with how long the driver is polled
+        for _ in range(5):  # the first launches from a place are checked more closely
+            lines = steps_of(launch, "line", WAITING)
+        step = lines * part // 24
+        assert interrupted(interrupt, launch)
+        # Probes that the exception has left running would keep the next launch from being replayed.
+        t.queue.finish()
+        assert eventually(lambda: not probes.is_overdue())
+        t.run(N, None, a, out, 1)
+    assert found == ["out-of-bounds"] and not shared_file._open

@@ -2,33 +2,33 @@
 
 from __future__ import annotations
 
-import numpy as np
 from attrs import evolve
 
-from ..capture import Outcome, Variant
-from ..trial import Trial, differing, large_byte
+from ..capture import Capture
+from ..trial import Trial
+from ..variant import Edit, Outcome, Variant, large_in
 
 RULE = "access"
 WRITE_ONLY_REMEDY = "Make it READ_WRITE. Other drivers may give the kernel old data, or none."
 
 
+def is_write_only(capture: Capture, segment: int) -> bool:
+    return all(each.is_write_only for each in capture.in_segment(segment))
+
+
+def _depends_on(trial: Trial, capture: Capture, segment: int) -> bool:
+    variants = [Variant(capture, {segment: Edit(fill=each)}) for each in (0, large_in(segment))]
+    zeros, large = ((each, trial.run(each)) for each in variants)
+    return isinstance(large[1], Outcome) and trial.differ(zeros, large, but_for_fills=True)
+
+
 def of_write_only_memory(trial: Trial) -> None:
     capture = trial.capture
-    for at, segment in enumerate(capture.segments):
-        arguments = capture.in_segment(at)
-        if not all(each.is_write_only for each in arguments) or trial.control is None:
-            continue
-        fills = (np.full_like(segment.data, fill) for fill in (0, large_byte(0)))
-        variants = [Variant(capture.with_data({at: each})) for each in fills]
-        runs = [(each, trial.run(each)) for each in variants]
-        (_, zeros), (_, large) = runs
-        if isinstance(zeros, Outcome) and isinstance(large, Outcome):
-            masks = [a != b for a, b in zip(zeros.segments, large.segments, strict=True)]
-            masks[at] &= (zeros.segments[at] != 0) | (large.segments[at] != large_byte(0))
-            segments = {index for index, mask in enumerate(masks) if mask.any()}
-            if segments - trial.varying and trial.repeat(runs) and segments - trial.varying:
-                message = f"reads {arguments[0]}, which was made WRITE_ONLY"
-                trial.report(RULE, True, message, WRITE_ONLY_REMEDY, arguments[0])
+    for at in range(len(capture.segments)):
+        if trial.control and is_write_only(capture, at) and _depends_on(trial, capture, at):
+            argument = capture.argument_for(at)
+            message = f"reads {argument}, which was made WRITE_ONLY"
+            trial.report(RULE, True, message, WRITE_ONLY_REMEDY, argument)
 
 
 def of_images_given_twice(trial: Trial) -> None:
@@ -42,16 +42,8 @@ def of_images_given_twice(trial: Trial) -> None:
         arguments = list(capture.arguments)
         arguments[index] = evolve(source, segment=len(capture.segments))
         apart = evolve(capture, arguments=tuple(arguments), segments=(*capture.segments, segment))
-        fills = (np.full_like(segment.data, fill) for fill in (0, large_byte(0)))
-        variants = [Variant(apart.with_data({len(capture.segments): each})) for each in fills]
-        runs = [(each, trial.run(each)) for each in variants]
-        (_, zeros), (_, large) = runs
-        if isinstance(zeros, Outcome) and isinstance(large, Outcome):
-            differs = source.segment in differing(zeros, large)
-            if differs and trial.repeat(runs) and source.segment not in trial.varying:
-                message = f"reads {source}, and writes the same image as {targets[0].name!r}"
-                remedy = (
-                    "Write to a second image. A GPU caches what it reads, and gives old pixels."
-                )
-                trial.report(RULE, True, message, remedy, source)
-                return
+        if _depends_on(trial, apart, len(capture.segments)):
+            message = f"reads {source}, and writes the same image as {targets[0].name!r}"
+            remedy = "Write to a second image. A GPU caches what it reads, and gives old pixels."
+            trial.report(RULE, True, message, remedy, source)
+            return

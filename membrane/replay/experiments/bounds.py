@@ -6,9 +6,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..capture import Argument, Capture, Edge, Outcome, Variant
-from ..messages import NotReplayedError, Skip, WorkerLostError
-from ..trial import Trial, large_byte
+from ...workers.messages import Lost
+from ..capture import Argument, Capture
+from ..trial import Run, Trial
+from ..variant import NAN, Edge, Outcome, Variant, differing, large_in_redzone
 from ..worker_memory import redzone_for
 
 RULE, OVERFLOW = "out-of-bounds", "overflow"
@@ -17,75 +18,53 @@ REMEDIES = {
     False: "An index is negative. Test it, or clamp it, at the edge of the data.",
 }
 _LOCAL_REMEDY = "LocalMemory takes bytes: multiply the number of elements by the size of one."
-_NAN = 0xFF  # also -1
 
 
-def of_global_memory(trial: Trial) -> None:
-    segments = enumerate(trial.capture.segments)
-    edges = [
-        Edge(False, at, end)
-        for at, segment in segments
-        if not segment.image
-        for end in (True, False)
-    ]
-    if edges and trial.control is not None:
-        _vary(trial, edges, Variant(trial.capture), trial.control)
+def edges_of(trial: Trial) -> list[Edge]:
+    capture = trial.capture
+    local = [at for at, _ in capture.of_kind("local")] if trial.has_local_redzones else []
+    buffers = [at for at, segment in enumerate(capture.segments) if not segment.image]
+    owners = [(True, at) for at in local] + [(False, at) for at in buffers]
+    return [Edge(*owner, is_end) for owner in owners for is_end in (True, False)]
 
 
-def of_local_memory(trial: Trial) -> None:
-    """This comes before the control, which a write past local memory could crash."""
-    indices = [index for index, _ in trial.capture.of_kind("local")]
-    if not indices:
+def fills(edges: Sequence[Edge], is_large: bool) -> dict[Edge, int]:
+    return {edge: large_in_redzone(at) if is_large else NAN for at, edge in enumerate(edges)}
+
+
+def of_redzones(trial: Trial) -> None:
+    if trial.control is None or not (edges := edges_of(trial)):
         return
-    variant = Variant(trial.capture, local_fill=0)
-    try:
-        result = trial.run(variant)
-    except NotReplayedError as error:
-        if error.reason is Skip.VARIABLES:
-            raise
-        result = WorkerLostError(Skip.LOCAL)
-    if isinstance(result, Outcome):
-        trial.has_local_redzones = True
-        edges = [Edge(True, index, end) for index in indices for end in (True, False)]
-        _vary(trial, edges, variant, result)
-    elif result.has_hung:
-        raise result.copy()
-    elif trial.control is not None:
-        raise NotReplayedError(Skip.LOCAL)
-
-
-def _vary(trial: Trial, edges: Sequence[Edge], base: Variant, outcome: Outcome) -> None:
-    fills = dict.fromkeys(edges, _NAN), {edge: large_byte(at) for at, edge in enumerate(edges)}
-    variants = [base._replace(redzones=each) for each in fills]
+    base = Variant(trial.capture), trial.control
+    variants = [Variant(trial.capture, redzones=fills(edges, each)) for each in (False, True)]
     runs = [(each, trial.run(each)) for each in variants]
-    reaches: dict[Edge, int] = {}
-    for each in (outcome, *(result for _, result in runs if isinstance(result, Outcome))):
-        for edge, reach in each.stray_writes.items():
-            if edge in edges:
-                reaches[edge] = max(reach, reaches.get(edge, 0))
-    for edge, reach in reaches.items():
-        _report_write(trial, edge, reach)
-    for variant, result in () if reaches else runs:
-        if trial.differ((base, outcome), (variant, result)):
-            _narrow(trial, (base, outcome), variant)
-            return
+    outcomes = [result for _, result in (base, *runs) if isinstance(result, Outcome)]
+    for edge in edges:
+        if reach := max(each.stray_writes.get(edge, 0) for each in outcomes):
+            _report_write(trial, edge, reach)
+    if any(each.stray_writes for each in outcomes):  # stray reads would have the same cause
+        return
+    for run in runs:
+        _, result = run
+        if isinstance(result, Lost) or differing(trial.control, result).keys() - trial.varying:
+            if _report_read(trial, base, run):
+                return
 
 
-def _narrow(trial: Trial, base: tuple[Variant, Outcome], changed: Variant) -> None:
-    """Find the first redzone that matters by itself. Others are likely to have the same cause."""
-    for edge, fill in changed.redzones.items():
-        variant = changed._replace(redzones={edge: fill})
-        result = trial.run(variant)
-        if trial.differ(base, (variant, result)):
-            argument = argument_at(trial.capture, edge)
-            if not argument.is_mistyped:
-                is_fatal = isinstance(result, WorkerLostError)
-                effect = "can crash or hang on" if is_fatal else "has a result that depends on"
-                message = f"reads {side(edge)} {argument}, and {effect} what lies there"
-                trial.report(RULE, True, message, _remedy(edge), argument, is_fatal=is_fatal)
-            return
-    message = "reads outside its arguments, and has a result that depends on what lies there"
-    trial.report(RULE, True, message, REMEDIES[True])
+def _report_read(trial: Trial, base: Run, changed: Run) -> bool:
+    """Name the first redzone that matters by itself. Others are likely to have the same cause."""
+    for edge, fill in changed[0].redzones.items():
+        variant = changed[0]._replace(redzones={edge: fill})
+        if trial.differ(base, (variant, result := trial.run(variant))):
+            argument, is_fatal = argument_at(trial.capture, edge), isinstance(result, Lost)
+            effect = "can crash or hang on" if is_fatal else "has a result that depends on"
+            message = f"reads {side(edge)} {argument}, and {effect} what lies there"
+            trial.report(RULE, True, message, _remedy(edge), argument, is_fatal=is_fatal)
+            return True
+    if differs := trial.differ(base, changed):
+        message = "reads outside its arguments, and has a result that depends on what lies there"
+        trial.report(RULE, True, message, REMEDIES[True])
+    return differs
 
 
 def argument_at(capture: Capture, edge: Edge) -> Argument:

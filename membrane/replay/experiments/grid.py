@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Iterator
+
 import numpy as np
 from attrs import evolve
 
-from ..capture import Argument, Capture, Outcome, Sizes, Variant
-from ..messages import NotReplayedError
-from ..trial import Trial, differing
+from ..capture import Argument, Capture, Sizes
+from ..skips import NotReplayedError
+from ..trial import Trial
+from ..variant import BLOCK, Edge, Outcome, Variant, differing
 from ..worker_memory import DIMENSIONS, LARGEST_REDZONE
 from . import bounds
 
@@ -54,14 +58,14 @@ def _try(trial: Trial, capture: Capture) -> Outcome | None:
     except NotReplayedError:
         return None
     if isinstance(result, Outcome) and result.stray_writes:
-        trial.worker.stop()  # they may have gone beyond its redzones too
+        trial.runner.stop()  # they may have gone beyond its redzones too
         return None
     return result if isinstance(result, Outcome) else None
 
 
 def of_dimensions(trial: Trial) -> None:
     capture, control = trial.capture, trial.control
-    if control is None or trial.varying or not trial.changed_by(control):
+    if control is None or trial.varying or control.stray_writes or not control.changed:
         return
     sizes = capture.global_size
     for dimension, length in enumerate(sizes if sum(each > 1 for each in sizes) > 1 else ()):
@@ -77,26 +81,29 @@ def of_dimensions(trial: Trial) -> None:
             trial.report(RULE, False, message, remedy)
             return
     # With a further dimension a correct kernel may go out of bounds, so redzones have to take that.
-    if len(sizes) < 3 and all(len(each.data) <= LARGEST_REDZONE for each in capture.segments):
+    if len(sizes) < 3 and all(each.size <= LARGEST_REDZONE for each in capture.segments):
         _of_further_dimension(trial, control)
 
 
 def _of_further_dimension(trial: Trial, control: Outcome) -> None:
     capture, sizes = trial.capture, trial.capture.global_size
     first, second = (_slice_of(capture, len(sizes), at) for at in (0, 1))
-    if (further := _try(trial, second)) is None:
+    further = _try(trial, second)
+    if further is None or not (segments := differing(control, further).keys() & further.changed):
         return
-    reached = {
-        at
-        for at, segment in enumerate(capture.segments)
-        if ((further.segments[at] != segment.data) & (control.segments[at] == segment.data)).any()
-    }
+    blocks = {at: np.arange(-(-capture.segments[at].size // BLOCK)) for at in segments}
+    with_it, without = (trial.read(Variant(each), blocks) for each in (second, capture))
+    reached = set()
+    for at in segments:
+        ((_, before),) = capture.segments[at].chunks()  # it is small enough to be one
+        if ((with_it[at] != before) & (without[at] == before)).any():
+            reached.add(at)
     # The order of atomics varies by itself, and with the number of dimensions too.
     base = _try(trial, first) if reached else None
     if base is None or not trial.differ((Variant(first), base), (Variant(second), further)):
         return
     if reached := reached - trial.varying:
-        argument = capture.in_segment(min(reached))[0]
+        argument = capture.argument_for(min(reached))
         message = (
             f"asks for dimension {len(sizes)}, which its grid {sizes} lacks, "
             f"and so leaves out a part of {argument}"
@@ -105,44 +112,35 @@ def _of_further_dimension(trial: Trial, control: Outcome) -> None:
         trial.report(RULE, False, message, remedy, argument)
 
 
-def of_images(trial: Trial) -> None:
-    """This comes before the control, since a write outside an image can corrupt a worker."""
-    capture = trial.capture
+def _images_under_grid(capture: Capture) -> Iterator[tuple[Argument, Sizes]]:
+    """Yield each written image that its grid passes in some dimension, with the image's shape."""
     for _, argument in capture.of_kind("memory"):
-        image = capture.segments[argument.segment].image
-        if image is None or argument.is_const:
-            continue
-        shape, grid = image.region[: DIMENSIONS.get(image.type, 1)], capture.global_size
-        pairs = list(zip(grid, shape, strict=False))
-        if len(grid) != len(shape) or all(items <= pixels for items, pixels in pairs):
-            continue
+        image, grid = capture.segments[argument.segment].image, capture.global_size
+        if image is not None and not argument.is_const:
+            shape = image.region[: DIMENSIONS.get(image.type, 1)]
+            if len(grid) == len(shape) and any(a > b for a, b in zip(grid, shape, strict=True)):
+                yield argument, shape
+
+
+def enlarge_images(trial: Trial) -> None:
+    """Make each as large as the grid in every run, since a write outside can corrupt a worker."""
+    capture = trial.capture
+    if capture.source.mentions("get_image_"):  # it would rightly fill a larger one
+        return
+    for argument, shape in _images_under_grid(capture):
+        width, height, depth = (*map(max, shape, capture.global_size), 1, 1)[:3]
+        size = capture.segments[argument.segment].size
+        is_cheap = size // math.prod(shape) * width * height * depth <= 4 * max(size, 4 << 20)
+        if is_cheap and len(capture.in_segment(argument.segment)) == 1:
+            trial.regions[argument.segment] = width, height, depth
+
+
+def of_images(trial: Trial) -> None:
+    grid = trial.capture.global_size
+    for argument, shape in _images_under_grid(trial.capture):
         sizes = f"its grid is {grid}, and the image's shape is {shape}"
-        # A kernel that asks for the image's size would rightly fill a larger one.
-        if not capture.source.mentions("get_image_") and _writes_beyond(trial, argument):
+        if trial.control and Edge(False, argument.segment, True) in trial.control.stray_writes:
             message = f"writes outside {argument}: {sizes}"
             trial.report(bounds.RULE, True, message, _IMAGE_REMEDY, argument)
-        elif any(items < pixels for items, pixels in pairs):
+        elif any(items < pixels for items, pixels in zip(grid, shape, strict=True)):
             trial.report(RULE, False, f"does not fit {argument}: {sizes}", _IMAGE_REMEDY, argument)
-
-
-def _writes_beyond(trial: Trial, argument: Argument) -> bool:
-    """Run it on an image that is as large as the grid."""
-    capture, segment = trial.capture, trial.capture.segments[argument.segment]
-    assert segment.image is not None
-    old, grid = segment.image.region, (*capture.global_size, 1, 1)
-    width, height, depth = (max(pixels, items) for pixels, items in zip(old, grid, strict=False))
-    pixels = segment.data.reshape(*old[::-1], -1)
-    if width * height * depth * pixels.shape[-1] > 4 * max(len(segment.data), 4 << 20):
-        return False
-    larger = np.full((depth, height, width, pixels.shape[-1]), 0x5A, np.uint8)
-    inside = tuple(slice(length) for length in old[::-1])
-    larger[inside] = pixels
-    segments = list(capture.segments)
-    image = evolve(segment.image, region=(width, height, depth))
-    segments[argument.segment] = evolve(segment, data=larger.ravel(), image=image)
-    outcome = _try(trial, evolve(capture, segments=tuple(segments)))
-    if outcome is None:
-        return False
-    changed = outcome.segments[argument.segment].reshape(larger.shape) != larger
-    changed[inside] = False
-    return bool(changed.any())

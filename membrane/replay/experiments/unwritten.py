@@ -3,29 +3,31 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from typing import NamedTuple
 
 import numpy as np
 
-from ...findings.finding import Location
+from ...findings.finding import Finding, Location, Severity
 from ...sanitizer import poison
 from .. import taint
-from ..capture import Argument, Bytes, Mask, Outcome, Variant
-from ..messages import NotReplayedError, Skip
+from ..capture import Argument, Segment
+from ..skips import NotReplayedError, Skip
 from ..taint import Taint, UnwrittenUse
-from ..trial import Result, Trial, large_byte
+from ..trial import MOST_BLOCKS, Run, Trial
+from ..variant import BLOCK, NAN, Blocks, Edit, Outcome, Variant, differing, large_in
 
 # The sources to vary are segments, by their numbers, and these two.
 _TAINTS, _LOCAL = -1, -2
-_NAN = 0xFF
-
-Runs = list[tuple[Variant, Result]]
+_LOCAL_REMEDY = (
+    "Write each element before it is read, with a barrier between the two. "
+    "Local memory starts with old data."
+)
 
 
 def of_unwritten_memory(trial: Trial) -> None:
-    segments = enumerate(trial.capture.segments)
-    sources = [_TAINTS] * bool(trial.taints)
-    sources += [at for at, segment in segments if segment.unwritten is not None]
-    sources += [_LOCAL] * trial.has_local_redzones
+    sources = [_TAINTS] if trial.taints else []
+    sources += [at for at, segment in enumerate(trial.capture.segments) if segment.unwritten]
+    sources += [_LOCAL] if trial.has_local_redzones else []
     if trial.control is None:
         _explain_crash(trial, sources)
         return
@@ -34,70 +36,61 @@ def of_unwritten_memory(trial: Trial) -> None:
         if trial.repeat(runs):
             _explain_crash(trial, sources)
         return
-    if _has_spread(trial, _dependent(trial, runs, sources)) and not trial.repeat(runs):
-        raise NotReplayedError(Skip.NO_WORKER)
-    masks, trial.taints_after = _dependent(trial, runs, sources), {}
-    if masks:
-        use, is_proved = _cause(trial, sources)
-        for at, mask in masks.items():
-            alternatives = np.stack([_segments(result)[at] for _, result in runs[1:]])
-            found = Taint(0, mask, alternatives, use, is_proved).within(range(len(mask)))
-            trial.taints_after |= {at: found} if found else {}
+    blocks = _dependent(trial, runs, sources)
+    if blocks and not trial.taints.keys() >= blocks.keys():  # what had a taint needs no repeats
+        if not trial.repeat(runs):
+            raise NotReplayedError(Skip.NO_WORKER)
+        blocks = _dependent(trial, runs, sources)
+    trial.taints_after = _taints(trial, runs, blocks, sources) if blocks else {}
 
 
-def _variant(trial: Trial, sources: Collection[int], which: int) -> Variant:
+def _variant(trial: Trial, sources: Collection[int], is_large: bool) -> Variant:
     """Return the variant with zeros in the sources, or with large numbers."""
-    capture, data = trial.capture, {}
-    for at, segment in enumerate(capture.segments):
-        values: Bytes = segment.data
-        if at in sources and segment.unwritten is not None:
-            values = np.where(segment.unwritten, np.uint8(which and large_byte(at)), values)
-        if _TAINTS in sources and at in trial.taints:
-            values = trial.taints[at].applied_to(values, which)
-        data[at] = values
-    fill = (which and large_byte(-1)) if _LOCAL in sources else None
-    return Variant(capture.with_data(data), local_fill=fill)
+    edits = {at: Edit(unwritten=large_in(at) if is_large else 0) for at in sources if at >= 0}
+    if _TAINTS in sources:
+        for at, each in trial.taints.items():
+            patch = each.offsets, each.alternatives[int(is_large)]
+            edits[at] = edits.get(at, Edit())._replace(patch=patch)
+    fill = large_in(-1) if is_large and _LOCAL in sources else None
+    return Variant(trial.capture, edits, local_fill=fill)
 
 
-def _runs(trial: Trial, sources: Collection[int]) -> Runs:
+def _runs(trial: Trial, sources: Collection[int]) -> list[Run]:
     """Run it as it is, and with both alternatives."""
     assert trial.control is not None
-    first = Variant(trial.capture, local_fill=_NAN if _LOCAL in sources else None)
-    others = (_variant(trial, sources, which) for which in (0, 1))
-    runs: Runs = [(first, trial.run(first) if _LOCAL in sources else trial.control)]
+    first = Variant(trial.capture, local_fill=NAN if _LOCAL in sources else None)
+    others = (_variant(trial, sources, is_large) for is_large in (False, True))
+    runs: list[Run] = [(first, trial.run(first) if _LOCAL in sources else trial.control)]
     return runs + [(each, trial.run(each)) for each in others]
 
 
-def _segments(result: Result) -> list[Bytes]:
-    assert isinstance(result, Outcome)
-    return result.segments
+def _dependent(trial: Trial, runs: list[Run], sources: Collection[int]) -> Blocks:
+    """Return the blocks that depend on the sources, other than by being left unwritten."""
+    found: dict[int, set[int]] = {}
+    outcomes = [result for _, result in runs if isinstance(result, Outcome)]
+    for other in outcomes[1:]:
+        for at, blocks in differing(outcomes[0], other, but_for_fills=True).items():
+            # Poison swallows a sum of floats, whose rounding varies with the order of atomics.
+            is_swallowed = at in sources and at not in outcomes[0].changed
+            if at not in trial.varying or is_swallowed:
+                found.setdefault(at, set()).update(blocks.tolist())
+    return {at: np.array(sorted(blocks)) for at, blocks in found.items()}
 
 
-def _dependent(trial: Trial, runs: Runs, sources: Collection[int]) -> dict[int, Mask]:
-    """Return, by segment, the bytes that depend on the sources, but for those still unwritten."""
-    masks = {}
-    for at, segment in enumerate(trial.capture.segments if runs else ()):
-        real, zeros, large = (_segments(result)[at] for _, result in runs)
+def _taints(trial: Trial, runs: list[Run], blocks: Blocks, sources: list[int]) -> dict[int, Taint]:
+    first = {at: each[:MOST_BLOCKS] for at, each in blocks.items()}
+    results, found = [trial.read(variant, first) for variant, _ in runs], {}
+    use, is_proved = _cause(trial, sources)
+    use.is_cut |= any(len(each) > MOST_BLOCKS for each in blocks.values())
+    for at, numbers in first.items():
+        real, zeros, large = (each[at] for each in results)
         mask = (real != zeros) | (real != large)
-        if at in sources and segment.unwritten is not None:
-            mask &= ~(segment.unwritten & (zeros == 0) & (large == large_byte(at)))
-        # Poison swallows a sum of floats, whose rounding varies with the order of atomics.
-        is_swallowed = at in sources and np.array_equal(real, segment.data)
-        if (at not in trial.varying or is_swallowed) and mask.any():
-            masks[at] = mask
-    return masks
-
-
-def _has_spread(trial: Trial, masks: dict[int, Mask]) -> bool:
-    """Tell whether any of these bytes had no taint before. Only those have to be confirmed."""
-    for at, mask in masks.items():
-        known = trial.taints.get(at)
-        if (
-            known is None
-            or mask.sum() > (mask[known.start :][: len(known.mask)] & known.mask).sum()
-        ):
-            return True
-    return False
+        if at in sources:  # what is still unwritten has no taint
+            mask &= ~(poison.poison_mask(real, 0) & (zeros == 0) & (large == large_in(at)))
+        if len(places := np.flatnonzero(mask)):
+            offsets = numbers[places // BLOCK] * BLOCK + places % BLOCK
+            found[at] = Taint(offsets, np.stack([zeros[mask], large[mask]]), use, is_proved)
+    return found
 
 
 def _cause(trial: Trial, sources: list[int]) -> tuple[UnwrittenUse, bool]:
@@ -105,9 +98,8 @@ def _cause(trial: Trial, sources: list[int]) -> tuple[UnwrittenUse, bool]:
     culprit = sources[-1]
     for source in sources[:-1]:
         runs = _runs(trial, [source])
-        if not all(isinstance(each, Outcome) for _, each in runs) or _dependent(
-            trial, runs, [source]
-        ):
+        is_lost = not all(isinstance(each, Outcome) for _, each in runs)
+        if is_lost or _dependent(trial, runs, [source]):
             culprit = source
             break
     if culprit != _TAINTS:
@@ -117,69 +109,88 @@ def _cause(trial: Trial, sources: list[int]) -> tuple[UnwrittenUse, bool]:
     return worst.use, all(each.is_proved for each in earlier)
 
 
-def _subject(trial: Trial, source: int) -> tuple[Argument, str, str]:
-    """Return the argument of a source, a clause on what was never written, and the remedy."""
+class _Unwritten(NamedTuple):
+    """The bytes of a segment that were never written."""
+
+    total: int
+    hull: range
+    spacings: set[int]  # two at most, between the starts of its stretches
+
+    @classmethod
+    def of(cls, segment: Segment) -> _Unwritten:
+        total, first, stop, last_start, spacings = 0, 0, 0, list[int](), set[int]()
+        for offset, chunk in segment.chunks():
+            if not (count := int(np.count_nonzero(mask := segment.unwritten_in(offset, chunk)))):
+                continue
+            goes_on = total and stop == offset
+            starts = np.flatnonzero(mask & ~np.append(bool(goes_on), mask[:-1])) + offset
+            first, total = first if total else int(starts[0]), total + count
+            stop = offset + len(mask) - int(mask[::-1].argmax())
+            if len(starts) and len(spacings) < 2:
+                spacings.update(np.unique(np.diff([*last_start, *starts.tolist()]))[:2].tolist())
+                last_start = [int(starts[-1])]
+        return cls(total, range(first, stop), spacings)
+
+    def share_of_padding(self, size: int) -> float:
+        """It is padding if it ends each of several rows, or rounds up to a multiple of 2 ** n."""
+        if not self.hull.start or self.hull.stop < size or 2 * self.total >= size:
+            return 0.0
+        is_rounded = not self.spacings and self.total < min(size & -size, size // 4)
+        return self.total / size if is_rounded or len(self.spacings) == 1 else 0.0
+
+
+def _subject(trial: Trial, source: int) -> tuple[Argument, str, _Unwritten | None]:
+    """Return the argument of a source, a clause on what was never written, and those bytes."""
     capture = trial.capture
     if source == _LOCAL:
         local = [argument for _, argument in capture.of_kind("local")]
         names = " or ".join(repr(each.name) for each in local)
-        return (
-            local[0],
-            f"{names}, in local memory, before it has written there",
-            taint.LOCAL_REMEDY,
-        )
+        return local[0], f"{names}, in local memory, before it has written there", None
     segment, argument = capture.segments[source], capture.in_segment(source)[0]
-    assert segment.unwritten is not None
-    if segment.unwritten.all():
-        return argument, f"{argument}, which was never written", poison.REMEDY
-    hull = range(segment.unwritten.argmax(), len(segment.data) - segment.unwritten[::-1].argmax())
-    element = np.dtype(argument.number).itemsize if argument.number else 0
-    writer, count = (
-        segment.writer.role if segment.writer else "the program",
-        int(segment.unwritten.sum()),
-    )
-    part = poison.left_unwritten(writer, hull, count, element)
-    return argument, f"{argument}, of which {part}", poison.REMEDY
+    found, writer = _Unwritten.of(segment), segment.writer.role if segment.writer else ""
+    if found.total < segment.size:
+        element = np.dtype(argument.number).itemsize if argument.number else 0
+        part = poison.left_unwritten(writer or "the program", found.hull, found.total, element)
+        return argument, f"{argument}, of which {part}", found
+    if writer:  # arithmetic on poison gives poison
+        return argument, f"{argument}, which {writer} left unwritten, or made of such memory", found
+    return argument, f"{argument}, which was never written", found
 
 
 def _use(trial: Trial, source: int) -> UnwrittenUse:
     capture = trial.capture
-    argument, clause, remedy = _subject(trial, source)
+    argument, clause, unwritten = _subject(trial, source)
     locations = [Location(str(capture), capture.site)]
-    is_all_unwritten = False
-    if source != _LOCAL:
+    is_all_unwritten, padding = False, 0.0
+    if unwritten is not None:
         segment = capture.segments[source]
-        is_all_unwritten = segment.writer is None and bool(np.all(segment.unwritten))
+        is_all_unwritten = segment.writer is None and unwritten.total == segment.size
+        padding = unwritten.share_of_padding(segment.size)
         locations += [segment.writer] if segment.writer else []
         locations += [Location("the memory was made", argument.made)] if argument.made else []
-    message = f"{capture} reads {clause}"
-    padding = 0.0
     if capture.source.builder != "user" and not is_all_unwritten:
         padding = 1.0  # a library's kernel cannot know which part of an array is wanted
-    elif source != _LOCAL and (unwritten := capture.segments[source].unwritten) is not None:
-        padding = float(unwritten.mean()) * _looks_like_padding(unwritten)
-    return UnwrittenUse(message, tuple(locations), remedy, padding, is_all_unwritten)
+    words = f"{capture} reads {clause}", tuple(locations), _remedy(source) + taint.UNWANTED
+    note = Finding(
+        taint.RULE, Severity.NOTE, *words, kernel=capture.kernel, parameter=argument.name
+    )
+    return UnwrittenUse(note, padding, is_all_unwritten)
 
 
-def _looks_like_padding(unwritten: Mask) -> bool:
-    """Tell whether it ends each of several rows, or rounds the whole up to a multiple of 2 ** n."""
-    size, count = len(unwritten), int(unwritten.sum())
-    starts = np.flatnonzero(unwritten[1:] & ~unwritten[:-1])
-    if unwritten[0] or not unwritten[-1] or 2 * count >= size:
-        return False
-    if len(starts) == 1:
-        return count < min(size & -size, size // 4)
-    return len(set(np.diff(starts))) == 1
+def _remedy(source: int) -> str:
+    return _LOCAL_REMEDY if source == _LOCAL else poison.REMEDY
 
 
 def _explain_crash(trial: Trial, sources: list[int]) -> None:
     """Name a source with whose zeros the kernel runs, while other bytes there can crash it."""
+
+    def survives(source: int, is_large: bool) -> bool:
+        return isinstance(trial.run(_variant(trial, [source], is_large)), Outcome)
+
     for source in sources:
-        if source != _TAINTS and isinstance(trial.run(_variant(trial, [source], 0)), Outcome):
-            if trial.has_crashed or not isinstance(
-                trial.run(_variant(trial, [source], 1)), Outcome
-            ):
-                argument, clause, remedy = _subject(trial, source)
+        if source != _TAINTS and survives(source, False):
+            if trial.has_crashed or not survives(source, True):
+                argument, clause, _ = _subject(trial, source)
                 message = f"reads {clause}, and can crash or hang on what lies there"
-                trial.report(taint.RULE, True, message, remedy, argument, is_fatal=True)
+                trial.report(taint.RULE, True, message, _remedy(source), argument, is_fatal=True)
                 return

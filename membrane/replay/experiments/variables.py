@@ -6,12 +6,12 @@ import re
 
 from attrs import evolve
 
-from .. import taint
-from ..capture import HEADER_NUMBER, Outcome, Source, Variant
-from ..messages import NotReplayedError
+from .. import prelude, taint
+from ..capture import HEADER_NUMBER, Source
+from ..skips import NotReplayedError, Skip
 from ..trial import LONGEST_BUILD, Trial
+from ..variant import Outcome, Variant
 
-_PRAGMA = '#pragma clang diagnostic warning "-Wuninitialized"\n'
 _WARNING = re.compile(
     rf"(?:{HEADER_NUMBER})?:(\d+):(\d+)"
     r"(?: <Spelling=.*>)?"  # PoCL adds this for a use inside a macro
@@ -23,20 +23,22 @@ _MOST = 8
 
 def of_private_variables(trial: Trial) -> None:
     source = trial.capture.source
-    options = re.sub(r"(?<!\S)-(w|Werror)(?!\S)", "", source.options)
-    asking = evolve(source, text=_PRAGMA + source.text, options=options)
-    log = trial.worker.call(LONGEST_BUILD, "build_log", asking)
+    if source.builder == "pyopencl":
+        return
+    try:
+        log = trial.runner.call(LONGEST_BUILD, "build_log", prelude.added_to(source))
+    except NotReplayedError:
+        raise NotReplayedError(Skip.ORDER) from None
     for number, row, column, name in [*dict.fromkeys(_WARNING.findall(log))][:_MOST]:
         header = int(number) if number else None
-        line = int(row) - (header is None)
+        line = int(row) - (prelude.LINES if header is None else 0)
         is_reached = _is_reached(trial, _marked(source, header, line, int(column), name))
         if is_reached is not False:
             message = f"{'uses' if is_reached else 'may use'} the variable {name!r} uninitialized"
             remedy = "Give it a value where it is declared."
             remedy += "" if is_reached else " All is well if this kernel never reaches that line."
             where = source.location("the use", header, line)
-            is_fatal = bool(is_reached) and trial.control is None
-            trial.report(taint.RULE, is_reached, message, remedy, None, [where], is_fatal)
+            trial.report(taint.RULE, is_reached, message, remedy, None, [where])
             return
 
 

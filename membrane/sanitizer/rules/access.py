@@ -27,7 +27,9 @@ class ForbiddenAccess(Rule):
             if access.change is not None and access.flags & _READ_ONLY:
                 message = f"{command} changed {access}, which was made READ_ONLY"
                 remedy = "Make it READ_WRITE. Other drivers may lose the write, or fail."
-                yield self.finding(True, message, at(command), [made(access.record)], remedy)
+                yield self.finding(
+                    True, message, at(command), [made(access.record)], remedy, *access.subject
+                )
             if access.shadow.maps and command.kind not in ("map", "unmap"):
                 yield from self._check_maps(command, access)
 
@@ -51,4 +53,4 @@ class ForbiddenAccess(Rule):
             else:
                 continue
             others = at(mapped.command), made(access.record)
-            yield self.finding(is_proved, message, at(command), others, remedy)
+            yield self.finding(is_proved, message, at(command), others, remedy, *access.subject)

@@ -38,7 +38,9 @@ class ArgumentData(Rule):
 
     def __init__(self, order: CommandOrder) -> None:
         super().__init__(order)
-        self._mistyped = StateKey[_Mistyped]()  # on an access: what it held before the launch
+        self._mistyped = StateKey[
+            _Mistyped | None
+        ]()  # on an access: what it held before the launch
         self._doubts = StateKey[_Doubt | None]()  # on a shadow, until a download settles it
         self._notes: list[Finding] = []  # of the doubts that are not settled
 
@@ -49,9 +51,14 @@ class ArgumentData(Rule):
                 if (mistyped := _mistyped_data(access, reader, parameter.number)) is not None:
                     self._mistyped.set(access, mistyped)
                     access.wants_comparison = True
-                    access.is_mistyped = (
-                        _is_wrong(parameter.number, mistyped) and not mistyped.content.is_used
-                    )
+
+    def launching(self, command: Command, accesses: Accesses) -> Findings:
+        """An input need not wait for the launch, which data of the wrong size may crash."""
+        for access in accesses:
+            mistyped = self._mistyped.get(access)
+            if mistyped is not None and (access.is_const or access.declared is not None):
+                self._mistyped.set(access, None)
+                yield from self._check_argument(command, access, mistyped)
 
     def after(self, command: Command, accesses: Accesses) -> Findings:
         for access in accesses:
@@ -84,7 +91,8 @@ class ArgumentData(Rule):
         if not is_wrong:
             remedy += " All is well if the kernel is meant to see the bits, or skips that data."
         is_proved = is_wrong and not may_be_output
-        finding = self.finding(is_proved, message, at(command), _origins(access, content), remedy)
+        others = _origins(access, content)
+        finding = self.finding(is_proved, message, at(command), others, remedy, *access.subject)
         if is_wrong and may_be_output:
             self._doubts.set(access.shadow, _Doubt(finding, number_of(content.dtype)))
             self._notes.append(_as_note(finding))

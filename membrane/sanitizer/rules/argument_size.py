@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from ...boundary.driver import typed
 from ...boundary.parameters import Parameter
+from ...findings.finding import Finding
 from ...registry.listeners import Command
 from ...registry.state import StateKey
 from .. import contents
@@ -39,25 +41,31 @@ class ArgumentSize(Rule):
                 size = content and _element_size(parameter, content)
                 if content and size and size != parameter.size:
                     self._mismatches.set(access, (content, size))
-                    access.is_mistyped = _is_wrong(parameter, size)
                     access.wants_comparison = True
 
-    def after(self, command: Command, accesses: Accesses) -> Findings:
+    def launching(self, command: Command, accesses: Accesses) -> Findings:
         for access in accesses:
-            if (found := self._mismatches.get(access)) and (parameter := access.parameter):
-                content, size = found
-                if content.is_used and access.change is not None:
-                    continue  # the memory has been put to another use
-                message = (
-                    f"{command} was given elements of {size:,} bytes for {parameter}, "
-                    f"whose elements have {parameter.size:,}"
-                )
-                remedy, is_proved = _REMEDIES[parameter.has_three], _is_wrong(parameter, size)
-                remedy += (
-                    "" if is_proved else " All is well if the kernel is meant to regroup them."
-                )
-                others = located("the data was written", content.origin), made(access.record)
-                yield self.finding(is_proved, message, at(command), others, remedy)
+            if (found := self._mismatches.get(access)) and not found[0].is_used:
+                yield self._finding(command, access, *found)
+
+    def after(self, command: Command, accesses: Accesses) -> Findings:
+        """Data that has been used counts only if the kernel has not put its memory to a new use."""
+        for access in accesses:
+            if (found := self._mismatches.get(access)) and found[0].is_used and not access.change:
+                yield self._finding(command, access, *found)
+
+    def _finding(
+        self, command: Command, access: ObservedAccess, content: Content, size: int
+    ) -> Finding:
+        parameter = typed(access.parameter, Parameter)
+        message = (
+            f"{command} was given elements of {size:,} bytes for {parameter}, "
+            f"whose elements have {parameter.size:,}"
+        )
+        remedy, is_proved = _REMEDIES[parameter.has_three], _is_wrong(parameter, size)
+        remedy += "" if is_proved else " All is well if the kernel is meant to regroup them."
+        others = located("the data was written", content.origin), made(access.record)
+        return self.finding(is_proved, message, at(command), others, remedy, *access.subject)
 
 
 def _declared(access: ObservedAccess) -> Content | None:

@@ -43,6 +43,7 @@ class Mismatch(NamedTuple):
     consequence: Consequence
     text: str  # what the kernel "was given"
     remedy: str
+    parameter: str = ""
 
 
 class ArgumentValue(Rule):
@@ -86,7 +87,7 @@ class ArgumentValue(Rule):
         if not doubtful:
             self._fitting.set(_state_of(command), forms)
         found = {i: _check_value(parameters[i], command.arguments[i]) for i in doubtful}
-        return {index: mismatch for index, mismatch in found.items() if mismatch is not None}
+        return {i: each._replace(parameter=parameters[i].name) for i, each in found.items() if each}
 
     def enqueued(self, command: Command, accesses: Accesses) -> Findings:
         return self._findings(command) if self._doubted.get(command) else ()
@@ -119,7 +120,8 @@ class ArgumentValue(Rule):
         is_error = mismatch.consequence is not Consequence.NOTE
         message = f"{command} was given {mismatch.text}"
         others = [located("the argument was set", set_at)]
-        return self.finding(is_error, message, at(command), others, mismatch.remedy)
+        subject = command.name, mismatch.parameter
+        return self.finding(is_error, message, at(command), others, mismatch.remedy, *subject)
 
 
 def _state_of(command: Command) -> KernelState:

@@ -31,7 +31,7 @@ class DeviceLimit(Rule):
                 found = _exceeded(command, parameters)
         if found is not None:
             # A program that tries sizes in turn expects this, and so it alone fails no run.
-            note = self.finding(False, found.fact, at(command), (), found.remedy)
+            note = self.finding(False, found.fact, at(command), (), found.remedy, command.name)
             refuse_as_driver(note, cl.status_code.OUT_OF_RESOURCES, "clEnqueueNDRangeKernel")
         return ()
 

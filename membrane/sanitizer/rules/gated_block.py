@@ -49,5 +49,6 @@ class GatedBlock(Rule):
                         on_queue(command),
                         [on_queue(other), made(access.record)],
                         OWN_POOL,
+                        *access.subject,
                     )
                     break

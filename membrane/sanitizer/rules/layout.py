@@ -46,7 +46,7 @@ class Layout(Rule):
                     )
                     both = made(other.record, "the first"), made(access.record, "the second")
                     remedy = _REMEDY if is_proved else f"{_REMEDY} {_UNLESS}"
-                    yield self.finding(is_proved, message, at(command), both, remedy)
+                    yield self.finding(is_proved, message, at(command), both, remedy, command.name)
 
     def after(self, command: Command, accesses: Accesses) -> Findings:
         for access in accesses if command.kind == "download" else ():

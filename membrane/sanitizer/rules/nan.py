@@ -65,12 +65,14 @@ class NotFinite(Rule):
                     f"{command} {floats.message(access, *first)}",
                     [made(access.record)],
                 )
-                return [self.finding(True, message, at(command), others, floats.REMEDY)]
+                return [
+                    self.finding(True, message, at(command), others, floats.REMEDY, *access.subject)
+                ]
         return ()
 
     def _check_download(self, command: Command, access: ObservedAccess) -> Findings:
         target, is_exposed = command.accesses[-1], access.record is None or access.record.exposed
-        if not self._is_clean.get(access.shadow) or access.left_to_replay or is_exposed:
+        if not self._is_clean.get(access.shadow) or is_exposed:
             return
         if isinstance(host := target.host, np.ndarray) and target.spans[:1] == [range(host.nbytes)]:
             if floats.has_nan(np.atleast_1d(np.asarray(host))):

@@ -127,8 +127,7 @@ class Overflow(Rule):
             for zone, probe in self._watched.get(access) or ():
                 if probe.data.tobytes() != zone.data:
                     differs = probe.data != np.frombuffer(zone.data, np.uint8)
-                    if self.name not in access.left_to_replay:
-                        yield self._finding(launches, access, zone.span, differs)
+                    yield self._finding(launches, access, zone.span, differs)
                     if access.reader is not None and zone is self._redzones.get(access.shadow):
                         self._fill(access, access.reader, access.allocation.size)
 
@@ -176,6 +175,7 @@ class Overflow(Rule):
             at(launches[0]),
             [*(located(f"or {each}", each.site) for each in launches[1:]), made(access.record)],
             remedy if is_proved else f"{remedy} All is well if it goes by the size of the block.",
+            *access.subject,
         )
 
 

@@ -83,7 +83,7 @@ class OverlappingBuffers(Rule):
             writer, other = overwritten_by
             message = f"{command} used {shares} one that {writer} wrote"
             others = at(writer), made(record), made(other, "the other buffer")
-            yield self.finding(True, message, at(command), others, _REMEDY)
+            yield self.finding(True, message, at(command), others, _REMEDY, *access.subject)
         for other in self._others(access, access.written) if access.written else ():
             is_idle = 0 < buffers[other].newest_seen < record.serial
             if is_idle and all(each.record is not other for each in accesses):
@@ -91,4 +91,4 @@ class OverlappingBuffers(Rule):
             else:
                 message = f"{command} wrote {shares} another USE_HOST_PTR buffer"
                 both = made(record), made(other, "the other buffer")
-                yield self.finding(True, message, at(command), both, _REMEDY)
+                yield self.finding(True, message, at(command), both, _REMEDY, *access.subject)

@@ -145,7 +145,8 @@ class Race(Rule):
             remedy += " All is well if this device keeps the atomics of two kernels coherent."
         elif not is_proved:
             remedy += " All is well if they use different elements."
-        return self.finding(is_proved, message, later, [earlier, made(access.record)], remedy)
+        others = earlier, made(access.record)
+        return self.finding(is_proved, message, later, others, remedy, *access.subject)
 
 
 def _has_sibling(queue: Any) -> bool:

@@ -16,7 +16,7 @@ from ...registry.listeners import Command
 from ...registry.state import StateKey
 from ..command_order import CommandOrder
 from ..extents import common, without
-from ..poison import POISON, REMEDY, WORD, Poisoned, left_unwritten
+from ..poison import POISON, REMEDY, WORD, Poisoned, left_unwritten, whole_words
 from ..probes import Bytes, Reader, repeated
 from ..reporting import Gap
 from ..rule import Findings, Rule, at, located, made
@@ -51,18 +51,21 @@ class Uninitialized(Rule):
     def before(self, command: Command, accesses: Accesses) -> None:
         for access in accesses if command.kind == "launch" else ():
             if access.shadow.is_blank and access.reader is not None:
-                for span in _words(_asked(access)):
+                for span in whole_words(_asked(access)):
                     self._heads.set(access, access.read_after(span[:_HEAD]))
 
     def after(self, command: Command, accesses: Accesses) -> Findings:
-        for access in accesses:
+        has_blank_input = False  # what is computed from poison is poison, and looks unwritten
+        for access in sorted(accesses, key=lambda each: not each.is_const):
             if access.reader is None:
                 continue
             if (head := self._heads.get(access)) is not None:
-                yield from self._check_argument(command, access, access.reader, head.data)
+                for note in self._check_argument(command, access, access.reader, head.data):
+                    if access.is_const or not has_blank_input:
+                        yield note
+                    has_blank_input |= access.is_const
             elif command.kind in ("download", "map") and not access.writes:
-                poisoned = None if access.left_to_replay else access.shadow.poisoned
-                if poisoned and poisoned.spans:
+                if (poisoned := access.shadow.poisoned) and poisoned.spans:
                     yield from self._check_read(command, access, access.reader, poisoned)
 
     def _check_read(
@@ -73,12 +76,12 @@ class Uninitialized(Rule):
         unit = 1 if access.record is not None and access.record.exposed else poisoned.unit
         spans = _asked(access)
         parts = list(common(spans, poisoned.spans))
-        found, hull = _poison_in(reader, words := _words(parts))
+        found, hull = _poison_in(reader, words := whole_words(parts))
         if not unit and (ends := without(parts, words)):
             expected = b"".join(repeated(WORD, span) for span in ends)
             if b"".join(map(bytes, reader.pieces(ends))) == expected:
                 found, hull = found + len(expected), range(parts[0].start, parts[-1].stop)
-        size, total = sum(map(len, spans)), sum(map(len, _words(spans) if unit else spans))
+        size, total = sum(map(len, spans)), sum(map(len, whole_words(spans) if unit else spans))
         if found <= (total >> 24 if unit else 0):  # random data equals poison now and then
             poisoned.replace(without(poisoned.spans, words))
             return
@@ -107,15 +110,15 @@ class Uninitialized(Rule):
     ) -> Findings:
         may_hide_store = not access.is_const and _unit_of(access) == 1 and len(head) < _FEWEST
         if access.change is None and _is_all_poison(head) and not may_hide_store:
-            # Each stage of pyopencl's scan is given every argument.
-            if self.name in access.left_to_replay or is_called_from("scan.py"):
+            if is_called_from("scan.py"):  # each kernel of pyopencl's scan gets every argument
                 return
-            if all(map(_is_all_poison, reader.pieces(_words(_asked(access))))):
+            if all(map(_is_all_poison, reader.pieces(whole_words(_asked(access))))):
                 message = (
                     f"{command} was given {access}, which was never written, and left it unchanged"
                 )
                 remedy = f"{REMEDY} All is well if the kernel does not read it."
-                yield self.finding(False, message, at(command), [made(access.record)], remedy)
+                others = [made(access.record)]
+                yield self.finding(False, message, at(command), others, remedy, *access.subject)
                 return
         access.is_first_write = access.writes
 
@@ -188,11 +191,6 @@ def _asked(access: ObservedAccess) -> list[range]:
     assert access.reader is not None
     end = min(access.reader.span.stop, asked_size(access.allocation))
     return list(common(access.spans, [range(end)]))
-
-
-def _words(spans: Sequence[range]) -> list[range]:
-    """Return the whole words in some spans. Fewer bytes could equal the poison by chance."""
-    return [words for span in spans if (words := range(span.start + 3 & ~3, span.stop & ~3))]
 
 
 def _is_all_poison(data: Bytes) -> bool:

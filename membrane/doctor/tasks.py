@@ -1,14 +1,10 @@
-"""The child process of `steps.py`. It is run as a script, with a task and its steps.
+"""What `steps.py` can ask of a worker. Each task takes one step, and returns an answer.
 
 Devices are tested with plain pyopencl, so that a fault is known to be the driver's.
 """
 
 from __future__ import annotations
 
-import json
-import os
-import sys
-from collections.abc import Callable
 from typing import Any
 
 
@@ -66,35 +62,6 @@ def run_kernel(key: str) -> dict[str, Any]:
 
 
 def sample(step: str) -> dict[str, Any]:
-    from membrane.doctor import trials
+    from . import trials
 
     return trials.run(*step.split())
-
-
-def _in_brief(error: Exception) -> str:
-    lines = [line.strip() for line in str(error).splitlines() if line.strip()]
-    of_compiler = [line for line in lines[1:] if "error" in line.lower()]
-    first = " - ".join(dict.fromkeys("".join(lines[:1]).split(" - ")))  # pyopencl repeats itself
-    return f"{type(error).__name__}: {' '.join([first, *of_compiler[:1]])[:300]}"
-
-
-def main(task: str, *steps: str) -> None:
-    # Its own folder makes way for the one that has the package, which need not be installed.
-    here = os.path.dirname(os.path.abspath(__file__))
-    sys.path[:] = [each for each in sys.path if each != here]
-    sys.path.append(os.path.dirname(os.path.dirname(here)))
-    if sys.platform == "win32":
-        import ctypes
-
-        ctypes.windll.kernel32.SetErrorMode(0x8003)  # a crash is to open no dialog
-    run: Callable[[str], dict[str, Any]] = globals()[task]
-    for step in steps:
-        try:
-            answer = run(step)
-        except Exception as error:
-            answer = {"problem": _in_brief(error)}
-        print("membrane-answer", json.dumps(answer), flush=True)
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])

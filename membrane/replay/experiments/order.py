@@ -1,0 +1,94 @@
+"""Another order of the work-items shows a race, since a correct kernel cannot depend on that."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from .. import prelude, rounding
+from ..capture import Capture
+from ..rounding import Numbers, Tolerance, numbers_in
+from ..skips import NotReplayedError, Skip
+from ..trial import MOST_BLOCKS, Trial
+from ..variant import Outcome, Variant, differing
+
+RULE = "kernel-race"
+OF_LIBRARY = "The kernel is an installed package's to mend."
+_REMEDY = (
+    "One work-item uses memory that another writes. Within a work-group, put a barrier between the "
+    "two. Between groups, write to other memory than is read, or use an atomic or a second launch. "
+    "An array in local or private memory that is read before it is written looks the same."
+)
+# These know a work-item's real place, which the prelude cannot change.
+_ASSEMBLY = r"\b(__)?asm(__)?\b|__builtin_(amdgcn|IB)|__nvvm"
+_BY_PLACE = r"sub_group|work_group_(scan|broadcast)"
+# A work-item in a vector and one beside it may get different versions of a mathematical function.
+_DIGITS = 0.75
+
+
+def _safe_order(capture: Capture) -> int | None:
+    """Return the reversals that cannot change a correct kernel, or None if they are not known."""
+    source, offset = capture.source, capture.global_offset or (0,)
+    if source.builder == "pyopencl" or math.prod(capture.global_size) == 1:
+        return prelude.AS_GIVEN
+    if source.mentions(_ASSEMBLY) or offset[0] >= prelude.LARGEST_OFFSET:
+        return None
+    items = 0 if source.mentions(_BY_PLACE) else prelude.ITEMS_REVERSED
+    # A group that waits for an earlier one would hang.
+    may_wait = source.has_atomics() or source.mentions(r"\bvolatile\b")
+    return items | (0 if may_wait else prelude.GROUPS_REVERSED) or None
+
+
+def reversed_if_possible(trial: Trial) -> Capture:
+    if (order := _safe_order(trial.capture)) is None:
+        trial.skip(Skip.ORDER)
+    return prelude.in_order(trial.capture, order) if order else trial.capture
+
+
+def _is_rounding(capture: Capture, own: Numbers, other: Numbers, near: list[Numbers]) -> bool:
+    """The largest effects do not count for all elements, since a race also shows among those."""
+    effects = rounding.effects(own, near)
+    noise = float(np.quantile(effects, 0.9)) if len(effects) else 0.0
+    excess = Tolerance.of(capture.source, own, noise, _DIGITS).excess(own, other)
+    return bool((excess <= effects).all())
+
+
+def of_order(trial: Trial) -> None:
+    capture = trial.capture
+    if trial.control is None or not (order := _safe_order(capture)):
+        return
+    same, other = (Variant(prelude.in_order(capture, each)) for each in (prelude.AS_GIVEN, order))
+    try:
+        first, second = trial.run(same), trial.run(other)
+    except NotReplayedError:
+        raise NotReplayedError(Skip.ORDER) from None
+    if not (isinstance(first, Outcome) and isinstance(second, Outcome)):
+        raise NotReplayedError(Skip.ORDER)
+    if not (blocks := differing(first, second)):
+        return
+    if capture.source.has_atomics():
+        if blocks.keys() - trial.varying:  # a segment that varies gets a note of its own
+            trial.skip(Skip.ATOMICS)
+        return
+    sample = {at: each[:: -(-len(each) // MOST_BLOCKS)] for at, each in blocks.items()}
+    own, theirs = trial.read(same, sample), trial.read(other, sample)
+    has_floats = any(each.number.startswith("float") for each in capture.arguments)
+    near = [trial.read(each, sample) for each in rounding.nudged(same)] if has_floats else []
+    for at in sorted(blocks, key=lambda at: not capture.argument_for(at).number):
+        argument = capture.argument_for(at)
+        a, b, *others = (numbers_in(each[at], argument.number) for each in (own, theirs, *near))
+        if _is_rounding(capture, a, b, [] if at in trial.varying else others):
+            continue
+        remedy = _REMEDY
+        if not argument.number:
+            remedy += " All is well if only the padding of a struct differs."
+        elif capture.source.builder != "user":
+            remedy += f" {OF_LIBRARY}"
+        elif differing(trial.control, first).keys() - blocks.keys() - trial.varying:
+            remedy += " All is well if membrane's macros for the ids have changed the kernel."
+        message = f"has a race: its results in {argument}, change with the order of its work-items"
+        trial.report(RULE, remedy == _REMEDY, message, remedy, argument)
+        return
+    if any(len(each) > MOST_BLOCKS for each in blocks.values()):
+        trial.skip(Skip.ORDER)

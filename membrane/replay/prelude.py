@@ -1,0 +1,61 @@
+"""Text before a source, by which a kernel's work-items can be run in another order.
+
+Each work-item takes the ids of its mirror image in its group, and each group those of its mirror
+image in the grid. The order is chosen when the kernel runs, by bits of the global offset. So both
+orders are the same compiled code, and a compiler's choices cannot make them differ.
+"""
+
+from __future__ import annotations
+
+import re
+
+from attrs import evolve
+
+from .capture import Capture, Source
+
+AS_GIVEN, ITEMS_REVERSED, GROUPS_REVERSED = 0, 1, 2
+LARGEST_OFFSET = 1 << 24  # with those bits it has to stay a small int
+
+# Each name has a prefix, since an option may have made a macro of any other. With groups of unequal
+# size, which OpenCL 2.0 allows, the groups keep their order.
+_TEXT = """\
+#pragma clang diagnostic warning "-Wuninitialized"
+size_t membrane_offset(uint mb_d) { return get_global_offset(mb_d) >> (mb_d ? 0 : 3); }
+size_t membrane_item(uint mb_d) {
+    size_t mb_id = get_local_id(mb_d);
+    return get_global_offset(0) & 1 ? get_local_size(mb_d) - 1 - mb_id : mb_id;
+}
+size_t membrane_group(uint mb_d) {
+    size_t mb_id = get_group_id(mb_d), mb_n = get_num_groups(mb_d);
+    int mb_is_even = mb_n * get_local_size(mb_d) == get_global_size(mb_d);
+    return (get_global_offset(0) & 2) != 0 && mb_is_even ? mb_n - 1 - mb_id : mb_id;
+}
+size_t membrane_index(uint mb_d) {
+    return get_global_id(mb_d) - get_global_offset(mb_d) + membrane_item(mb_d) - get_local_id(mb_d)
+        + (membrane_group(mb_d) - get_group_id(mb_d)) * get_local_size(mb_d);
+}
+size_t membrane_id(uint mb_d) { return membrane_index(mb_d) + membrane_offset(mb_d); }
+#define MB_LINEAR(mb_id, mb_size) (mb_id(0) + mb_size(0) * (mb_id(1) + mb_size(1) * mb_id(2)))
+#define get_global_offset(mb_d) membrane_offset(mb_d)
+#define get_local_id(mb_d) membrane_item(mb_d)
+#define get_group_id(mb_d) membrane_group(mb_d)
+#define get_global_id(mb_d) membrane_id(mb_d)
+#if __OPENCL_C_VERSION__ >= 200
+#define get_local_linear_id() MB_LINEAR(membrane_item, get_local_size)
+#define get_global_linear_id() MB_LINEAR(membrane_index, get_global_size)
+#endif
+"""
+LINES = _TEXT.count("\n")
+
+
+def added_to(source: Source) -> Source:
+    """The same build also names uninitialized variables, so no option may hide its warnings."""
+    options = re.sub(r"(?<!\S)-(w|Werror)(?!\S)", "", source.options)
+    return evolve(source, text=_TEXT + source.text, options=options)
+
+
+def in_order(capture: Capture, order: int) -> Capture:
+    """The offset is never zero, for which PoCL would compile the kernel apart."""
+    first, *others = capture.global_offset or (0,) * len(capture.global_size)
+    offset = first << 3 | 4 | order, *others
+    return evolve(capture, source=added_to(capture.source), global_offset=offset)

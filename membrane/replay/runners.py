@@ -1,0 +1,204 @@
+"""The program's side of the workers that run kernels. `membrane run` loads this before NumPy."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from attrs import define, frozen
+
+from ..findings.streams import complain
+from ..registry.frames import is_own_failure
+from ..workers.messages import Lost, Raised
+from ..workers.process import Worker
+from . import oclgrind
+from .skips import NotReplayedError, Skip
+
+LONGEST_START = 60.0  # seconds, like the next three
+_QUIET, _BETWEEN_MESSAGES, _POLL = 5.0, 30.0, 0.1
+_MOST_FAILED_STARTS = 2
+_WAITING_FOR = {  # by method
+    "open": "a worker process to start",
+    "build_log": "the compiler",
+    "prepare": "the compiler, and the copy of the arguments",
+    "launch": "one of several runs of the kernel",
+    "simulate": "Oclgrind",
+}
+
+
+@frozen
+class DeviceName:
+    """Identifies a device to another process."""
+
+    platform: str
+    name: str
+    index: int = 0  # among those of its platform, since several may have that name
+
+
+@define
+class _Progress:
+    subject: str
+    start: float
+    next_message: float = _QUIET  # in seconds from the start
+
+    def tell(self, method: str) -> None:
+        if (spent := time.monotonic() - self.start) >= self.next_message:
+            self.next_message = spent + _BETWEEN_MESSAGES
+            awaited = _WAITING_FOR.get(method, "the device")
+            complain(f"the replay of {self.subject} has taken {spent:.0f} s, and awaits {awaited}")
+
+
+_progress: list[_Progress] = []
+
+
+@contextmanager
+def announcing(subject: str) -> Iterator[None]:
+    """Say on stderr what this block is waiting for, if it takes long."""
+    try:
+        _progress[:] = [_Progress(subject, time.monotonic(), _QUIET)]
+        yield
+    finally:
+        _progress.clear()
+
+
+class RemoteRunner:
+    """Calls a `runner.Runner` in a worker, which is started again whenever it is lost."""
+
+    def __init__(
+        self, service: str, device: DeviceName | str, variables: Mapping[str, str]
+    ) -> None:
+        """A `device` that is a str is in the form of PYOPENCL_CTX."""
+        self._service, self._device, self._variables = service, device, variables
+        self.worker: Worker | None = None
+        self._opened: DeviceName | None = None  # by that worker
+        self._request = "", 0.0  # the latest method, and when it was sent
+        self._failed_starts: list[str] = []
+        self._last_log = ""
+
+    def start(self) -> None:
+        """Begin to start it, unless it is running. Raise NotReplayedError if it cannot be."""
+        if self.worker is not None and self.worker.is_usable:
+            return
+        self.stop()
+        if len(self._failed_starts) >= _MOST_FAILED_STARTS:
+            raise NotReplayedError(Skip.NO_WORKER, self._failed_starts[-1])
+        # The program's own settings for Oclgrind could make it wait for input, or overwrite a log.
+        kept = {
+            name: value
+            for name, value in os.environ.items()
+            if not name.startswith(("MEMBRANE_", "PYOPENCL_BUILD_OPTIONS"))
+            if not name.startswith("OCLGRIND_") or name.endswith(("SIZE", "_DIR"))
+        }
+        try:
+            self.worker = Worker(
+                self._service, {**kept, "PYOPENCL_NO_CACHE": "1", **self._variables}
+            )
+        except OSError as error:
+            if not is_own_failure(error):
+                raise
+            raise self._failed(str(error.strerror)) from None
+        self.worker.send("open", self._device)
+
+    def _failed(self, detail: str) -> NotReplayedError:
+        self.stop()
+        self._failed_starts.append(detail)
+        return NotReplayedError(Skip.NO_WORKER, detail)
+
+    def device(self) -> DeviceName:
+        """Wait until it has opened its device."""
+        self.start()
+        if self._opened is None:
+            self._request = "open", time.monotonic()
+            try:
+                reply = self.receive(LONGEST_START)
+            except NotReplayedError as error:
+                raise self._failed(error.detail) from None
+            if isinstance(reply, Lost):
+                raise self._failed(reply.detail)
+            self._opened, self._failed_starts = reply, []
+        assert self._opened is not None
+        return self._opened
+
+    def call(self, seconds: float, method: str, *arguments: object) -> Any:
+        """Return the reply. Raise NotReplayedError if there is none."""
+        self.begin(method, *arguments)
+        if isinstance(reply := self.receive(seconds), Lost):
+            raise NotReplayedError(Skip.NO_WORKER, reply.detail)
+        return reply
+
+    def begin(self, method: str, *arguments: object) -> None:
+        self.device()
+        assert self.worker is not None
+        self._request = method, time.monotonic()
+        self.worker.send(method, *arguments)
+
+    def receive(self, seconds: float, gives_up: Callable[[], bool] = bool) -> Any:
+        """Return the reply, for which it has `seconds` since the request, or else a `Lost`."""
+        assert self.worker is not None
+        method, sent_at = self._request
+        while not self.worker.wait(min(_POLL, sent_at + seconds - time.monotonic())):
+            if time.monotonic() >= sent_at + seconds or gives_up():
+                break
+            for each in _progress:
+                each.tell(method)
+        reply = self.worker.reply()
+        if isinstance(reply, Lost):
+            self.stop()
+            if reply.was_killed:  # so it says nothing of the kernel
+                raise NotReplayedError(Skip.NO_WORKER, reply.detail)
+        elif isinstance(reply, Raised):
+            reason = Skip.NO_DEVICE_ROOM if reply.name == "MemoryError" else Skip.REFUSED
+            raise NotReplayedError(reason, reply.text)
+        elif isinstance(reply, NotReplayedError):
+            raise reply.copy()
+        return reply
+
+    def log(self) -> str:
+        """Return what Oclgrind has logged in the running worker, or else in the last one."""
+        if self.worker is not None:
+            self._last_log = self.worker.text_of(oclgrind.LOG)
+        return self._last_log
+
+    def release(self) -> None:
+        """Have it give back the memory of a capture, which the program may need next."""
+        if self._opened is not None and self.worker is not None and self.worker.is_usable:
+            self.call(LONGEST_START, "release")
+
+    def stop(self) -> None:
+        self.log()
+        worker, self.worker, self._opened = self.worker, None, None
+        if worker is not None:
+            worker.stop()
+
+
+_runners: dict[object, RemoteRunner] = {}
+
+
+def new_on_device(device: DeviceName | str) -> RemoteRunner:
+    """Oclgrind may be named even though programs cannot see it."""
+    is_oclgrind = isinstance(device, str) and device.lower() == "oclgrind"
+    library = oclgrind.library() if is_oclgrind else None
+    variables = {} if library is None else oclgrind.as_only_driver(library)
+    return RemoteRunner("membrane.replay.runner:Runner", device, variables)
+
+
+def on_device(device: DeviceName | str) -> RemoteRunner:
+    return _runners.get(device) or _runners.setdefault(device, new_on_device(device))
+
+
+def simulator(library: str, finds_races: bool) -> RemoteRunner:
+    variables = oclgrind.settings(library, finds_races)
+    new = RemoteRunner("membrane.replay.simulator:Simulator", "oclgrind", variables)
+    return _runners.setdefault((library, finds_races), new)
+
+
+def stop_all() -> None:
+    for each in _runners.copy().values():
+        each.stop()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_runners.clear)
