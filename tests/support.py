@@ -270,6 +270,7 @@ def python(*args, cwd=None, env=None, timeout=200, **options):
 # Neither is membrane's: pyopencl 2025.1 makes a newer pytools warn, and Intel's compiler chatters.
 QUIET = "ignore:Overwriting existing generated code,ignore:Non-empty compiler output"
 os.environ.setdefault("PYTHONWARNINGS", QUIET)
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its threads spin as each process starts
 
 PRELUDE = "import membrane\nfrom support import *\nrig = Rig()\nctx, queue = rig.ctx, rig.queue\n"
 

@@ -162,5 +162,5 @@ def _conclude(trial: Trial, is_suspect: bool) -> None:
             "written. All is well if only the order of atomics varies."
         )
         trial.report(NONDETERMINISM, False, message, remedy, argument)
-    if trial.errors(bounds.RULE):
+    if trial.fatal or (trial.control and trial.control.stray_writes):
         trial.runner.stop()  # the kernel may have corrupted it

@@ -12,7 +12,6 @@ from typing import NamedTuple
 
 VARIABLE = "MEMBRANE_OCLGRIND"
 LOG = "oclgrind.log"  # in a worker's folder
-LOG_IS_FULL = "suppressing further errors"  # its last words, after a thousand complaints
 
 _PREFIXES = "/usr/local", "/usr", "/opt/homebrew"
 _IN_PREFIX = "lib*/oclgrind/", "lib*/", "lib/*-linux-*/", "lib/*-linux-*/oclgrind/", "bin/"
@@ -62,7 +61,11 @@ def settings(path: str, finds_races: bool) -> dict[str, str]:
     one thread, its log has the same order in every run.
     """
     mode = "OCLGRIND_DATA_RACES" if finds_races else "OCLGRIND_QUICK"
-    return as_only_driver(path) | {mode: "1", "OCLGRIND_NUM_THREADS": "1"}
+    return as_only_driver(path) | {
+        mode: "1",
+        "OCLGRIND_NUM_THREADS": "1",
+        "OCLGRIND_MAX_ERRORS": str(1 << 30),  # it counts those of all runs together
+    }
 
 
 class Instruction(NamedTuple):

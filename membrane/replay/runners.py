@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
 from attrs import define, frozen
 
 from ..findings.streams import complain
-from ..registry.frames import is_own_failure
+from ..registry.frames import ignoring, is_own_failure
 from ..workers.messages import Lost, Raised
 from ..workers.process import Worker
 from . import oclgrind
@@ -19,7 +19,10 @@ from .skips import NotReplayedError, Skip
 
 LONGEST_START = 60.0  # seconds, like the next three
 _QUIET, _BETWEEN_MESSAGES, _POLL = 5.0, 30.0, 0.1
+LONGEST_LOG = 400_000  # bytes, for about a thousand complaints. Then Oclgrind is stopped
 _MOST_FAILED_STARTS = 2
+# A worker that is killed must leave no lock in pyopencl's cache. It has no use for NumPy's threads.
+_VARIABLES = {"PYOPENCL_NO_CACHE": "1", "OPENBLAS_NUM_THREADS": "1"}
 _WAITING_FOR = {  # by method
     "open": "a worker process to start",
     "build_log": "the compiler",
@@ -76,7 +79,7 @@ class RemoteRunner:
         self._opened: DeviceName | None = None  # by that worker
         self._request = "", 0.0  # the latest method, and when it was sent
         self._failed_starts: list[str] = []
-        self._last_log = ""
+        self.log, self._log_start = "", 0  # what Oclgrind has logged of the latest simulation
 
     def start(self) -> None:
         """Begin to start it, unless it is running. Raise NotReplayedError if it cannot be."""
@@ -93,9 +96,7 @@ class RemoteRunner:
             if not name.startswith("OCLGRIND_") or name.endswith(("SIZE", "_DIR"))
         }
         try:
-            self.worker = Worker(
-                self._service, {**kept, "PYOPENCL_NO_CACHE": "1", **self._variables}
-            )
+            self.worker = Worker(self._service, {**kept, **_VARIABLES, **self._variables})
         except OSError as error:
             if not is_own_failure(error):
                 raise
@@ -132,21 +133,28 @@ class RemoteRunner:
     def begin(self, method: str, *arguments: object) -> None:
         self.device()
         assert self.worker is not None
-        self._request = method, time.monotonic()
+        self._request, self._log_start = (method, time.monotonic()), self._log_size()
         self.worker.send(method, *arguments)
 
-    def receive(self, seconds: float, gives_up: Callable[[], bool] = bool) -> Any:
+    def receive(self, seconds: float) -> Any:
         """Return the reply, for which it has `seconds` since the request, or else a `Lost`."""
         assert self.worker is not None
         method, sent_at = self._request
         while not self.worker.wait(min(_POLL, sent_at + seconds - time.monotonic())):
-            if time.monotonic() >= sent_at + seconds or gives_up():
+            if (
+                time.monotonic() >= sent_at + seconds
+                or self._log_size() > self._log_start + LONGEST_LOG
+            ):
                 break
             for each in _progress:
                 each.tell(method)
         reply = self.worker.reply()
-        if isinstance(reply, Lost):
+        self.log = (
+            self.worker.text_of(oclgrind.LOG, self._log_start) if method == "simulate" else ""
+        )
+        if isinstance(reply, Lost) or self._log_size() > 8 * LONGEST_LOG:
             self.stop()
+        if isinstance(reply, Lost):
             if reply.was_killed:  # so it says nothing of the kernel
                 raise NotReplayedError(Skip.NO_WORKER, reply.detail)
         elif isinstance(reply, Raised):
@@ -156,11 +164,10 @@ class RemoteRunner:
             raise reply.copy()
         return reply
 
-    def log(self) -> str:
-        """Return what Oclgrind has logged in the running worker, or else in the last one."""
-        if self.worker is not None:
-            self._last_log = self.worker.text_of(oclgrind.LOG)
-        return self._last_log
+    def _log_size(self) -> int:
+        with ignoring(OSError):
+            return (self.worker.folder / oclgrind.LOG).stat().st_size if self.worker else 0
+        return 0
 
     def release(self) -> None:
         """Have it give back the memory of a capture, which the program may need next."""
@@ -168,7 +175,6 @@ class RemoteRunner:
             self.call(LONGEST_START, "release")
 
     def stop(self) -> None:
-        self.log()
         worker, self.worker, self._opened = self.worker, None, None
         if worker is not None:
             worker.stop()

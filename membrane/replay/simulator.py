@@ -22,10 +22,11 @@ class Simulator(BaseRunner):
         """Return the address of each segment that is a buffer."""
         kernel = kernel_of(self._build(capture.source), capture.kernel)
         wholes: list[Any] = []
-        addresses = {}
+        addresses, mappings = {}, []
         for at, segment in enumerate(capture.segments):
             # The mapping is private, so only the pages that the kernel writes are copied.
             data = np.memmap(segment.data.path, np.uint8, "c", segment.data.start, segment.size)
+            mappings.append(data)
             if (layout := segment.image) is not None:
                 wholes.append(new_image(self._context, layout, segment.size, data))
                 continue
@@ -42,7 +43,7 @@ class Simulator(BaseRunner):
 
         self._take_values(capture, part)
         self._set(kernel, capture)
-        self._values += wholes  # a sub-buffer does not keep its parent's mapping alive
+        self._values += mappings  # neither a sub-buffer nor an image keeps its buffer's alive
         return addresses
 
     def simulate(self) -> None:

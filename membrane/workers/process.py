@@ -131,10 +131,11 @@ class Worker:
         last = self.text_of(supervisor.STDERR).strip().splitlines()[-1:]
         return Lost(f"it ended with status {status}" + "".join(f": {at[:200]}" for at in last))
 
-    def text_of(self, name: str) -> str:
-        """Return a file in its folder, or nothing if there is none."""
-        with ignoring(OSError):
-            return (self.folder / name).read_text("utf-8", "replace")
+    def text_of(self, name: str, start: int = 0) -> str:
+        """Return a file in its folder from byte `start` on, or nothing if there is none."""
+        with ignoring(OSError), open(self.folder / name, "rb") as file:
+            file.seek(start)
+            return file.read().decode(errors="replace")
         return ""
 
     def stop(self) -> None:

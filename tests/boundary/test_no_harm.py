@@ -13,19 +13,20 @@ import membrane
 from membrane.registry import pools
 
 
-@pytest.mark.parametrize("first_seed", [0, 15, 1000, 1015])
+@pytest.mark.parametrize(
+    "first_seed, count, replay",
+    [(0, 30, "none"), (1000, 30, "none"), (30, 3, "sample"), (1030, 3, "sample")],
+)
 @pytest.mark.sampled(4)
-def test_random_programs(first_seed):
+def test_random_programs(first_seed, count, replay):
     plain, ours, checked = (
-        python(
-            "-c", f"{first}import random_programs", first_seed, 15, env={"MEMBRANE_CHECK": check}
-        )
-        for first, check in (("", ""), ("import membrane; ", ""), ("import membrane; ", "1"))
+        python("-c", f"{first}\nimport random_programs", first_seed, count)
+        for first in ("", "import membrane", f"import membrane; membrane.check(replay={replay!r})")
     )
     for done in plain, ours, checked:
         assert done.returncode == 0 and "HazardWarning" not in done.stderr, done.stderr
         assert done.stdout.splitlines() == plain.stdout.splitlines()
-    assert len(set(plain.stdout.split())) > 150
+    assert len(set(plain.stdout.split())) > 10 * count
 
 
 SLOW = '''

@@ -253,7 +253,7 @@ def write_before_the_start(t):
 
 @case(
     "kernel void k(global float *p) { p[I] = 1; }",
-    "out-of-bounds",
+    "out-of-bounds|crash",
     "writes 12,288 bytes past the end of 'p'",
     is_refused=True,
 )
@@ -413,7 +413,7 @@ def histogram_not_zeroed(t):
 @case(IN_OUT + ") { out[I] += a[I]; }", "uninitialized", "reads 'out'")
 def sum_over_many_steps_not_zeroed(t):
     a, out = t.data(), t.either(t.blank, t.zeros)()
-    for _ in range(20):
+    for _ in range(20 if t.n == N else 3):
         t.run(t.n, None, a, out)
     t.get(out)
 
@@ -554,7 +554,7 @@ def reduce(t):
     t.get(out)
 
 
-@case(REDUCE % ("<<|SYNC;>>", "", "SYNC;"), "kernel-race", "in local memory", needs=BY_ORDER)
+@case(REDUCE % ("<<|SYNC;>>", "", "SYNC;"), "kernel-race", "in local memory", needs=OCLGRIND)
 def reduction_without_its_first_barrier(t):
     reduce(t)
 

@@ -26,6 +26,7 @@ def launch(count):
 """
 OVERFLOW = "for _ in range(3):\n    launch(1024)\nprint('went on')\n"
 NOTE = "cl.enqueue_copy(queue, np.empty(1000, np.int32), launch(10))\n"
+NO_REPLAY = "--membrane-replay=none"  # it would take most of the time, and has tests of its own
 RULES = "race", "host-memory", "access", "overflow", "uninitialized", "argument-type", "layout"
 
 
@@ -229,7 +230,7 @@ def test_wrong_anyway():
 def suite(pytester, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT / "tests"))
     pytester.makepyfile(test_it=SUITE)
-    return lambda *args: pytester.runpytest_subprocess(*args, timeout=200)
+    return lambda *args: pytester.runpytest_subprocess(*args, NO_REPLAY, timeout=200)
 
 
 @pytest.mark.parametrize("flags", [[], ["-n", "2"], ["--membrane-leaks"]])

@@ -5,7 +5,7 @@ import json
 import pytest
 from support import python
 
-pytestmark = pytest.mark.sampled(3)
+pytestmark = pytest.mark.sampled(5)
 
 PROGRAM = '''\
 import numpy as np, pyopencl as cl
@@ -24,6 +24,7 @@ if __name__ == "__main__":
 # By name: its value, the kernel's expression, and the finding, which the default does not give.
 OPTIONS = {
     "replay": ("all", "a[i + (n == 2)]", "out-of-bounds"),
+    "replay-limit": ("40 KiB", "a[i + 1]", "out-of-bounds"),
     "nan": (True, "a[i] / (n - 2)", "nan"),
     "compare": ("oclgrind", "n == 2 && get_local_size(0) == 1", "device-difference"),
     "save-launches": ("saved", "a[i + 1]", "out-of-bounds"),
@@ -78,9 +79,24 @@ WAYS = {
 }
 
 
-@pytest.mark.parametrize("name", OPTIONS)
-@pytest.mark.parametrize("way, status", WAYS.values(), ids=WAYS)
-def test_an_option_takes_effect(tmp_path, request, need, name, way, status):
+# The options are one value, so each need only be read in each form, and be handed on in some way.
+PAIRS = [(name, way) for name in OPTIONS for way in ("a flag", "pytest's setting", "a call")]
+PAIRS += zip(
+    OPTIONS,
+    [
+        "a child of the command",
+        "a child of a test",
+        "a child of a block",
+        "a setting",
+        "pytest's flag",
+    ],
+    strict=True,
+)
+
+
+@pytest.mark.parametrize("name, way", PAIRS)
+def test_an_option_takes_effect(tmp_path, request, need, name, way):
+    way, status = WAYS[way]
     if name == "compare":
         need("threads"), request.getfixturevalue("with_oclgrind")
     value, expression, rule = OPTIONS[name]
@@ -101,9 +117,35 @@ def test_the_default_finds_none_of_those_in_the_third_launch(tmp_path):
 @pytest.mark.parametrize("command", [by_flag, by_pytest])
 @pytest.mark.parametrize(
     "name, value, message",
-    [("compare", "9:9", "no such device"), ("save-launches", "test_p.py", "it is no folder")],
+    [
+        ("compare", "9:9", "no such device"),
+        ("replay-limit", "1,5G", "is ambiguous"),
+        ("save-launches", "test_p.py", "it is no folder"),
+    ],
 )
 def test_a_bad_value_ends_the_run_before_it_starts(tmp_path, command, name, value, message):
     (tmp_path / "test_p.py").write_text("open('ran', 'w')")
     done = python(*command(tmp_path, name, value), cwd=tmp_path)
     assert done.returncode == 2 and message in done.stderr and not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    "way, strict, failure",
+    [
+        (by_flag, "--strict", 4),
+        (by_pytest, "--membrane-strict", 1),
+        (in_a_child(by_flag), "--strict", 4),
+    ],
+)
+def test_a_kernel_over_the_limit_is_named_and_fails_a_strict_run(tmp_path, way, strict, failure):
+    (tmp_path / "test_p.py").write_text(PROGRAM % "a[i + 1]")
+    *command, program = way(tmp_path, "replay-limit", "30k")
+    allow = strict.replace("strict", "allow=not-replayed: kernel 'k'*")
+    runs = [
+        python(*command, *more, program, cwd=tmp_path) for more in ([], [strict], [strict, allow])
+    ]
+    assert [each.returncode for each in runs] == [0, failure, 0]
+    plain, failed, _ = (each.stdout + each.stderr for each in runs)
+    assert "membrane: no kernel was replayed; no hazards found on the host; 2 launches" in plain
+    assert "Not replayed: kernel 'k' (2 launches), because the arguments came to more" in plain
+    assert "not-replayed: kernel 'k' was never replayed" in failed

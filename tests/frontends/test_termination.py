@@ -137,3 +137,27 @@ def test_a_crash_prints_the_stack(report):
         crash()
     """)
     assert status == -signal.SIGSEGV and 'p.py", line 11 in crash' in text, text
+
+
+def test_sigterm_still_ends_a_program_that_hangs_and_has_had_ctrl_c(stop, need):
+    need("threads")
+    status, _, err = stop("""
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        threading.Timer(0.3, os.kill, [os.getpid(), signal.SIGINT]).start()
+        threading.Timer(0.8, print, kwargs=dict(flush=True)).start()
+        cl.enqueue_marker(queue, wait_for=[gate := cl.UserEvent(ctx)]).wait()
+    """)
+    assert status == -signal.SIGTERM and "1 leak found" in err
+
+
+@pytest.mark.parametrize("end, number", [("os.kill(os.getpid(), 15)", 15), ("os.abort()", 6)])
+def test_no_stack_goes_to_a_file_with_a_reused_descriptor(report, tmp_path, end, number):
+    status, _ = report(f"""
+        import resource
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        os.closerange(3, 1024)
+        files = [open(f"{{n}}.data", "wb") for n in range(250)]
+        {end}
+        time.sleep(20)
+    """)
+    assert status == -number and {each.stat().st_size for each in tmp_path.glob("*.data")} == {0}

@@ -3,6 +3,7 @@
 import io
 import json
 import zipfile
+from contextlib import closing, contextmanager
 from types import SimpleNamespace
 
 import numpy as np
@@ -26,8 +27,15 @@ write_into_the_next_sub_buffer none_for_an_output sum_without_a_start input_that
 """.split()
 
 
+@contextmanager
+def loaded(path):
+    with closing(SharedFile()) as shared:
+        yield launch_file.load(path, shared)
+
+
 def load(path):
-    return launch_file.load(path, SharedFile())
+    with loaded(path) as saved:
+        return saved
 
 
 def words(findings):
@@ -35,7 +43,8 @@ def words(findings):
 
 
 def repeated(path, compare=None):
-    return replay_command.replay(load(path), None, compare).findings
+    with loaded(path) as saved:
+        return replay_command.replay(saved, None, compare).findings
 
 
 @pytest.mark.sampled(5)
@@ -89,7 +98,7 @@ def test_a_folder_that_has_gone_costs_only_the_file(lab, tmp_path):
 
 def test_a_launch_that_cannot_be_saved_says_why(tmp_path):
     (tmp_path / "p.py").write_text(
-        "from support import *\nrig = Rig()\nrig.stamp(rig.queue, (1025,), None, rig.buffer()).wait()"
+        "from support import *\nr = Rig()\nr.stamp(r.queue, (1025,), None, r.buffer()).wait()"
     )
     flags = "--save-launches=saved", "--replay-limit=1k"
     done = python("-m", "membrane", "run", *flags, "p.py", cwd=tmp_path)

@@ -104,7 +104,7 @@ def test_a_device_that_cannot_be_opened_is_tried_twice(monkeypatch):
 
 @pytest.mark.parametrize("change", ["sys.frozen = True", "sys.executable = '/no/python'"])
 def test_a_program_without_an_interpreter_runs_on(change):
-    count = "from membrane.sanitizer import reporting as r; c = r.of_process.coverage; print(*c().not_replayed)"
+    count = "print(*membrane.sanitizer.reporting.of_process.coverage().not_replayed)"
     assert script(f"{change}\nlaunch()\n{count}", START).strip() == Skip.NO_WORKER.value
 
 
@@ -235,14 +235,10 @@ def test_a_long_replay_says_what_it_waits_for(lab, need, monkeypatch, without_oc
     monkeypatch.setattr(runners, "_POLL", 0.001)
     monkeypatch.setattr(trial, "LONGEST_RUN", 0.0)  # what is left is a multiple of its own time
     monkeypatch.setattr(trial, "_LONGEST_REPEAT", 0.0)
-    source = (
-        IN_OUT
-        + ") { float s = 0; for (int j = 0; j < 1 << 25; j++) s = s / 2 + a[I + 1]; *out = s; }"
-    )
+    body = "float s = 0; for (int j = 0; j < 1 << 25; j++) s = s / 2 + a[I + 1]; *out = s;"
+    t = Bench(lab.rig, f"{IN_OUT}) {{ {body} }}", False)
     with replaying() as found:
-        Bench(lab.rig, source, False).run(
-            1, None, (t := Bench(lab.rig, "", False)).zeros(1), t.zeros(1)
-        )
+        t.run(1, None, t.zeros(1), t.zeros(1))
     assert found == ["out-of-bounds"] and found.coverage.replayed == 1
     assert any("of kernel 'k' has taken" in each and "runs of the kernel" in each for each in said)
 

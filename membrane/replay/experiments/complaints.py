@@ -9,7 +9,7 @@ from typing import NamedTuple
 from attrs import evolve
 
 from ...findings.finding import Location, Severity
-from .. import oclgrind, pointers
+from .. import pointers
 from ..capture import HEADER_NUMBER, Argument, Capture
 from ..oclgrind import Complaint
 from ..skips import Skip
@@ -29,6 +29,7 @@ class Log(NamedTuple):
     complaints: list[Complaint]
     capture: Capture  # as Oclgrind got it
     addresses: dict[int, int]  # by segment
+    is_cut: bool  # Oclgrind did not reach the end of the run
 
     def place(self, space: str, address: str) -> tuple[int, int] | None:
         """Return the segment that an address is nearest to, and its offset from that."""
@@ -66,15 +67,16 @@ class Reading:
             match[1] if 0 <= offset <= self._capture.segments[segment].size - int(match[2]) else ""
         )
 
-    def report(self, has_seen_all: bool) -> None:
+    def report(self, is_whole: bool) -> None:
         titles = "\n".join(each.title for log in self._logs for each in log.complaints)
         found = [self._invalid_access(), self._barrier(), self._race()]
         self._lesser()
+        is_cut = any(log.is_cut for log in self._logs)
         if "FATAL ERROR" in titles:
             self._trial.skip(Skip.OCLGRIND)
-        elif oclgrind.LOG_IS_FULL in titles and not any(found):
+        elif is_cut and not any(found):  # any other reason for that has been noted, and comes first
             self._trial.skip(Skip.OCLGRIND_START if self._has_read_beyond else Skip.OCLGRIND_LOG)
-        elif has_seen_all and not titles:
+        elif is_whole and not (is_cut or titles):
             self._clear_of_races()
 
     def _clear_of_races(self) -> None:

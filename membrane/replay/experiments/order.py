@@ -12,6 +12,7 @@ from ..rounding import Numbers, Tolerance, numbers_in
 from ..skips import NotReplayedError, Skip
 from ..trial import MOST_BLOCKS, Trial
 from ..variant import Outcome, Variant, differing
+from . import bounds
 
 RULE = "kernel-race"
 OF_LIBRARY = "The kernel is an installed package's to mend."
@@ -77,6 +78,10 @@ def of_order(trial: Trial) -> None:
     near = [trial.read(each, sample) for each in rounding.nudged(same)] if has_floats else []
     for at in sorted(blocks, key=lambda at: not capture.argument_for(at).number):
         argument = capture.argument_for(at)
+        # Beyond its redzones, a stray read gets whatever the worker happens to have there.
+        is_steady = at not in trial.varying and at not in differing(trial.control, first)
+        if trial.errors(bounds.RULE) and not is_steady:
+            continue
         a, b, *others = (numbers_in(each[at], argument.number) for each in (own, theirs, *near))
         if _is_rounding(capture, a, b, [] if at in trial.varying else others):
             continue

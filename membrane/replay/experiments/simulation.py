@@ -111,10 +111,10 @@ class Simulation:
 
     def _receive(self, runner: RemoteRunner, seconds: float) -> object:
         try:
-            reply = runner.receive(seconds, lambda: oclgrind.LOG_IS_FULL in runner.log())
+            reply = runner.receive(seconds)
         except NotReplayedError:
             reply = Lost("")
-        if isinstance(reply, Lost) and oclgrind.LOG_IS_FULL not in runner.log():
+        if isinstance(reply, Lost) and len(runner.log) <= runners.LONGEST_LOG:
             self._trial.skip(Skip.OCLGRIND_SLOW if reply.has_hung else Skip.OCLGRIND)
         return reply
 
@@ -124,10 +124,8 @@ class Simulation:
 
     def finish(self, seconds: float) -> None:
         """A run that has to be stopped may have logged its cause."""
-        logs, has_ended = [], self._is_whole and bool(self._running)
+        logs = []
         for runner, capture, addresses in self._running:
-            has_ended &= not isinstance(self._receive(runner, seconds), Lost)
-            logs.append(Log(oclgrind.parse(runner.log()), capture, addresses))
-            if logs[-1].complaints:
-                runner.stop()  # a process logs only its first thousand
-        Reading(self._trial, logs).report(has_ended)
+            is_cut = isinstance(self._receive(runner, seconds), Lost)
+            logs.append(Log(oclgrind.parse(runner.log), capture, addresses, is_cut))
+        Reading(self._trial, logs).report(self._is_whole and bool(logs))
