@@ -47,21 +47,33 @@ print(*(seconds(launcher({size}, {name!r})) for _ in range(9)))
 """
 LOOP = """
 membrane.check(replay={replay!r})
-launch = launcher(4096)
+launch = launcher({size})
 for _ in sys.stdin:
-    print(seconds(launch, 1000), flush=True)
+    print(seconds(launch, {batch}), flush=True)
 """
+# It prints peaks in MiB: of the program, of the machine's shared memory, and of each worker.
 MEMORY = """
-from membrane.replay import workers
+import threading
+from membrane.workers import process
+
+def mebibytes(file, key):
+    return int(open(file).read().partition(key + ":")[2].split()[0]) >> 10
+
+def watch():
+    while True:
+        shared.append(mebibytes("/proc/meminfo", "Shmem"))
+        time.sleep(0.01)
+
+shared = []
+threading.Thread(target=watch, daemon=True).start()
 membrane.check(replay={replay!r})
-for _ in range({times}):
-    launcher({size})()
-peaks = [resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10]
-for worker in workers._workers.values():
-    if worker._process is not None:
-        status = open(f"/proc/{{(worker._process.folder / 'pid').read_text()}}/status").read()
-        peaks.append(int(status.partition("VmHWM:")[2].split()[0]) >> 10)
-print(*peaks)
+launch = launcher({size})
+spent = seconds(launch, {times}) / {times}
+assert membrane.sanitizer.reporting.of_process.coverage().not_replayed == {{}}
+pids = [(worker.folder / "pid").read_text() for worker in process.running]
+peaks = sorted(mebibytes(f"/proc/{{pid}}/status", "VmHWM") for pid in pids)
+own = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10
+print(spent, own, max(shared) - shared[0], *peaks[::-1])
 """
 
 
@@ -76,10 +88,10 @@ def run(program, **values):
     return [float(each) for each in output.split()]
 
 
-def loop_ratio():
-    """Time 100,000 launches with replay and without. The first batch counts: it starts workers."""
-    times = in_turns(*(command(LOOP, replay=each) for each in ("sample", "none")), 100)
-    on, off = map(sum, zip(*times, strict=True))
+def loop_ratio(size, batch):
+    """Time 100 batches with replay and without. The first counts too: it starts the workers."""
+    both = (command(LOOP, replay=each, size=size, batch=batch) for each in ("sample", "none"))
+    on, off = map(sum, zip(*in_turns(*both, 100), strict=True))
     return on / off
 
 
@@ -90,24 +102,20 @@ if "start" in parts:
     print(f"seconds added to the first launch, with the start of the workers: {spread(runs)}")
 if "launch" in parts:
     for name in ("blend", "flip"):
-        for size in (4 << 10, 32 << 10, 1 << 20):
+        for size in (4 << 10, 1 << 20, 512 << 20):
             runs = run(LAUNCH, size=size, name=name)
             print(f"seconds for {name} on {size >> 10:,} KiB: {spread(runs)}")
 if "loop" in parts:
-    print(f"100,000 launches, against no replay: {spread([loop_ratio() for _ in range(3)])}")
+    for size, batch in (4 << 10, 1000), (128 << 20, 10):
+        ratios = spread([loop_ratio(size, batch) for _ in range(3)])
+        print(f"{100 * batch:,} launches on {size >> 10:,} KiB, against no replay: {ratios}")
 if "memory" in parts and sys.platform == "linux":
-    for size, times in (
-        (1 << 20, 10),
-        (1 << 20, 100),
-        (4 << 20, 10),
-        (10 << 20, 10),
-        (64 << 20, 3),
-        (640 << 20, 1),
-    ):
-        (off,), (on, *others) = (
+    for size, times in (1 << 20, 100), (64 << 20, 3), (512 << 20, 3), (5 << 30, 1):
+        (_, off, _), (spent, on, shared, *others) = (
             run(MEMORY, replay=r, size=size, times=times) for r in ("none", "all")
         )
-        peaks = " and ".join(f"{each:.0f}" for each in others) or "0"
+        peaks = ", ".join(f"{each:.0f}" for each in others)
         print(
-            f"{times} launches on {size >> 20} MiB: {on - off:+.0f} MiB, and {peaks} MiB in workers"
+            f"{times} launches on {size >> 20} MiB, of {spent:.1f} s each: {on - off:+.0f} MiB in "
+            f"the program, {shared:.0f} MiB shared, and {peaks} MiB in workers"
         )

@@ -34,7 +34,7 @@ if not _is_empty:
     from .boundary.patching.install import install as _install
     from .refusals.table import Explainer as _Explainer
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "Budget",

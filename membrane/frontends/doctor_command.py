@@ -99,7 +99,7 @@ def _oclgrind() -> str:
     if os.environ.get(oclgrind.VARIABLE, "").strip():
         return f"Oclgrind: not found, since {oclgrind.VARIABLE} names no file."
     return (
-        "Oclgrind: not found, so races and barriers inside kernels are not checked. "
+        "Oclgrind: not found, so barriers are not checked, nor races that change no result. "
         "Install it, as with `apt install oclgrind`."
     )
 

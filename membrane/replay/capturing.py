@@ -27,7 +27,6 @@ from ..sanitizer.poison import POISON
 from ..sanitizer.probes import Reader
 from ..sanitizer.rule import at
 from ..sanitizer.shadow import Accesses, ObservedAccess, Shadow, asked_size
-from ..workers.room import has_room
 from ..workers.shared_file import CHUNK, SharedFile
 from . import pointers
 from .capture import Argument, Bytes, Capture, ImageLayout, Segment, Sizes
@@ -103,7 +102,7 @@ def capture_of(
     device, size = _device_of(command), sum(len(span) for span, _ in groups)
     if size > limit:
         raise NotReplayedError(Skip.LIMIT)
-    if size > CHUNK and not has_room(size * (2 if _uses_host_memory(device) else 1)):
+    if size > CHUNK and not file.has_room(size, size if _uses_host_memory(device) else 0):
         raise NotReplayedError(Skip.NO_ROOM)
     in_memory = {
         access.index: _memory_argument(access, number, span, values)

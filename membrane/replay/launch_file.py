@@ -19,7 +19,6 @@ from cattrs.gen import make_dict_unstructure_fn, override
 from ..findings import stored_values
 from ..findings.finding import Finding
 from ..registry.formatting import format_size
-from ..workers.room import has_room
 from ..workers.shared_file import CHUNK, FileRange, SharedFile
 from . import pointers
 from .capture import Capture
@@ -123,7 +122,8 @@ def _migrate_from_version_1(archive: zipfile.ZipFile, document: Any) -> None:
 
 
 def _read(archive: zipfile.ZipFile, shared: SharedFile) -> SavedLaunch:
-    if not has_room(size := sum(each.file_size for each in archive.infolist())):
+    size = sum(each.file_size for each in archive.infolist())
+    if not shared.has_room(size, size):
         raise _Unreadable(f"too large for this machine's free memory ({format_size(size)})")
     if _DOCUMENT not in archive.namelist():
         raise _Unreadable(f"not a saved launch (it has no {_DOCUMENT})")

@@ -112,7 +112,7 @@ class Worker:
                     return False
                 data = os.read(descriptor, 4096)
             # Any other bytes are from Python's start.
-            self._has_reply, self._has_ended = SIGNAL in data, not data
+            self._has_reply, self._has_ended = SIGNAL in data, supervisor.ENDED in data or not data
         return True
 
     def reply(self) -> Any:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import pkgutil
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
@@ -34,8 +35,8 @@ def main(folder: Path, service: str) -> NoReturn:
         import resource
 
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a crash here is a result
-    if os.access(score := Path("/proc/self/oom_score_adj"), os.W_OK):
-        score.write_text("1000")  # when memory runs out, Linux is to kill this and not the program
+    with suppress(OSError):  # when memory runs out, Linux is to kill this and not the program
+        Path("/proc/self/oom_score_adj").write_text("1000")
     target = None
     while os.read(requests, 1):
         method, arguments = read_message(folder / REQUEST)

@@ -1,13 +1,14 @@
 """A temporary file that a program writes once, and that each of its workers can open.
 
-On Linux it is memory without a name, which goes with the program however that ends. Elsewhere it
-is in the temporary folder, and a worker's supervisor removes it if the program is killed.
+Where Python has Linux's memfd, it is memory without a name, which goes with the program however
+that ends. Else it is in the temporary folder, and a supervisor removes it after a kill.
 """
 
 from __future__ import annotations
 
 import atexit
 import os
+import shutil
 import sys
 import tempfile
 from collections.abc import Iterable, Iterator
@@ -16,10 +17,11 @@ from attrs import evolve, frozen
 
 from ..findings.streams import Stream
 from ..registry.frames import ignoring
+from . import room
 
 CHUNK = 4 << 20  # bytes
 _ALIGNMENT = 4096
-_IS_IN_MEMORY = sys.platform == "linux" and os.path.isdir("/proc/self/fd")
+_IS_IN_MEMORY = hasattr(os, "memfd_create") and os.path.isdir("/proc/self/fd")
 # As it was at the start. Later `tempfile` may lead to a folder that the program lists or removes.
 _FOLDER = os.path.abspath(os.environ.get("TMPDIR") or os.environ.get("TEMP") or "/tmp")
 
@@ -64,12 +66,18 @@ class SharedFile:
     def __init__(self) -> None:
         if sys.platform == "linux" and _IS_IN_MEMORY:
             self._stream = Stream.take(os.memfd_create("membrane"))
-            self._path = f"/proc/{os.getpid()}/fd/{self._stream.descriptor()}"
+            self._path = f"{os.path.realpath('/proc/self')}/fd/{self._stream.descriptor()}"
         else:
             descriptor, self._path = tempfile.mkstemp(prefix=prefix(), dir=temporary_folder())
             self._stream = Stream.take(descriptor)
         self._size = 0
         _open.add(self)
+
+    def has_room(self, size: int, further: int = 0) -> bool:
+        """Tell whether it can grow by `size`, beside some `further` bytes of memory."""
+        if _IS_IN_MEMORY:
+            return room.has_room(size + further)
+        return size < 0.9 * shutil.disk_usage(self._path).free and room.has_room(further)
 
     def append(self, chunks: Iterable[memoryview]) -> FileRange:
         start = self._size + -self._size % _ALIGNMENT

@@ -16,6 +16,7 @@ from contextlib import suppress
 
 # From the program. Any other byte is for the worker.
 STOP, KILL = b"s", b"k"  # for a worker that is idle, and for one that is busy
+ENDED = b"\1"  # to the program
 STATUS, STDERR = "status", "stderr"  # files in the folder
 _GRACE = 2.0  # seconds
 
@@ -47,7 +48,8 @@ def _report_end(worker: "subprocess.Popen[bytes]", folder: str) -> None:
     status = worker.wait()
     with suppress(OSError), open(os.path.join(folder, STATUS), "w") as file:
         file.write(str(status))
-    os.close(1)  # the worker had the other copy, so the program now reads the pipe's end
+    with suppress(OSError):  # the program has gone
+        os.write(1, ENDED)
 
 
 if __name__ == "__main__":
