@@ -1,12 +1,13 @@
 """A temporary file that a program writes once, and that each of its workers can open.
 
-Where Python has Linux's memfd, it is memory without a name, which goes with the program however
-that ends. Else it is in the temporary folder, and a supervisor removes it after a kill.
+On Linux it is memory without a name, which goes with the program however that ends. Elsewhere it
+is in the temporary folder, and a worker's supervisor removes it if the program is killed.
 """
 
 from __future__ import annotations
 
 import atexit
+import ctypes
 import os
 import shutil
 import sys
@@ -21,7 +22,10 @@ from . import room
 
 CHUNK = 4 << 20  # bytes
 _ALIGNMENT = 4096
-_IS_IN_MEMORY = hasattr(os, "memfd_create") and os.path.isdir("/proc/self/fd")
+# conda's Python is built for an old C library, and so lacks os.memfd_create.
+_libc = ctypes.CDLL(None, use_errno=True) if sys.platform == "linux" else None
+_IS_IN_MEMORY = hasattr(_libc, "memfd_create") and os.path.isdir("/proc/self/fd")
+_CLOSE_ON_EXEC = 1
 # As it was at the start. Later `tempfile` may lead to a folder that the program lists or removes.
 _FOLDER = os.path.abspath(os.environ.get("TMPDIR") or os.environ.get("TEMP") or "/tmp")
 
@@ -64,8 +68,10 @@ class SharedFile:
     """It is written and never mapped, so a lack of room is an OSError and not a signal."""
 
     def __init__(self) -> None:
-        if sys.platform == "linux" and _IS_IN_MEMORY:
-            self._stream = Stream.take(os.memfd_create("membrane"))
+        if _libc is not None and _IS_IN_MEMORY:
+            if (descriptor := _libc.memfd_create(b"membrane", _CLOSE_ON_EXEC)) < 0:
+                raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+            self._stream = Stream.take(descriptor)
             self._path = f"{os.path.realpath('/proc/self')}/fd/{self._stream.descriptor()}"
         else:
             descriptor, self._path = tempfile.mkstemp(prefix=prefix(), dir=temporary_folder())
