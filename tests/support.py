@@ -271,6 +271,8 @@ def python(*args, cwd=None, env=None, timeout=200, **options):
 QUIET = "ignore:Overwriting existing generated code,ignore:Non-empty compiler output"
 os.environ.setdefault("PYTHONWARNINGS", QUIET)
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its threads spin as each process starts
+# pytester gives each run a new home folder, where the drivers would have to compile all again.
+os.environ.setdefault("XDG_CACHE_HOME", os.path.expanduser("~/.cache"))
 
 PRELUDE = "import membrane\nfrom support import *\nrig = Rig()\nctx, queue = rig.ctx, rig.queue\n"
 

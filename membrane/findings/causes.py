@@ -38,7 +38,7 @@ def explains(cause: Finding, other: Finding) -> bool:
             return not other.is_error
         if other.rule in _IN_PARAMETER.get(cause.rule, ()):
             return True
-    if other.rule in _SYMPTOMS:
+    if other.rule in _SYMPTOMS or (other.rule == "kernel-race" and not other.is_error):
         return cause.rule in _CAUSES
     if cause.rule in _OF_ORDER:
         is_early_read = other.rule == "uninitialized" and bool(other.parameter)

@@ -73,7 +73,7 @@ class Severity(enum.Enum):
     NOTE = "note"  # it may be deliberate
 
 
-class Kind(enum.Enum):
+class FindingKind(enum.Enum):
     HAZARD = "hazard"
     LEAK = "leak"
     # Never reported. It says that one launch was examined in full under a rule, so that a guess
@@ -114,7 +114,7 @@ class Finding:
     data: Retained | None = None  # only the leak check's findings have any
     count: int = 1
     processes: tuple[str, ...] = ()  # empty if it is in the main process alone
-    kind: Kind = Kind.HAZARD
+    kind: FindingKind = FindingKind.HAZARD
     kernel: str = ""  # the name of the one at fault, if a launch is
     parameter: str = ""  # of that kernel, if the finding is about one
     command: int = field(default=0, eq=False)  # the serial number of the latest that showed it
@@ -125,7 +125,7 @@ class Finding:
 
     @property
     def is_hazard(self) -> bool:
-        return self.kind is Kind.HAZARD
+        return self.kind is FindingKind.HAZARD
 
     @property
     def site(self) -> Site:
@@ -154,7 +154,7 @@ def leak_finding(
     locations = [Location("made", groups[0].site)]
     locations += [Location("address taken", exposed_at)] if exposed_at else []
     data = Retained(tuple(groups), tuple(holders))
-    return Finding(rule, severity, problem, tuple(locations), remedy, data, kind=Kind.LEAK)
+    return Finding(rule, severity, problem, tuple(locations), remedy, data, kind=FindingKind.LEAK)
 
 
 def worst_first(findings: Iterable[Finding]) -> tuple[Finding, ...]:

@@ -8,7 +8,7 @@ from attrs import evolve
 
 from ..registry.formatting import without_numbers
 from .causes import explains, is_answered
-from .finding import Finding, Group, Kind, worst_first
+from .finding import Finding, FindingKind, Group, worst_first
 from .suppression import unsuppressed
 
 MAIN_PROCESS = "the main process"
@@ -18,7 +18,7 @@ _MOST_NOTES = 1000  # generated code could have places without end
 
 def _key(finding: Finding) -> object:
     """Return what is equal for two findings of one rule that have one cause."""
-    if finding.kind is not Kind.LEAK:
+    if finding.kind is not FindingKind.LEAK:
         # The callers of a helper, and their buffers, stay apart unless the helper alone is wrong.
         locations = [at for at in finding.locations if not (at.is_in_kernel or at.is_effect)]
         functions = {(at.file, at.function) for each in locations for at in each.site[:1]}
@@ -54,7 +54,7 @@ class FindingSet:
 
     def add(self, finding: Finding, patterns: Sequence[str] = ()) -> bool:
         """Return whether it is new, and stands. It takes the place of those that it explains."""
-        if finding.kind is Kind.EXAMINED:
+        if finding.kind is FindingKind.EXAMINED:
             self._examined = finding
             return False
         if is_answered(finding, self._examined) or self._is_explained(finding):

@@ -116,7 +116,7 @@ def _narrow_if_needed(trial: Trial) -> None:
             trial.taints_after = {}
             return
         if isinstance(again := trial.run(Variant(trial.capture)), Outcome):
-            trial.varying.update(differing(trial.control, again))
+            trial.note_varying(trial.control, again)
     for experiment in NARROWING:
         with _noting_skips(trial):
             experiment(trial)

@@ -28,16 +28,26 @@ ROW = 9
 UNLOCKED, NO_LOCK = 0, 2
 # Each name has a prefix, since the source may have made a macro of any other.
 _KERNEL = """
-#define MB_FOR_EACH(mb_from, mb_to) for (uint mb_at = (mb_from) + mb_item; mb_at < (mb_to); \\
-                                         mb_at += mb_items)
-void membrane_fill(local uchar *mb_p, global uint *mb_row, uint mb_item, uint mb_items) {{
-    MB_FOR_EACH(0, mb_row[2]) mb_p[mb_at] = mb_row[3 + (mb_at >= mb_row[0]) + (mb_at >= mb_row[1])];
+#define MB_WORDS(mb_from, mb_to) \\
+    for (uint mb_at = (mb_from) / 4 + mb_item, mb_n = (mb_to) / 4; mb_at < mb_n; mb_at += mb_items)
+#define MB_WORD(mb_column) (mb_row[mb_column] * 0x01010101u)
+void membrane_fill(local uint *mb_p, global uint *mb_row, uint mb_item, uint mb_items) {{
+    uint mb_before = MB_WORD(3), mb_inside = MB_WORD(4), mb_behind = MB_WORD(5);
+    uint mb_stop = mb_row[1];
+    MB_WORDS(0, mb_row[0]) mb_p[mb_at] = mb_before;
+    MB_WORDS(mb_row[0], mb_stop) mb_p[mb_at] = mb_inside;
+    MB_WORDS(mb_stop + 3, mb_row[2]) mb_p[mb_at] = mb_behind;
+    for (uint mb_at = mb_stop & ~3u; mb_item == 0 && mb_at < ((mb_stop + 3) & ~3u); mb_at++)
+        ((local uchar *)mb_p)[mb_at] = mb_at < mb_stop ? mb_inside : mb_behind;
 }}
-void membrane_read(local uchar *mb_p, global uint *mb_row, uint mb_item, uint mb_items) {{
-    MB_FOR_EACH(0, mb_row[0])
-        if (mb_p[mb_at] != mb_row[3]) atomic_max(mb_row + 6, mb_row[0] - mb_at);
-    MB_FOR_EACH(mb_row[1], mb_row[2])
-        if (mb_p[mb_at] != mb_row[5]) atomic_max(mb_row + 7, mb_at + 1 - mb_row[1]);
+void membrane_read(local uint *mb_p, global uint *mb_row, uint mb_item, uint mb_items) {{
+    uint mb_before = MB_WORD(3), mb_behind = MB_WORD(5), mb_start = mb_row[0], mb_stop = mb_row[1];
+    MB_WORDS(0, mb_start)
+        if (mb_p[mb_at] != mb_before) atomic_max(mb_row + 6, mb_start - 4 * mb_at);
+    MB_WORDS(mb_stop, mb_row[2]) if (mb_p[mb_at] != mb_behind)
+        for (uint mb_byte = max(4 * mb_at, mb_stop); mb_byte < 4 * mb_at + 4; mb_byte++)
+            if (((local uchar *)mb_p)[mb_byte] != mb_row[5])
+                atomic_max(mb_row + 7, mb_byte + 1 - mb_stop);
 }}
 kernel void {name}({parameters}, global uint *mb_table) {{
     uint mb_item = get_local_id(0)
@@ -77,7 +87,7 @@ def appendix(kernel: cl.Kernel) -> str:
             # The widest type makes a driver align it for any.
             parameters.append(f"local long16 *{name}")
             argument = f"(local void *)((local uchar *){name} + mb_table[{len(rows) * ROW}])"
-            rows.append(f"(local uchar *){name}, mb_table + {len(rows) * ROW}, mb_item, mb_items")
+            rows.append(f"(local uint *){name}, mb_table + {len(rows) * ROW}, mb_item, mb_items")
         elif kind.endswith("*"):
             parameters.append(f"{_SPACES[space]} void *{name}")
         else:

@@ -16,7 +16,7 @@ from ..boundary.objects.arguments import KernelBase, KernelState
 from ..boundary.objects.programs import BuildInputs
 from ..boundary.parameters import Parameters
 from ..findings.coverage import Replays
-from ..findings.finding import Finding, Kind, Severity, SiteReader
+from ..findings.finding import Finding, FindingKind, Severity, SiteReader
 from ..registry.frames import USER
 from ..registry.listeners import Command
 from ..registry.state import StateKey
@@ -155,7 +155,7 @@ class Replay(Stage):
     def _issue(self, command: Command, trial: Trial, refusal: Finding | None) -> None:
         found = [each for each in trial.findings if each is not refusal]
         if trial.taints_after is not None and not trial.varying:
-            found.append(Finding(taint.RULE, Severity.NOTE, "", (), "", kind=Kind.EXAMINED))
+            found.append(Finding(taint.RULE, Severity.NOTE, "", (), "", kind=FindingKind.EXAMINED))
         if refusal is None:
             reporting.issue(shown_by(command, found))
             return

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import random
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
 from ..findings.finding import Finding, Location, error_if
 from ..workers.messages import Lost
@@ -22,6 +22,7 @@ _SLOWER = 20
 # not to. Without atomics that too would be a mistake, so fewer will do if they are costly.
 _REPEATS, _FEWER_REPEATS = 12, 4
 _COSTLY_SECONDS, _COSTLY_SIZE = 0.1, 16 << 20
+_MANY_BLOCKS = 8
 MOST_BLOCKS = 64  # of a segment, that are read from a worker at once
 
 Result = Outcome | Lost
@@ -45,7 +46,7 @@ class Trial:
         self.skips: list[NotReplayedError] = []
         self.control: Outcome | None = None  # what the launch does unchanged, unless it crashes
         self.has_crashed = False  # both times that it was run unchanged
-        self.varying: set[int] = set()  # the segments that equal runs have left unequal
+        self.varying: dict[int, set[int]] = {}  # by segment: blocks that equal runs left unequal
         self.taints_after: dict[int, Taint] | None = None  # None unless that was found out
         self.lacks_oclgrind = False
         self.has_local_redzones = False  # every run has them, and can fill local memory
@@ -117,29 +118,43 @@ class Trial:
             raise NotReplayedError(Skip.POINTERS)
         self.has_crashed = True
 
-    def repeat(self, runs: Sequence[Run], segments: Collection[int] = ()) -> bool:
-        """Tell whether some runs end as they did, and some of the `segments` do not vary."""
+    def note_varying(self, first: Outcome, again: Outcome) -> None:
+        for at, blocks in differing(first, again).items():
+            self.varying.setdefault(at, set()).update(blocks.tolist())
+
+    def is_steady(self, blocks: Blocks) -> bool:
+        """Tell whether some of these blocks have never varied by themselves.
+
+        In a segment that varies, a few blocks may seem steady by chance, and with atomics many.
+        """
+        if blocks.keys() - self.varying:
+            return True
+        steady = (len(set(each.tolist()) - self.varying[at]) for at, each in blocks.items())
+        return max(steady, default=0) >= _MANY_BLOCKS and not self.capture.source.has_atomics()
+
+    def repeat(self, runs: Sequence[Run], blocks: Blocks | None = None) -> bool:
+        """Tell whether some runs end as they did, and the `blocks` stay steady."""
         is_costly = self.seconds > _COSTLY_SECONDS or self.capture.size > _COSTLY_SIZE
-        count = _FEWER_REPEATS if is_costly and not self.capture.source.has_atomics() else _REPEATS
+        may_vary = self.varying or self.capture.source.has_atomics()
+        count = _FEWER_REPEATS if is_costly and not may_vary else _REPEATS
         is_lost = any(isinstance(result, Lost) for _, result in runs)
         order = [*runs] * (1 if is_lost else count // len(runs))  # a new worker takes a second
         random.Random(0).shuffle(order)
         for variant, first in order:
-            if segments and self.varying.issuperset(segments):
-                break
+            if blocks is not None and not self.is_steady(blocks):
+                return False
             again = self.run(variant)
             if isinstance(first, Outcome) != isinstance(again, Outcome):
                 return False
             if isinstance(first, Outcome) and isinstance(again, Outcome):
-                self.varying.update(differing(first, again))
-        return not (segments and self.varying.issuperset(segments))
+                self.note_varying(first, again)
+        return blocks is None or self.is_steady(blocks)
 
     def differ(self, first: Run, second: Run, but_for_fills: bool = False) -> bool:
         """Tell whether two variants give different results, every time."""
         (_, a), (_, b) = first, second
         if isinstance(a, Outcome) and isinstance(b, Outcome):
-            segments = differing(a, b, but_for_fills)
-            return bool(segments) and self.repeat([first, second], segments)
+            return self.repeat([first, second], differing(a, b, but_for_fills))
         return isinstance(a, Outcome) and self.repeat([first, second])
 
     def errors(self, *rules: str) -> list[Finding]:

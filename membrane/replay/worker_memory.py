@@ -87,7 +87,7 @@ class WorkingCopy:
                 self._svm = cl.csvm_empty(queue.context, size, np.dtype("u1"), alignment=128)
                 self._whole: Any = cl.SVM(self._svm)
             else:
-                self._whole = cl.Buffer(queue.context, _FLAGS.READ_WRITE, size)
+                self._whole = _new_buffer(queue, size)
             if segment.image is not None:
                 self._region = region or segment.image.region
                 self._pixel = segment.size // math.prod(segment.image.region)  # bytes
@@ -148,7 +148,11 @@ class WorkingCopy:
 
     def _edited(self, edit: Edit, offset: int, chunk: Bytes) -> Bytes:
         if edit.unwritten is not None:
-            np.putmask(chunk, self._segment.unwritten_in(offset, chunk), edit.unwritten)
+            is_inside = any(a <= offset <= b - len(chunk) for a, b in self._segment.unwritten)
+            if is_inside and len(chunk) % 4 == 0 and (chunk.view("<u4") == POISON).all():
+                chunk[:] = edit.unwritten  # as for most outputs, and much faster
+            else:
+                np.putmask(chunk, self._segment.unwritten_in(offset, chunk), edit.unwritten)
         if edit.fill is not None:
             chunk[:] = edit.fill
         if edit.patch is not None:
@@ -207,6 +211,15 @@ class WorkingCopy:
         size, starts = self._segment.size, (BLOCK * blocks).tolist()
         data = np.concatenate([self._read(start, min(BLOCK, size - start)) for start in starts])
         return data if self._used.all() else data & np.resize(self._used, len(data))
+
+
+def _new_buffer(queue: cl.CommandQueue, size: int) -> cl.Buffer:
+    if not queue.device.type & cl.device_type.CPU:
+        return cl.Buffer(queue.context, _FLAGS.READ_WRITE, size)
+    # NumPy asks for huge pages, which are several times faster to fill for the first time.
+    space = np.empty(size + _ALIGNMENT, np.uint8)
+    host = space[-space.ctypes.data % _ALIGNMENT :][:size]
+    return cl.Buffer(queue.context, _FLAGS.READ_WRITE | _FLAGS.USE_HOST_PTR, hostbuf=host)
 
 
 def _has_svm(device: cl.Device) -> bool:

@@ -161,8 +161,8 @@ def gaps(coverage: Coverage) -> list[str]:
     found = [" ".join(parts)] if parts else []
     if coverage.without_oclgrind:
         found.append(
-            "Barriers, declared arrays, and races that change no result need Oclgrind, which was "
-            "not found: install it, as with `apt install oclgrind`, or set MEMBRANE_OCLGRIND."
+            "Oclgrind was not found. It would also check barriers, declared arrays and more races: "
+            "install it, as with `apt install oclgrind`, or set MEMBRANE_OCLGRIND."
         )
     return found
 

@@ -2,7 +2,7 @@
 
 In a source, ``<<a|b>>`` is ``a`` in the faulty form and ``b`` in the fixed one. On the host,
 ``t.either(a, b)`` is the same. Each case gives the findings of its faulty form, as `checking`
-spells them, and some text that they have to show at the size `N`. Each also runs at `REAL_SIZE`.
+spells them, and some text that they have to show at the size `N`, with Oclgrind installed.
 """
 
 import re
@@ -72,9 +72,7 @@ class Case(NamedTuple):
     findings: list
     text: str
     is_refused: bool = False
-    # Some of `support.ABILITIES`, or "Oclgrind". With "Oclgrind's words", another order of the
-    # work-items shows it too, but with another text.
-    needs: tuple = ()
+    needs: tuple = ()  # "Oclgrind", or some of `support.ABILITIES`
 
 
 CASES = {}
@@ -88,7 +86,7 @@ def case(source, findings, text, is_refused=False, needs=()):
 
 
 IN_OUT = "kernel void k(global const float *a, global float *out"
-OCLGRIND, BY_ORDER = ("Oclgrind",), ("Oclgrind's words",)
+OCLGRIND = ("Oclgrind",)
 
 # Reads out of bounds.
 
@@ -559,7 +557,7 @@ def reduction_without_its_first_barrier(t):
     reduce(t)
 
 
-@case(REDUCE % ("SYNC;", "", "<<|SYNC;>>"), "kernel-race", "part[L + s]", needs=BY_ORDER)
+@case(REDUCE % ("SYNC;", "", "<<|SYNC;>>"), "kernel-race", "part[L + s]")
 def reduction_in_lockstep(t):
     reduce(t)
 
@@ -585,7 +583,6 @@ def barrier_in_a_condition(t):
     }""",
     "kernel-race",
     "x[L] += v",
-    needs=BY_ORDER,
 )
 def scan_with_one_barrier_a_step(t):
     t.run(t.n, 64, t.data(None, i32), LOCAL(256))
@@ -607,7 +604,6 @@ def histogram_without_atomics(t):
     }""",
     "kernel-race",
     "Write to other memory than is read",
-    needs=BY_ORDER,
 )
 def stencil_in_place(t):
     t.run(t.n, None, a := t.data(np.arange(t.n) % 7), t.either(a, t.blank()))

@@ -47,7 +47,7 @@ def run(tmp_path):
 )
 def test_one_verdict_has_the_worst_first(run, need, source, verdict):
     need("redzones")
-    text = run(source, "--check", "--replay=none").stderr
+    text = run(source, "--check", MEMBRANE_OCLGRIND="none").stderr
     assert re.findall("^membrane: (.*)", text, re.M) == [verdict]
     assert ("At the peak" in text) == (LEAK in source)
     if "note" in verdict:
@@ -91,7 +91,7 @@ def test_a_finding_is_spelt_out_once(run, call):
 
 def test_a_clean_suite_has_one_verdict_and_no_table(run, need):
     need("redzones")
-    flags = "--membrane-check", "--membrane-leaks", "--membrane-replay=none"
+    flags = "--membrane-check", "--membrane-leaks"
     text = run("def test(): work()", *flags, command=("-m", "pytest")).stdout
     section = re.search(r"= membrane =+\n(.*?)^=", text, re.M | re.S)[1]
     assert section.splitlines()[0] == "membrane: no hazards found; no leaks found in 1 test."

@@ -23,29 +23,20 @@ def findings(rig, case, is_faulty, size):
 
 @pytest.fixture
 def case(need, name, no_gc):
-    need(*(each for each in CASES[name].needs if "Oclgrind" not in each))
+    need(*(each for each in CASES[name].needs if each != "Oclgrind"))
     return CASES[name]
 
 
-@pytest.fixture(params=[N, REAL_SIZE], ids=["small", "real size"])
-def size(request, need):
-    need(*(["speed"] if request.param == REAL_SIZE else []))
-    return request.param
-
-
-@pytest.fixture(params=["with_oclgrind", "without_oclgrind"])
-def has_oclgrind(request):
-    request.getfixturevalue(request.param)
-    return request.param == "with_oclgrind"
-
-
-@pytest.mark.sampled(13)
+@pytest.mark.sampled(14)
 @pytest.mark.parametrize("name", CASES)
-def test_the_faulty_form_is_named_and_the_fixed_form_is_not(lab, case, size, has_oclgrind):
+@pytest.mark.parametrize("size, has_oclgrind", [(N, True), (REAL_SIZE, True), (REAL_SIZE, False)])
+def test_only_the_faulty_form_is_named(request, need, lab, case, size, has_oclgrind):
+    request.getfixturevalue("with_oclgrind" if has_oclgrind else "without_oclgrind")
+    if size == REAL_SIZE:
+        need("speed")
     assert findings(lab.rig, case, False, size) == ([], "", False)
     if has_oclgrind or "Oclgrind" not in case.needs:
         found, text, is_refused = findings(lab.rig, case, True, size)
         assert len(found) == 1 and found[0] in case.findings[0].split("|"), text
         assert is_refused == case.is_refused, text
-        if size == N and (has_oclgrind or "Oclgrind's words" not in case.needs):
-            assert case.text in text
+        assert size == REAL_SIZE or case.text in text

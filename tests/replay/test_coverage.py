@@ -128,7 +128,7 @@ def ids_that_no_macro_reaches(t, monkeypatch):
 
 
 def reads_all_over_a_large_argument(t, monkeypatch):
-    source = IN_OUT + ") { for (int j = 0; j < 16; j++) out[I] += a[(j << 17) + I]; }"
+    source = IN_OUT + ") { for (int j = 0; j < 4096; j++) out[I] += a[(j << 8) + I]; }"
     Bench(t.rig, source, False).run(1 << 14, 64, t.zeros(1 << 21), t.zeros(1 << 14))
 
 

@@ -46,7 +46,7 @@ def of_redzones(trial: Trial) -> None:
         return
     for run in runs:
         _, result = run
-        if isinstance(result, Lost) or differing(trial.control, result).keys() - trial.varying:
+        if isinstance(result, Lost) or trial.is_steady(differing(trial.control, result)):
             if _report_read(trial, base, run):
                 return
 

@@ -39,7 +39,7 @@ class Log(NamedTuple):
         return None
 
 
-class Reading:
+class LogReader:
     def __init__(self, trial: Trial, logs: Sequence[Log]) -> None:
         self._trial, self._capture, self._logs = trial, trial.capture, logs
         self._proved: list[tuple[Complaint, Log]] = []

@@ -56,7 +56,7 @@ def _compare_blocks(
         if text := _difference(trial, other, at, blocks, tolerance):
             found.append((capture.argument_for(at), text))
     if found:
-        trial.repeat([run], blocks)
+        trial.repeat([run])
     for argument, text in found:
         # Atomics may fill slots in any order, while their sums only round differently.
         is_varying = argument.segment in trial.varying

@@ -102,7 +102,7 @@ def _of_further_dimension(trial: Trial, control: Outcome) -> None:
     base = _try(trial, first) if reached else None
     if base is None or not trial.differ((Variant(first), base), (Variant(second), further)):
         return
-    if reached := reached - trial.varying:
+    if reached := reached - trial.varying.keys():
         argument = capture.argument_for(min(reached))
         message = (
             f"asks for dimension {len(sizes)}, which its grid {sizes} lacks, "

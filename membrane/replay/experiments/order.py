@@ -12,6 +12,7 @@ from ..rounding import Numbers, Tolerance, numbers_in
 from ..skips import NotReplayedError, Skip
 from ..trial import MOST_BLOCKS, Trial
 from ..variant import Outcome, Variant, differing
+from ..worker_memory import LARGEST_REDZONE
 from . import bounds
 
 RULE = "kernel-race"
@@ -55,6 +56,13 @@ def _is_rounding(capture: Capture, own: Numbers, other: Numbers, near: list[Numb
     return bool((excess <= effects).all())
 
 
+def _may_be_stray(trial: Trial, control: Outcome, unchanged: Outcome, at: int) -> bool:
+    """Beyond its redzones, a stray read gets whatever the worker has there, even the results."""
+    is_steady = at not in trial.varying and at not in differing(control, unchanged)
+    is_absorbed = is_steady and trial.capture.size <= LARGEST_REDZONE
+    return bool(trial.errors(bounds.RULE)) and not is_absorbed
+
+
 def of_order(trial: Trial) -> None:
     capture = trial.capture
     if trial.control is None or not (order := _safe_order(capture)):
@@ -78,10 +86,6 @@ def of_order(trial: Trial) -> None:
     near = [trial.read(each, sample) for each in rounding.nudged(same)] if has_floats else []
     for at in sorted(blocks, key=lambda at: not capture.argument_for(at).number):
         argument = capture.argument_for(at)
-        # Beyond its redzones, a stray read gets whatever the worker happens to have there.
-        is_steady = at not in trial.varying and at not in differing(trial.control, first)
-        if trial.errors(bounds.RULE) and not is_steady:
-            continue
         a, b, *others = (numbers_in(each[at], argument.number) for each in (own, theirs, *near))
         if _is_rounding(capture, a, b, [] if at in trial.varying else others):
             continue
@@ -90,6 +94,8 @@ def of_order(trial: Trial) -> None:
             remedy += " All is well if only the padding of a struct differs."
         elif capture.source.builder != "user":
             remedy += f" {OF_LIBRARY}"
+        elif _may_be_stray(trial, trial.control, first, at):
+            remedy += " All is well if this comes of the kernel's access out of bounds."
         elif differing(trial.control, first).keys() - blocks.keys() - trial.varying:
             remedy += " All is well if membrane's macros for the ids have changed the kernel."
         message = f"has a race: its results in {argument}, change with the order of its work-items"

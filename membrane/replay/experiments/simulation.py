@@ -17,7 +17,7 @@ from ..capture import Capture, Segment, Sizes
 from ..runners import RemoteRunner
 from ..skips import NotReplayedError, Skip
 from ..trial import LONGEST_BUILD, Trial
-from .complaints import Log, Reading
+from .complaints import Log, LogReader
 
 LONGEST_RUN, SHORT_RUN = 5.0, 1.0  # seconds; a kernel that has used up the first gets the second
 _MOST_ITEMS = 4096  # a grid with no more is searched for races whole
@@ -128,4 +128,4 @@ class Simulation:
         for runner, capture, addresses in self._running:
             is_cut = isinstance(self._receive(runner, seconds), Lost)
             logs.append(Log(oclgrind.parse(runner.log), capture, addresses, is_cut))
-        Reading(self._trial, logs).report(self._is_whole and bool(logs))
+        LogReader(self._trial, logs).report(self._is_whole and bool(logs))
