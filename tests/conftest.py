@@ -18,9 +18,11 @@ def pytest_collection_modifyitems(items):
     seen = Counter()
     for item in items:
         if mark := item.get_closest_marker("sampled"):
-            if seen[item.function] % mark.args[0]:
+            # A module's mark counts all its cases together, and a test's own mark only its own.
+            among = item.function if mark in item.own_markers else item.module
+            if seen[among] % mark.args[0]:
                 item.add_marker("exhaustive")
-            seen[item.function] += 1
+            seen[among] += 1
 
 
 @pytest.fixture(scope="session")

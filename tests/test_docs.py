@@ -14,6 +14,7 @@ def without_what_varies(text):
     return re.sub(r"0x[0-9a-f]+|#\d+|app\.py:\d+", "_", text)
 
 
+@pytest.mark.sampled(4)
 @pytest.mark.parametrize("code, shown", EXAMPLES.values(), ids=EXAMPLES)
 def test_an_example(tmp_path, code, shown):
     (tmp_path / "app.py").write_text(code)

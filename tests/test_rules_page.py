@@ -10,6 +10,8 @@ from support import python
 from membrane.doctor.samples import SAMPLES, SET_UP
 from membrane.sanitizer.rules import RULES
 
+pytestmark = pytest.mark.sampled(7)
+
 # These name figures of the device.
 OF_DEVICE = "device-limit", "device-difference"
 

@@ -56,7 +56,7 @@ def effects(own: Numbers, near: Sequence[Numbers]) -> Numbers:
     """Return how far rounding may move each element, by the results of some `nudged` runs."""
     with np.errstate(all="ignore"):
         moves = [np.abs(each.astype(float) - own.astype(float)) for each in (own, *near)]
-        return _MARGIN * np.nan_to_num(np.array(moves), posinf=0).max(axis=0)
+        return np.asarray(_MARGIN * np.nan_to_num(np.array(moves), posinf=0).max(axis=0))
 
 
 class Tolerance(NamedTuple):

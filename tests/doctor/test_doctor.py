@@ -9,6 +9,8 @@ from support import python
 from membrane.doctor import devices, rules
 from membrane.doctor.samples import SAMPLES
 
+pytestmark = pytest.mark.sampled(5)
+
 
 def doctor(*flags, **variables):
     return python("-m", "membrane", "doctor", *flags, env=variables)

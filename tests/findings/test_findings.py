@@ -10,7 +10,7 @@ from support import python, script
 from membrane.findings import suppression
 from membrane.findings.finding import Frame, Group, leak_finding
 
-pytestmark = pytest.mark.sampled(6)
+pytestmark = pytest.mark.sampled(8)
 
 
 def test_leaks_are_values_that_print_and_save(tmp_path):

@@ -9,7 +9,7 @@ import venv
 import pytest
 from support import python
 
-pytestmark = pytest.mark.sampled(5)
+pytestmark = pytest.mark.sampled(7)
 
 WORKER = """\
 from support import *

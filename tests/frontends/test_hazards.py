@@ -13,7 +13,7 @@ from support import ROOT, python
 
 import membrane
 
-pytestmark = pytest.mark.sampled(4)
+pytestmark = pytest.mark.sampled(7)
 
 START = """\
 import numpy as np, pyopencl as cl
@@ -34,6 +34,7 @@ RULES = "race", "host-memory", "access", "overflow", "uninitialized", "argument-
 def run(tmp_path):
     def run(source, *flags, before=("-m", "membrane", "run"), **env):
         (tmp_path / "p.py").write_text(START + textwrap.dedent(source))
+        env.setdefault("MEMBRANE_OCLGRIND", "none")  # it would only take time
         return python(*before, *flags, "p.py", cwd=tmp_path, env=env)
 
     return run

@@ -9,6 +9,8 @@ import pytest
 from nbclient import NotebookClient
 from support import ROOT, python, script
 
+pytestmark = pytest.mark.sampled(5)
+
 START = """\
 %load_ext membrane
 import membrane, numpy as np, pyopencl as cl, pyopencl.array as cla

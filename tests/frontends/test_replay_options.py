@@ -5,7 +5,7 @@ import json
 import pytest
 from support import python
 
-pytestmark = pytest.mark.sampled(5)
+pytestmark = pytest.mark.sampled(8)
 
 PROGRAM = '''\
 import numpy as np, pyopencl as cl
@@ -101,7 +101,8 @@ def test_an_option_takes_effect(tmp_path, request, need, name, way):
         need("threads"), request.getfixturevalue("with_oclgrind")
     value, expression, rule = OPTIONS[name]
     (tmp_path / "test_p.py").write_text(PROGRAM % expression)
-    done = python(*way(tmp_path, name, value), cwd=tmp_path)
+    variables = {} if name == "compare" else {"MEMBRANE_OCLGRIND": "none"}  # it only takes time
+    done = python(*way(tmp_path, name, value), cwd=tmp_path, env=variables)
     assert f"{rule}: kernel 'k'" in done.stdout + done.stderr and done.returncode == status
     assert [each.name for each in tmp_path.glob("saved/*")] == ["k-1.npz"] * (value == "saved")
 

@@ -6,6 +6,8 @@ import textwrap
 import pytest
 from support import ROOT, python, script
 
+pytestmark = pytest.mark.sampled(6)
+
 START = """\
 from support import *
 rig = Rig()
@@ -29,6 +31,7 @@ REMEDIES = {"error": "Write it or fill it", "note": "Download into", "crash": "C
 def run(tmp_path):
     def run(source, *flags, command=("-m", "membrane", "run"), **variables):
         (tmp_path / "p.py").write_text(START + textwrap.dedent(source))
+        variables.setdefault("MEMBRANE_OCLGRIND", "none")  # it would only take time
         return python(*command, *flags, "p.py", cwd=tmp_path, env=variables)
 
     return run
@@ -47,7 +50,7 @@ def run(tmp_path):
 )
 def test_one_verdict_has_the_worst_first(run, need, source, verdict):
     need("redzones")
-    text = run(source, "--check", MEMBRANE_OCLGRIND="none").stderr
+    text = run(source, "--check").stderr
     assert re.findall("^membrane: (.*)", text, re.M) == [verdict]
     assert ("At the peak" in text) == (LEAK in source)
     if "note" in verdict:
@@ -63,7 +66,7 @@ def test_a_clean_run_takes_four_lines_whatever_there_is_to_remark(run, tmp_path)
             cl.Program(ctx, SOURCE).build()
         few = [rig.buffer() for _ in range(6)]
     """
-    short = run(source, "--check", "--json=r.json", MEMBRANE_OCLGRIND="none").stderr
+    short = run(source, "--check", "--json=r.json").stderr
     assert len(short.splitlines()) == 4 and "(--verbose shows 1 more remark.)" in short, short
     assert "Checked only in part: " in short and "Oclgrind was not found" in short
     full = python("-m", "membrane", "show", "--verbose", tmp_path / "r.json").stdout

@@ -15,7 +15,7 @@ from support import ROOT, eventually, python
 
 from membrane import Snapshot
 
-pytestmark = pytest.mark.sampled(5)
+pytestmark = pytest.mark.sampled(8)
 
 SCRIPTS = sysconfig.get_path("scripts")
 FACTS = """
@@ -275,7 +275,9 @@ def test_a_program_that_execs_itself_gets_one_report_of_both_parts(tmp_path, cal
     (tmp_path / "p.py").write_text(AGAIN.format(python=sys.executable, hazard=HAZARD, call=call))
     (tmp_path / "p.py").chmod(0o755)
     env = {"TMPDIR": str(tmp_path / "elsewhere")}
-    done = run("--check", children, "--json=r.json", "p.py", "-x", cwd=tmp_path, env=env)
+    done = run(
+        "--check", "--replay=none", children, "--json=r.json", "p.py", "-x", cwd=tmp_path, env=env
+    )
     assert (done.returncode, done.stdout) == (4, f"{int('-O' in call)} ['-x']\n"), done.stderr
     assert re.findall("^membrane: (.*?),", done.stderr, re.M) == ["1 hazard found; 1 leak found"]
     assert (tmp_path / "r.json").exists() and not list(tmp_path.glob("elsewhere/membrane-*"))

@@ -10,6 +10,8 @@ import membrane
 from membrane.registry.listeners import tracing
 from membrane.testing import assert_live, assert_released, assert_same, no_leaks
 
+pytestmark = pytest.mark.sampled(4)
+
 
 def test_assert_same(rig):
     array, other = cla.zeros(rig.queue, 8, np.int32), rig.buffer()

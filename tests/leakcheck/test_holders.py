@@ -6,6 +6,8 @@ from support import script
 
 import membrane
 
+pytestmark = pytest.mark.sampled(3)
+
 HOLDERS = {
     "x = [0, {'k': (new(),)}]": "__main__.x[1]['k'][0]",
     "x = collections.deque([0, new()])": "__main__.x[1]",

@@ -13,7 +13,7 @@ from support import USE_HOST, C, script
 import membrane
 from membrane import DoubleReleaseError, UseAfterReleaseError
 
-pytestmark = pytest.mark.sampled(5)
+pytestmark = pytest.mark.sampled(8)
 
 
 def every_line(scenario):

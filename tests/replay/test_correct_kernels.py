@@ -9,6 +9,8 @@ from hazards import replaying
 from pyopencl.algorithm import copy_if
 from support import RW
 
+pytestmark = pytest.mark.sampled(3)
+
 CORRECT = {}
 
 

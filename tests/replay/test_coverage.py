@@ -15,6 +15,8 @@ from membrane.replay.experiments import simulation
 from membrane.replay.skips import Skip
 from membrane.reports import wording
 
+pytestmark = pytest.mark.sampled(3)
+
 COPY = IN_OUT + ", int by) { out[I] = a[I + by]; }"
 
 

@@ -18,6 +18,8 @@ from membrane.replay import launch_file
 from membrane.sanitizer import reporting
 from membrane.workers.shared_file import SharedFile
 
+pytestmark = pytest.mark.sampled(4)
+
 SAMPLE = ROOT / "tests/data/launch-v1.npz"
 SAMPLE_2 = ROOT / "tests/data/launch-v2.npz"
 # One for each kind of argument, and for each way in which a finding is made.

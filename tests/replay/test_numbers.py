@@ -12,6 +12,8 @@ from hazards import replaying
 import membrane
 from membrane.replay import trial
 
+pytestmark = pytest.mark.sampled(2)
+
 STEPS = """kernel void k(global float *p, float by) { p[I] = I == 9 ? p[I] * by / by : p[I]; }
 kernel void smooth(global float *p) { p[I] += 0.5f; }
 kernel void widen(global const float *a, global double *out) { out[I] = -a[I]; }

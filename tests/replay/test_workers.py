@@ -19,6 +19,8 @@ from membrane.replay.skips import NotReplayedError, Skip
 from membrane.sanitizer import probes, reporting
 from membrane.workers import process, shared_file
 
+pytestmark = pytest.mark.sampled(5)
+
 on_posix = pytest.mark.skipif(os.name != "posix", reason="it uses signals or fork")
 COPY = IN_OUT + ", int by) { out[I] = a[I + by]; }"
 # How often the lines of these run depends on time, so they are not counted.
@@ -204,7 +206,7 @@ def test_the_program_does_not_notice_its_workers(program):
 
 def test_no_file_of_the_programs_is_imported_by_a_worker(tmp_path):
     (tmp_path / "resource.py").write_text("open('ran', 'w')")
-    program = "from membrane.sanitizer import reporting\nlaunch()\nprint(reporting.of_process.coverage().replayed)"
+    program = "launch()\nprint(membrane.sanitizer.reporting.of_process.coverage().replayed)"
     (tmp_path / "p.py").write_text("import sys; sys.modules['resource'] = sys\n" + START + program)
     assert python("p.py", cwd=tmp_path).stdout == "1\n" and not (tmp_path / "ran").exists()
 

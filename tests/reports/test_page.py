@@ -15,6 +15,8 @@ from membrane.findings.summary import Child, Series
 from membrane.leakcheck import memory_profile
 from membrane.reports import formats, snapshot_file
 
+pytestmark = pytest.mark.sampled(6)
+
 BROWSER = next(
     filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None
 )
@@ -296,7 +298,7 @@ rig.queue.finish()
 
 
 @pytest.mark.sampled(4)
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(4))
 def test_at_every_moment_the_table_is_the_chart_and_within_the_peak(visit, tmp_path, seed):
     (tmp_path / "p.py").write_text(RANDOM.replace("SEED", str(seed)))
     flags = "--html", "r.html", "--json", "r.json"

@@ -11,6 +11,8 @@ from support import ROOT, python
 from membrane.findings.finding import Finding, Frame, Location, Severity
 from membrane.reports import sarif
 
+pytestmark = pytest.mark.sampled(3)
+
 HELPER = """\
 from support import *
 rig, kept = Rig(), []

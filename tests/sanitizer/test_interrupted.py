@@ -7,7 +7,7 @@ from hazards import checking, i32
 from injection import collecting, interrupted, sweep
 from support import COMPLETE
 
-pytestmark = pytest.mark.sampled(6)
+pytestmark = pytest.mark.exhaustive
 
 
 def handing_over(lab, source, target, other):

@@ -77,7 +77,7 @@ def of_order(trial: Trial) -> None:
     if not (blocks := differing(first, second)):
         return
     if capture.source.has_atomics():
-        if blocks.keys() - trial.varying:  # a segment that varies gets a note of its own
+        if blocks.keys() - trial.varying.keys():  # a segment that varies gets a note of its own
             trial.skip(Skip.ATOMICS)
         return
     sample = {at: each[:: -(-len(each) // MOST_BLOCKS)] for at, each in blocks.items()}
@@ -96,7 +96,7 @@ def of_order(trial: Trial) -> None:
             remedy += f" {OF_LIBRARY}"
         elif _may_be_stray(trial, trial.control, first, at):
             remedy += " All is well if this comes of the kernel's access out of bounds."
-        elif differing(trial.control, first).keys() - blocks.keys() - trial.varying:
+        elif differing(trial.control, first).keys() - blocks.keys() - trial.varying.keys():
             remedy += " All is well if membrane's macros for the ids have changed the kernel."
         message = f"has a race: its results in {argument}, change with the order of its work-items"
         trial.report(RULE, remedy == _REMEDY, message, remedy, argument)
