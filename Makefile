@@ -46,7 +46,7 @@ lint: $(VENV)/linters
 
 coverage: bytecode
 	$(BIN)/coverage erase
-	$(ON_DRIVER) $(BIN)/coverage run -m pytest -q $(TESTS)
+	$(ON_DRIVER) $(BIN)/coverage run -m pytest -q -m "not unmeasured"
 	$(BIN)/coverage combine -q
 	$(BIN)/python tools/check_coverage.py
 

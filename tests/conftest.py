@@ -12,6 +12,10 @@ import membrane
 from membrane.registry.listeners import SiteRecorder, subscribed
 from membrane.replay import oclgrind
 
+# Coverage has begun in this process. For the short ones that tests start, this way is quicker.
+if "PYTEST_XDIST_WORKER" in os.environ:
+    os.environ["COVERAGE_CORE"] = "ctrace"
+
 
 @pytest.hookimpl(tryfirst=True)  # before -m selects
 def pytest_collection_modifyitems(items):

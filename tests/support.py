@@ -255,7 +255,7 @@ def python(*args, cwd=None, env=None, timeout=200, **options):
     path = os.pathsep.join([str(ROOT / "tests"), os.environ.get("PYTHONPATH", "")]).rstrip(
         os.pathsep
     )
-    return subprocess.run(
+    done = subprocess.run(
         [sys.executable, *map(str, args)],
         cwd=cwd,
         env={"PYOPENCL_CTX": "0", **os.environ, "PYTHONPATH": path, **(env or {})},
@@ -265,6 +265,9 @@ def python(*args, cwd=None, env=None, timeout=200, **options):
         **({} if "input" in options else {"stdin": subprocess.DEVNULL}),
         **options,
     )
+    # On a busy machine a replay may take long enough to say what it waits for.
+    done.stderr = re.sub(r"membrane: the replay of .* has taken \d+ s, .*\n", "", done.stderr)
+    return done
 
 
 # Neither is membrane's: pyopencl 2025.1 makes a newer pytools warn, and Intel's compiler chatters.
@@ -285,9 +288,7 @@ def script(source, prelude=PRELUDE, env=None, run_in=None, flags=()):
     source = prelude + textwrap.dedent(source)
     if run_in is None:
         done = python("-c", source, env=env)
-        # On a busy machine a replay may take long enough to say what it waits for.
-        noise = re.sub("membrane: the replay of .*\n", "", done.stderr)
-        assert (done.returncode, noise) == (0, ""), done.stderr
+        assert (done.returncode, done.stderr) == (0, ""), done.stderr
     else:
         (run_in / "p.py").write_text(source)
         done = python("-m", "membrane", "run", *flags, "p.py", env=env, cwd=run_in)

@@ -15,6 +15,7 @@ def without_what_varies(text):
 
 
 @pytest.mark.sampled(4)
+@pytest.mark.unmeasured
 @pytest.mark.parametrize("code, shown", EXAMPLES.values(), ids=EXAMPLES)
 def test_an_example(tmp_path, code, shown):
     (tmp_path / "app.py").write_text(code)

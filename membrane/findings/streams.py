@@ -112,11 +112,11 @@ def print_stack_on_crash() -> None:
 
 def renew_crash_stream() -> None:
     """Keep the stack of a crash out of a file that has got the number of a closed descriptor."""
-    for stream in _for_crashes if faulthandler.is_enabled() else ():
-        try:
-            faulthandler.enable(stream.descriptor())
-        except OSError:
+    for stream in _for_crashes:
+        if not stream._is_behind(stream._copy) and faulthandler.is_enabled():
             faulthandler.disable()
+            stream._copy = stream._original
+            print_stack_on_crash()
 
 
 def _is_closed(file: object) -> bool:

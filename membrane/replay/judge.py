@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from ..registry.locks import holding, new_lock
 from . import oclgrind, runners
+from .capture import Capture
 from .experiments import access, bounds, devices, grid, order, simulation, unwritten, variables
 from .skips import NotReplayedError, Skip
 from .trial import Trial
@@ -112,7 +113,7 @@ def _narrow_if_needed(trial: Trial) -> None:
     if trial.control is not None:
         if not trial.control.has_redzones:
             trial.skip(Skip.NO_REDZONES)
-        if _is_indifferent(trial, trial.control):
+        if _is_indifferent(trial, trial.control, order.reversed_if_possible(trial)):
             trial.taints_after = {}
             return
         if isinstance(again := trial.run(Variant(trial.capture)), Outcome):
@@ -122,7 +123,7 @@ def _narrow_if_needed(trial: Trial) -> None:
             experiment(trial)
 
 
-def _is_indifferent(trial: Trial, control: Outcome) -> bool:
+def _is_indifferent(trial: Trial, control: Outcome, in_reverse: Capture) -> bool:
     """Tell whether the results stay the same when all that they must not depend on is changed."""
     if control.stray_writes or trial.taints:
         return False
@@ -136,7 +137,7 @@ def _is_indifferent(trial: Trial, control: Outcome) -> bool:
             elif segment.unwritten:
                 edits[at] = Edit(unwritten=byte)
         local_fill = (large_in(-1) if is_large else NAN) if trial.has_local_redzones else None
-        changed = capture if is_large else order.reversed_if_possible(trial)
+        changed = capture if is_large else in_reverse
         try:
             result = trial.run(Variant(changed, edits, bounds.fills(edges, is_large), local_fill))
         except NotReplayedError:  # the experiment that this is due to will say so

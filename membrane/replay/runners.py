@@ -134,6 +134,7 @@ class RemoteRunner:
         self.device()
         assert self.worker is not None
         self._request, self._log_start = (method, time.monotonic()), self._log_size()
+        self.log = ""
         self.worker.send(method, *arguments)
 
     def receive(self, seconds: float) -> Any:
@@ -141,17 +142,14 @@ class RemoteRunner:
         assert self.worker is not None
         method, sent_at = self._request
         while not self.worker.wait(min(_POLL, sent_at + seconds - time.monotonic())):
-            if (
-                time.monotonic() >= sent_at + seconds
-                or self._log_size() > self._log_start + LONGEST_LOG
-            ):
+            is_log_full = self._log_size() > self._log_start + LONGEST_LOG
+            if is_log_full or time.monotonic() >= sent_at + seconds:
                 break
             for each in _progress:
                 each.tell(method)
         reply = self.worker.reply()
-        self.log = (
-            self.worker.text_of(oclgrind.LOG, self._log_start) if method == "simulate" else ""
-        )
+        if method == "simulate":
+            self.log = self.worker.text_of(oclgrind.LOG, self._log_start)
         if isinstance(reply, Lost) or self._log_size() > 8 * LONGEST_LOG:
             self.stop()
         if isinstance(reply, Lost):

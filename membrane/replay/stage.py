@@ -71,11 +71,8 @@ class Replay(Stage):
         if given is None or 0 in (command.global_size or ()) or sys.is_finalizing():
             return None
         schedule = self._schedules.get(period) or self._schedules.setdefault(period, Schedule())
-        place, sizes, options = (
-            schedule.place_of(command),
-            _sizes(command, given, accesses),
-            period.options,
-        )
+        place, options = schedule.place_of(command), period.options
+        sizes = _sizes(command, given, accesses)
         is_new_size = sizes not in place.sizes or place.is_owed
         is_due = (place.is_due(sizes) or options.replay == "all") and options.replay != "none"
         compare = None if place.differs else options.compare
@@ -142,9 +139,8 @@ class Replay(Stage):
     ) -> None:
         inputs, site = _state_of(command).build_inputs, SiteReader()[command.site]
         program = zlib.crc32(inputs.encoded() + inputs.options) if inputs else 0
-        result = Replays(
-            command.name, program, not inputs or inputs.builder == USER, "full", site=site
-        )
+        is_users = not inputs or inputs.builder == USER
+        result = Replays(command.name, program, is_users, "full", site=site)
         if trial is None or not trial.has_run:
             result = evolve(result, extent="none", reason=skips[-1].in_brief)
             result = evolve(result, is_allowed=not reporting.stands(result.note()))

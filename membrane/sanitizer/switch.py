@@ -29,7 +29,7 @@ from ..boundary.objects.memory import Memory
 from ..boundary.objects.queues import CommandQueue
 from ..boundary.wrapper import Wrapper
 from ..findings.finding import Finding
-from ..findings.streams import print_stack_on_crash, standard_error
+from ..findings.streams import print_stack_on_crash, renew_crash_stream, standard_error
 from ..findings.summary import RunSummary
 from ..registry import lifecycle
 from ..registry.frames import is_own_failure
@@ -166,6 +166,7 @@ class SanitizerListener(Listener):
         sanitizer = self._sanitizer
         if command.kind != "launch":
             return self._submit(command, sanitizer.shadows.observe(command, ()), proceed)
+        renew_crash_stream()
         known = sanitizer.parameters_of(command)
         accesses = sanitizer.shadows.observe(command, known)
         launch = partial(self._submit, command, accesses, proceed)

@@ -13,7 +13,7 @@ from support import ROOT, python
 
 import membrane
 
-pytestmark = pytest.mark.sampled(7)
+pytestmark = [pytest.mark.sampled(7), pytest.mark.unmeasured]
 
 START = """\
 import numpy as np, pyopencl as cl

@@ -29,7 +29,13 @@ def case(need, name, no_gc):
 
 @pytest.mark.sampled(14)
 @pytest.mark.parametrize("name", CASES)
-@pytest.mark.parametrize("size, has_oclgrind", [(N, True), (REAL_SIZE, True), (REAL_SIZE, False)])
+@pytest.mark.parametrize(
+    "size, has_oclgrind",
+    [
+        (N, True),
+        *(pytest.param(REAL_SIZE, each, marks=pytest.mark.unmeasured) for each in (True, False)),
+    ],
+)
 def test_only_the_faulty_form_is_named(request, need, lab, case, size, has_oclgrind):
     request.getfixturevalue("with_oclgrind" if has_oclgrind else "without_oclgrind")
     if size == REAL_SIZE:

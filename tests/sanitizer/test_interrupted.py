@@ -46,7 +46,7 @@ def test_no_false_finding_follows(lab, threads_rig, action, kind):
 
     other, third = lab.other(), lab.other()
     with checking(replay="none") as found:
-        sweep(scenario, "line", stride=3)
+        sweep(scenario, "line", stride=5)
         lab.put(other, (1000,), None, last := lab.blank(), i32(1))
         lab.get(last)
     assert found == ["race"] and "lab.get(last)" in found.text

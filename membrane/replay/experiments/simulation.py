@@ -8,6 +8,7 @@ but only the first work-group and the last. `complaints.py` reads their logs.
 from __future__ import annotations
 
 import math
+from contextlib import suppress
 
 from attrs import evolve
 
@@ -114,6 +115,8 @@ class Simulation:
             reply = runner.receive(seconds)
         except NotReplayedError:
             reply = Lost("")
+            with suppress(NotReplayedError):
+                runner.release()  # its mapping would keep the shared file's memory
         if isinstance(reply, Lost) and len(runner.log) <= runners.LONGEST_LOG:
             self._trial.skip(Skip.OCLGRIND_SLOW if reply.has_hung else Skip.OCLGRIND)
         return reply
