@@ -75,7 +75,7 @@ def test_verdicts(run, source, flags, status, verdict):
     done = run(source, "--check", *flags)
     assert done.returncode == status and f"membrane: {verdict}" in done.stderr, done.stderr
     if verdict.startswith("no hazards found"):
-        assert [rule for rule in RULES if rule in done.stderr] == []
+        assert [rule for rule in RULES if re.search(rf"\b{rule}\b", done.stderr)] == []
 
 
 @pytest.mark.parametrize(

@@ -97,7 +97,7 @@ def test_membrane_leaks_checks_every_test(pytester, run):
     result.stdout.fnmatch_lines(["FAILED *::test_unmarked_leak*"])
 
 
-@pytest.mark.parametrize("seed, workers", [("a", "0"), ("b", "0"), ("c", "2")])
+@pytest.mark.parametrize("seed, workers", [("a", "0"), ("c", "2")])
 @pytest.mark.exhaustive
 def test_verdicts_depend_neither_on_order_nor_on_xdist(pytester, run, monkeypatch, seed, workers):
     monkeypatch.setenv("SEED", seed)

@@ -14,7 +14,7 @@ pytestmark = pytest.mark.sampled(2)
 @pytest.mark.parametrize("allow", [(), "out-of-bounds"])
 def test_an_error_hides_no_unrelated_race(lab, request, oclgrind, allow):
     request.getfixturevalue(oclgrind)
-    source = IN_OUT + ") { local float t[64]; t[L] = a[L + 1]; out[L] = t[63 - L]; }"
+    source = IN_OUT + ") { local float t[64]; t[L] = a[L + 1]; out[L] = t[L] - t[63 - L]; }"
     t = Bench(lab.rig, source, False, 64)
     with replaying(allow=allow) as found:
         t.run(64, 64, t.data(), t.zeros())
@@ -66,9 +66,9 @@ def test_a_clean_replay_says_nothing_of_a_later_launch(lab):
 @pytest.mark.parametrize("limit", [0, "1 GiB"])
 def test_what_is_computed_from_poison_is_not_called_unwritten(lab, need, limit):
     t = Bench(need("speed"), IN_OUT + ") { out[I] = a[I] / 2; }", False, 2 << 20)
-    with replaying() as found:
-        with membrane.check(replay_limit=limit):
-            t.run(t.n, None, t.blank(), middle := t.blank())
-        t.run(t.n, None, middle, out := t.blank())
-        t.get(out)
+    with replaying(replay_limit=limit) as found:
+        t.run(t.n, None, t.blank(), middle := t.blank())
+        with membrane.check(replay_limit="1 GiB"):
+            t.run(t.n, None, middle, out := t.blank())
+            t.get(out)
     assert found.text.count("which was never written") == 1 and "uninitialized" in found, found.text

@@ -64,9 +64,14 @@ def _may_be_stray(trial: Trial, control: Outcome, unchanged: Outcome, at: int) -
 
 
 def of_order(trial: Trial) -> None:
+    safe = _safe_order(trial.capture) or prelude.AS_GIVEN
+    for order in prelude.GROUPS_REVERSED, prelude.ITEMS_REVERSED:
+        if trial.control is not None and safe & order and _shows_race(trial, trial.control, order):
+            return
+
+
+def _shows_race(trial: Trial, control: Outcome, order: int) -> bool:
     capture = trial.capture
-    if trial.control is None or not (order := _safe_order(capture)):
-        return
     same, other = (Variant(prelude.in_order(capture, each)) for each in (prelude.AS_GIVEN, order))
     try:
         first, second = trial.run(same), trial.run(other)
@@ -75,15 +80,17 @@ def of_order(trial: Trial) -> None:
     if not (isinstance(first, Outcome) and isinstance(second, Outcome)):
         raise NotReplayedError(Skip.ORDER)
     if not (blocks := differing(first, second)):
-        return
+        return False
     if capture.source.has_atomics():
         if blocks.keys() - trial.varying.keys():  # a segment that varies gets a note of its own
             trial.skip(Skip.ATOMICS)
-        return
+        return False
     sample = {at: each[:: -(-len(each) // MOST_BLOCKS)] for at, each in blocks.items()}
     own, theirs = trial.read(same, sample), trial.read(other, sample)
+    # Only a work-item that has another place in its group can round in another way.
     has_floats = any(each.number.startswith("float") for each in capture.arguments)
-    near = [trial.read(each, sample) for each in rounding.nudged(same)] if has_floats else []
+    may_round = has_floats and order == prelude.ITEMS_REVERSED
+    near = [trial.read(each, sample) for each in rounding.nudged(same)] if may_round else []
     for at in sorted(blocks, key=lambda at: not capture.argument_for(at).number):
         argument = capture.argument_for(at)
         a, b, *others = (numbers_in(each[at], argument.number) for each in (own, theirs, *near))
@@ -94,12 +101,13 @@ def of_order(trial: Trial) -> None:
             remedy += " All is well if only the padding of a struct differs."
         elif capture.source.builder != "user":
             remedy += f" {OF_LIBRARY}"
-        elif _may_be_stray(trial, trial.control, first, at):
+        elif _may_be_stray(trial, control, first, at):
             remedy += " All is well if this comes of the kernel's access out of bounds."
-        elif differing(trial.control, first).keys() - blocks.keys() - trial.varying.keys():
+        elif differing(control, first).keys() - blocks.keys() - trial.varying.keys():
             remedy += " All is well if membrane's macros for the ids have changed the kernel."
         message = f"has a race: its results in {argument}, change with the order of its work-items"
         trial.report(RULE, remedy == _REMEDY, message, remedy, argument)
-        return
+        return True
     if any(len(each) > MOST_BLOCKS for each in blocks.values()):
         trial.skip(Skip.ORDER)
+    return False
