@@ -90,6 +90,9 @@ def _judge(trial: Trial, plan: Plan) -> None:
         if simulated is not None:
             simulated.abandon()  # it has not got what the kernel works on either
         return
+    if simulated is not None:
+        with _noting_skips(trial):
+            simulated.launch()
     for experiment in _experiments(trial, plan):
         with _noting_skips(trial):
             experiment(trial)

@@ -80,7 +80,7 @@ def _first(segment: Segment, size: int) -> Segment:
 
 
 class Simulation:
-    """It runs while the other experiments do."""
+    """It is prepared while the control runs, and runs while the other experiments do."""
 
     def __init__(self, trial: Trial, library: str) -> None:
         self._trial = trial
@@ -94,6 +94,7 @@ class Simulation:
             wanted[runners.simulator(library, True)] = near
         else:  # an argument begins far into another
             trial.skip(Skip.OCLGRIND_START)
+        self._prepared: dict[RemoteRunner, Capture] = {}
         self._running: list[tuple[RemoteRunner, Capture, dict[int, int]]] = []
         try:
             for runner in wanted:
@@ -105,7 +106,10 @@ class Simulation:
             return
         for runner, capture in wanted.items():
             runner.begin("prepare", capture)
-        for runner, capture in wanted.items():
+        self._prepared = wanted
+
+    def launch(self) -> None:
+        for runner, capture in self._prepared.items():
             if isinstance(addresses := self._receive(runner, LONGEST_BUILD), dict):
                 runner.begin("simulate")
                 self._running.append((runner, capture, addresses))
@@ -122,7 +126,7 @@ class Simulation:
         return reply
 
     def abandon(self) -> None:
-        for runner, _, _ in self._running:
+        for runner in self._prepared:
             runner.stop()
 
     def finish(self, seconds: float) -> None:
