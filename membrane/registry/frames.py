@@ -83,6 +83,8 @@ def is_own_failure(error: BaseException) -> bool:
     A signal handler may raise at any line, and its error is the program's. Then the traceback has
     the handler's frame, which is in none of the packages that membrane calls.
     """
+    if isinstance(error, TimeoutError) and error.errno is None:
+        return False  # another thread can raise it here, with no frame, to stop this one
     modules, entry = [type(error).__module__], error.__traceback__
     while entry is not None:
         modules.append(entry.tb_frame.f_globals.get("__name__", ""))

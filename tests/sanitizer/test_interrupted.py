@@ -1,11 +1,17 @@
 """A signal handler or a finalizer can run at any line of the checks too."""
 
+import ctypes
+import threading
+from functools import partial
+
 import numpy as np
 import pyopencl as cl
 import pytest
 from hazards import checking, i32
 from injection import collecting, interrupted, sweep
 from support import COMPLETE
+
+from membrane.sanitizer import switch
 
 pytestmark = pytest.mark.exhaustive
 
@@ -50,3 +56,12 @@ def test_no_false_finding_follows(lab, threads_rig, action, kind):
         lab.put(other, (1000,), None, last := lab.blank(), i32(1))
         lab.get(last)
     assert found == ["race"] and "lab.get(last)" in found.text
+
+
+def test_a_timeout_from_another_thread_is_not_taken_for_a_failure_of_the_checks(lab, monkeypatch):
+    raise_here = ctypes.pythonapi.PyThreadState_SetAsyncExc
+    arguments = ctypes.c_ulong(threading.get_ident()), ctypes.py_object(TimeoutError)
+    with checking(), monkeypatch.context() as patch, pytest.raises(TimeoutError):
+        memory = lab.zeros()
+        patch.setattr(switch, "renew_crash_stream", partial(raise_here, *arguments))
+        lab.put(lab.queue, (1,), None, memory, i32(1))
