@@ -21,6 +21,14 @@ _OF_ORDER = {"kernel-race", "barrier"}
 # These say only that something is wrong with a launch. Any of the errors above says what.
 _SYMPTOMS = {"nondeterminism", "device-difference", "grid", "crash"}
 _CAUSES = {*_IN_PARAMETER, *_OF_VARIABLE, *_OF_ORDER}
+# These are about a kernel's own code and grid, whichever memory it is given.
+_OF_KERNEL = {"out-of-bounds", "overflow", *_OF_ORDER, *_SYMPTOMS}
+
+
+def is_repeat(first: Finding, second: Finding) -> bool:
+    """Tell whether one launch has made the same mistake on other memory, as when two swap roles."""
+    a, b = ((f.rule, f.severity, f.kernel, f.parameter, f.site) for f in (first, second))
+    return a == b and bool(first.kernel) and first.rule in _OF_KERNEL
 
 
 def explains(cause: Finding, other: Finding) -> bool:

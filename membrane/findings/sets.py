@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from attrs import evolve
 
 from ..registry.formatting import without_numbers
-from .causes import explains, is_answered
+from .causes import explains, is_answered, is_repeat
 from .finding import Finding, FindingKind, Group, worst_first
 from .suppression import unsuppressed
 
@@ -61,7 +61,9 @@ class FindingSet:
             return False
         standing = unsuppressed(finding, patterns)
         found = self._suppressed if standing is None else self._standing
-        key = _key(finding := standing or finding)
+        finding = standing or finding
+        repeated = (key for key, old in found.copy().items() if is_repeat(old, finding))
+        key = next(repeated, None) or _key(finding)
         if (old := found.get(key)) is not None:
             found[key] = _merged(old, finding)
             return False

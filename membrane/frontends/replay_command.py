@@ -17,8 +17,8 @@ from ..replay.launch_file import SavedLaunch
 from ..replay.rounding import Numbers, numbers_in
 from ..replay.runners import DeviceName, RemoteRunner
 from ..replay.skips import NotReplayedError
-from ..replay.trial import LONGEST_BUILD, MOST_BLOCKS, Trial
-from ..replay.variant import BLOCK, Variant
+from ..replay.trial import LONGEST_BUILD, Trial
+from ..replay.variant import BLOCK, MOST_BLOCKS, Variant
 from ..sanitizer import floats
 
 _RECORDED = "(Found when the program ran, and not by this replay.)"

@@ -20,7 +20,7 @@ Bytes = NDArray[np.uint8]
 Mask = NDArray[np.bool_]  # one for each byte
 Sizes = tuple[int, ...]
 
-_ATOMIC_FUNCTION = (
+ATOMIC_FUNCTION = (
     r"\b(__)?atom(ic)?_(\s*##|(add|sub|inc|dec|min|max|and|or|xor|(cmp)?xchg)\b"
     r"|(load|store|exchange)(_explicit|_n)?\b|(compare_exchange|fetch|flag)_)"
     r"|\batom\.(global|shared)"  # in NVIDIA's assembly language
@@ -47,7 +47,7 @@ class Source:
         return any(re.search(pattern, text) for text in texts)
 
     def has_atomics(self) -> bool:
-        return self.mentions(_ATOMIC_FUNCTION)
+        return self.mentions(ATOMIC_FUNCTION)
 
     def location(self, role: str, header: int | None, line: int) -> Location:
         """Return a line of a header, or of the source itself."""
@@ -85,6 +85,7 @@ class Segment:
     is_svm: bool = False
     # The bytes behind it that the program's own launch can write without corrupting the driver.
     room: int = 0
+    room_before: int = 0  # the bytes of its parent that lie before it
 
     @property
     def size(self) -> int:

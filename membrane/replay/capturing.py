@@ -190,7 +190,8 @@ def _segment(span: range, group: Reaches, file: SharedFile) -> Segment:
     reader = typed(max(group, key=lambda each: group[each].stop).reader, Reader)
     redzone = access.allocation.redzone * reader.reaches_redzone(access.allocation)
     room = 0 if image else reader.span.stop - span.stop + redzone
-    return Segment(data, unwritten, writer, image, isinstance(access.operand, SVMPointer), room)
+    is_svm, room_before = isinstance(access.operand, SVMPointer), span.start - reader.span.start
+    return Segment(data, unwritten, writer, image, is_svm, room, max(room_before, 0))
 
 
 def _pieces(span: range, group: Reaches) -> Iterator[Bytes]:

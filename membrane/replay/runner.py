@@ -144,7 +144,7 @@ class Runner(BaseRunner):
             self._copied = wanted
         for at, copy in enumerate(self._copies):
             before, behind = (redzones.get(Edge(False, at, end), 0) for end in (False, True))
-            copy.restore(variant.edits.get(at), (before, behind))
+            copy.restore(variant.edits.get(at), (before, behind), variant.gap)
         kernel, self._locals = kernel_of(program, capture.kernel), []
         declared: Any = kernel.get_work_group_info(_LOCAL_SIZE, self._queue.device)
         if declared:

@@ -21,6 +21,7 @@ from ..workers.shared_file import SharedFile
 from . import launch_file
 from .capture import Capture
 from .launch_file import SavedLaunch
+from .skips import NotReplayedError
 
 _MOST_KEPT = 16  # captures that wait for the host to read what came of unwritten memory
 
@@ -40,7 +41,7 @@ class LaunchSaver:
     """Only the first launch with each finding is saved, or a loop would fill the disk."""
 
     def __init__(self) -> None:
-        self.held = StateKey[HeldLaunch | None]()  # on a launch, until its call is over
+        self._held = StateKey[HeldLaunch | None]()  # on a launch, until its call is over
         self._kept: list[HeldLaunch] = []
         self._saved = FindingSet()
 
@@ -50,15 +51,25 @@ class LaunchSaver:
         held = HeldLaunch(command.name, SharedFile())
         try:
             if reporting.options().save_launches:
-                self.held.set(command, held)
+                self._held.set(command, held)
             yield held
         finally:
-            if self.held.get(command) is None:
+            if self._held.get(command) is None:
                 held.file.close()
+
+    def note_replay(
+        self, command: Command, findings: Sequence[Finding], skips: Sequence[NotReplayedError]
+    ) -> None:
+        """Save a launch before it runs, since it may crash the program."""
+        if (held := self._held.get(command)) is not None:
+            if held.capture is None:
+                held.problem = skips[-1].in_brief
+            held.of_replay = findings
+            self.save(held, findings)
 
     def keep(self, command: Command) -> HeldLaunch | None:
         """Keep a launch beyond its call, for a finding that is still to come."""
-        if (held := self.held.get(command)) is not None and held not in self._kept:
+        if (held := self._held.get(command)) is not None and held not in self._kept:
             self._kept.append(held)
             if len(self._kept) > _MOST_KEPT:
                 self._kept.pop(0).file.close()
@@ -66,9 +77,9 @@ class LaunchSaver:
 
     def release(self, command: Command) -> None:
         """Save a launch whose call is over, if a rule has found something in it."""
-        if (held := self.held.get(command)) is None:
+        if (held := self._held.get(command)) is None:
             return
-        self.held.set(command, None)
+        self._held.set(command, None)
         try:
             found = reporting.periods[-1].findings.standing()
             own = [each for each in found if each.command == command.serial and each.kernel]

@@ -15,6 +15,7 @@ from ..boundary.driver import native, typed
 from ..boundary.objects.arguments import KernelBase, KernelState
 from ..boundary.objects.programs import BuildInputs
 from ..boundary.parameters import Parameters
+from ..findings.causes import explains
 from ..findings.coverage import Replays
 from ..findings.finding import Finding, FindingKind, Severity, SiteReader
 from ..registry.frames import USER
@@ -94,11 +95,7 @@ class Replay(Stage):
             if not reporting.is_failure(error):
                 raise
             trial, skips = None, [NotReplayedError(Skip.FAILED)]
-        if (held := self._saver.held.get(command)) is not None:
-            if held.capture is None:
-                held.problem = skips[-1].in_brief
-            held.of_replay = trial.findings if trial else ()
-            self._saver.save(held, held.of_replay)  # now, since the launch may crash
+        self._saver.note_replay(command, trial.findings if trial else (), skips)
         refusal = next(filter(reporting.stands, trial.fatal), None) if trial else None
         if trial is not None and trial.has_crashed and refusal is None:
             skips.insert(0, NotReplayedError(Skip.CRASH))
@@ -158,7 +155,9 @@ class Replay(Stage):
         self._count(command)
         reporting.record([refusal])  # first, since it may explain the others
         reporting.issue(found)
-        reporting.raise_for(refusal, cl.status_code.OUT_OF_RESOURCES, "clEnqueueNDRangeKernel")
+        standing = reporting.periods[-1].findings.standing()
+        cause = next((each for each in standing if explains(each, refusal)), refusal)
+        reporting.raise_for(cause, cl.status_code.OUT_OF_RESOURCES, "clEnqueueNDRangeKernel")
 
     def after(self, command: Command, accesses: Accesses) -> Findings:
         return () if command.kind == "launch" else self._tainted.check_reads(command, accesses)

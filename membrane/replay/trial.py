@@ -23,7 +23,6 @@ _SLOWER = 20
 _REPEATS, _FEWER_REPEATS = 12, 4
 _COSTLY_SECONDS, _COSTLY_SIZE = 0.1, 16 << 20
 _MANY_BLOCKS = 8
-MOST_BLOCKS = 64  # of a segment, that are read from a worker at once
 
 Result = Outcome | Lost
 Run = tuple[Variant, Result]

@@ -11,12 +11,18 @@ from numpy.typing import NDArray
 from .capture import Bytes, Capture
 
 BLOCK = 64 << 10  # bytes for each digest
+MOST_BLOCKS = 64  # of a segment, that are read from a worker at once
 NAN = 0xFF  # as a byte that fills a floating-point number; in an integer it makes -1
 # These make large numbers of any type. Each range that is filled gets another of them, or a copy
 # from one such range to another would not show.
 LARGE_IN_MEMORY, _LARGE_IN_REDZONES = range(0x70, 0x77), range(0x77, 0x7F)
 
 Blocks = Mapping[int, NDArray[np.int64]]  # by segment: the numbers of some of its blocks, in order
+
+
+def sample_of(blocks: Blocks) -> Blocks:
+    """Return as many as can be read at once, evenly spread."""
+    return {at: each[:: -(-len(each) // MOST_BLOCKS)] for at, each in blocks.items()}
 
 
 def large_in(segment: int) -> int:
@@ -52,6 +58,7 @@ class Variant(NamedTuple):
     local_fill: int | None = None
     # By segment: a larger region for an image. The further pixels are its redzone.
     regions: Mapping[int, tuple[int, int, int]] = {}
+    gap: int = 0  # the bytes next to a buffer in which its redzones have zeros, and not their fill
 
 
 class Outcome(NamedTuple):

@@ -76,7 +76,7 @@ class WorkingCopy:
         spare = max(queue.device.max_mem_alloc_size - segment.size, 0) // 2
         self._redzone = min(redzone_for(segment), spare - spare % _ALIGNMENT)
         self.has_redzones = bool(self._redzone or segment.image)
-        self._fills: tuple[int, int] | None = None  # of the redzones, while they are intact
+        self._fills, self._gap, self._has_intact_redzones = (0, 0), 0, False
         self._captured: NDArray[np.uint64] | None = None  # the digests of the segment as it was
         self.is_changed = True
         self._parts: dict[tuple[int, int], Any] = {}
@@ -127,24 +127,32 @@ class WorkingCopy:
             cl.enqueue_copy(self._queue, data, cl.SVM(self._svm[start : start + size]))
         return data
 
-    def restore(self, edit: Edit | None, fills: tuple[int, int]) -> None:
-        """Make it ready for a run. `fills` are the bytes of the two redzones."""
+    def restore(self, edit: Edit | None, fills: tuple[int, int], gap: int) -> None:
+        """Make it ready for a run. `fills` are the bytes of the two redzones, beyond the `gap`."""
         if self.is_changed or edit is not None:
             self.is_changed = True
             for offset, chunk in self._segment.chunks():
                 self._write(offset, chunk if edit is None else self._edited(edit, offset, chunk))
             if self._captured is None and edit is None:
                 self._captured = self._digests()[:, 0]
-        if self._redzone and fills != self._fills:
-            for offset, fill in zip((-self._redzone, self._segment.size), fills, strict=True):
-                self._write(offset, np.full(self._redzone, fill, np.uint8))
-        self._fills = fills
+        if not self._has_intact_redzones or (fills, gap) != (self._fills, self._gap):
+            self._fills, self._gap = fills, gap
+            for offset, data in self._redzones():
+                self._write(offset, data)
+            self._has_intact_redzones = True
         if self._image is not None and self._segment.image is not None:
             for origin, region, pixels in self._margins(self._segment.image.region):
                 pixels[:] = _BEYOND_IMAGE
                 driver.write_image(self._queue, self._image, origin, region, pixels)
             region = self._segment.image.region
             driver.copy_to_image(self._queue, self._whole, self._image, 0, (0, 0, 0), region)
+
+    def _redzones(self) -> Iterator[tuple[int, Bytes]]:
+        """Yield the offset of each, and what it holds before a run."""
+        if size := self._redzone:
+            before, behind = (np.full(size, fill, np.uint8) for fill in self._fills)
+            before[max(size - self._gap, 0) :] = behind[: self._gap] = 0
+            yield from ((-size, before), (self._segment.size, behind))
 
     def _edited(self, edit: Edit, offset: int, chunk: Bytes) -> Bytes:
         if edit.unwritten is not None:
@@ -183,14 +191,11 @@ class WorkingCopy:
             for origin, box, pixels in self._margins(region):
                 driver.read_image(self._queue, self._image, origin, box, pixels)
                 reaches[1] += int(np.count_nonzero(pixels != _BEYOND_IMAGE))
-        elif self._redzone and self._fills is not None:
-            before, behind = (
-                self._read(at, self._redzone) for at in (-self._redzone, self._segment.size)
-            )
-            for end, changed in enumerate([before != self._fills[0], behind != self._fills[1]]):
-                if changed.any():  # it is counted from the far end
-                    reaches[end] = self._redzone - int((changed[::-1] if end else changed).argmax())
-                    self._fills = (-1, -1)
+        for end, (offset, data) in enumerate(self._redzones()):
+            if (changed := self._read(offset, len(data)) != data).any():
+                from_far_end = changed[::-1] if end else changed
+                reaches[end] = len(data) - int(from_far_end.argmax())
+                self._has_intact_redzones = False
         digests = self._digests()
         self.is_changed = self._captured is None or not np.array_equal(
             digests[:, 0], self._captured

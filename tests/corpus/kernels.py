@@ -73,14 +73,16 @@ class Case(NamedTuple):
     text: str
     is_refused: bool = False
     needs: tuple = ()  # "Oclgrind", or some of `support.ABILITIES`
+    reads_far: bool = False  # so it is refused at a real size
 
 
 CASES = {}
 
 
-def case(source, findings, text, is_refused=False, needs=()):
+def case(source, findings, text, is_refused=False, needs=(), reads_far=False):
     def add(host):
-        CASES[host.__name__] = Case(source, host, findings.split(), text, is_refused, needs)
+        details = is_refused, needs, reads_far
+        CASES[host.__name__] = Case(source, host, findings.split(), text, *details)
 
     return add
 
@@ -709,6 +711,7 @@ def sum_in_write_only_memory(t):
     "kernel void k(global const float3 *a, global float *out) { out[I] = length(a[I]); }",
     "argument-type",
     "elements of 12 bytes for 'a' (float3*), whose elements have 16",
+    reads_far=True,
 )
 def rows_of_three_for_float3(t):
     t.run(t.n // 4, None, t.data(np.ones((t.n // 4, t.either(3, 4)))), t.blank(t.n // 4))
@@ -722,6 +725,7 @@ STRUCT = "typedef struct { short id; float mass; uchar kind; } body;\n"
     STRUCT + "kernel void k(global const body *a, global float *out) { out[I] = a[I].mass; }",
     "argument-type",
     "elements of 7 bytes for 'a' (body*), whose elements have 12",
+    reads_far=True,
 )
 def packed_records(t):
     dtype = np.dtype(BODY, align=not t.is_faulty)
@@ -732,6 +736,7 @@ def packed_records(t):
     "typedef double real; kernel void k(global const real *a, global float *b) { b[I] = a[I]; }",
     "argument-type",
     "an element has 4 bytes, and not 8",
+    reads_far=True,
 )
 def floats_for_a_typedef_of_double(t):
     t.run(t.n, None, t.data(None, t.either(f32, np.float64)), t.blank())

@@ -18,7 +18,9 @@ def findings(rig, case, is_faulty, size):
             refusal = ""
         assert not LAUNCHED
     assert all(each.extent != "none" for each in found.coverage.kernels), found.coverage
-    return [*found, *filter(None, [refusal.partition(":")[0]])], found.text + refusal, bool(refusal)
+    if refusal and refusal.partition(". ")[0] not in found.text:  # or it has been warned of
+        found.append(refusal.partition(":")[0])
+    return found, found.text + refusal, bool(refusal)
 
 
 @pytest.fixture
@@ -44,5 +46,5 @@ def test_only_the_faulty_form_is_named(request, need, lab, case, size, has_oclgr
     if has_oclgrind or "Oclgrind" not in case.needs:
         found, text, is_refused = findings(lab.rig, case, True, size)
         assert len(found) == 1 and found[0] in case.findings[0].split("|"), text
-        assert is_refused == case.is_refused, text
+        assert is_refused == (case.is_refused or (size == REAL_SIZE and case.reads_far)), text
         assert size == REAL_SIZE or case.text in text

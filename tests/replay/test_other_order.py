@@ -112,3 +112,31 @@ def test_groups_that_wait_for_earlier_ones_keep_their_order(bench, without_oclgr
     with replaying() as found:
         t.run(16, 8, done := t.zeros(2))
     assert found == [] and not found.coverage.not_replayed and t.get(done, i32)[1] == 2
+
+
+@pytest.mark.parametrize("oclgrind", ["with_oclgrind", "without_oclgrind"])
+def test_an_atomic_in_another_kernel_excuses_no_race(bench, request, oclgrind):
+    request.getfixturevalue(oclgrind)
+    other = "kernel void swap(global int *n) { atomic_xchg (n, 1); }\n"
+    t = bench(other + "kernel void k(global float *p) { p[I] += p[I ^ 255]; }")
+    with replaying() as found:
+        t.run(SIZE, 256, t.data(noise()))
+    assert found == ["kernel-race"]
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "kernel void k(global int *p) { if (I == 3 || I == 9) p[1 + atomic_inc(p)] = I; }",
+        "#define NEXT atomic_inc\nkernel void k(global int *p) { p[1 + NEXT(p)] = I; }",
+        "#define DO(f) atomic_##f(p)\nkernel void k(global int *p) { p[1 + DO(inc)] = I; }",
+        "#define DO(f) atomic_ ## f (p)\nkernel void k(global int *p) { p[1 + DO(inc)] = I; }",
+    ],
+)
+def test_an_atomic_that_is_rare_or_behind_a_macro_still_frees_the_order(
+    bench, without_oclgrind, source
+):
+    t = bench(source)
+    with replaying() as found:
+        t.run(64, 64, t.zeros(65))
+    assert found == [] and "atomics may explain" in "".join(found.coverage.not_replayed)

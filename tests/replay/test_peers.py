@@ -72,3 +72,27 @@ def test_what_is_computed_from_poison_is_not_called_unwritten(lab, need, limit):
             t.run(t.n, None, middle, out := t.blank())
             t.get(out)
     assert found.text.count("which was never written") == 1 and "uninitialized" in found, found.text
+
+
+@pytest.mark.parametrize("body, rule", [("a[I + 1]", "out-of-bounds"), ("b[I ^ 1]", "kernel-race")])
+def test_buffers_that_swap_roles_make_one_finding(lab, body, rule):
+    t = Bench(
+        lab.rig, f"kernel void k(global float *a, global float *b) {{ b[I] = {body}; }}", False
+    )
+    with replaying() as found:
+        first = t.data()
+        second = t.data()
+        for pair in (first, second), (second, first):
+            t.run(N, None, *pair)
+        (merged,) = reporting.periods[-1].findings.standing()
+    assert found == [rule] and merged.count == 2
+
+
+def test_a_refused_launch_still_names_data_of_the_wrong_type(lab, need):
+    source = "kernel void k(global double *a, global float *b) { b[I] = a[I]; }"
+    t = Bench(need("speed"), source, False, 1 << 18)
+    with replaying():
+        with pytest.raises(membrane.HazardError, match="reads past the end of 'a'"):
+            t.run(t.n, None, t.data(), t.blank())
+        _, note = reporting.periods[-1].findings.standing()
+    assert "float32 data for 'a'" in note.message

@@ -18,6 +18,9 @@ REMEDIES = {
     False: "An index is negative. Test it, or clamp it, at the edge of the data.",
 }
 _LOCAL_REMEDY = "LocalMemory takes bytes: multiply the number of elements by the size of one."
+# Smaller memory lies among other memory on a heap. Larger memory has pages of its own, so a read
+# that is not near it can be a page fault.
+_MAPPED_ALONE, _NEAR = 128 << 10, 64  # bytes
 
 
 def edges_of(trial: Trial) -> list[Edge]:
@@ -59,12 +62,24 @@ def _report_read(trial: Trial, base: Run, changed: Run) -> bool:
             argument, is_fatal = argument_at(trial.capture, edge), isinstance(result, Lost)
             effect = "can crash or hang on" if is_fatal else "has a result that depends on"
             message = f"reads {side(edge)} {argument}, and {effect} what lies there"
+            if not is_fatal and _may_fault(trial, variant, edge):
+                message, is_fatal = f"{message}, so far out that the read can crash", True
             trial.report(RULE, True, message, _remedy(edge), argument, is_fatal=is_fatal)
             return True
     if differs := trial.differ(base, changed):
         message = "reads outside its arguments, and has a result that depends on what lies there"
         trial.report(RULE, True, message, REMEDIES[True])
     return differs
+
+
+def _may_fault(trial: Trial, variant: Variant, edge: Edge) -> bool:
+    """Tell whether a stray read reaches where the program's own launch may have no memory."""
+    if edge.is_local or (segment := trial.capture.segments[edge.number]).size < _MAPPED_ALONE:
+        return False
+    room = segment.room if edge.is_end else segment.room_before
+    result = trial.run(variant._replace(gap=room + _NEAR))
+    assert trial.control is not None
+    return isinstance(result, Lost) or trial.is_steady(differing(trial.control, result))
 
 
 def argument_at(capture: Capture, edge: Edge) -> Argument:

@@ -15,7 +15,7 @@ from ..oclgrind import Complaint
 from ..skips import Skip
 from ..trial import Trial
 from ..variant import Edge
-from . import access, bounds, order
+from . import access, atomics, bounds, order
 
 BARRIER = "barrier"
 
@@ -186,7 +186,7 @@ class LogReader:
         message = f"has a race in {where}: the work-items {items} {what} it, in no fixed order"
         remedy = self._race_remedy(complaint, match[2])
         # Oclgrind does not know that atomics can make a lock.
-        if may_lock := source.has_atomics() and source.mentions("mem_fence|xchg"):
+        if may_lock := source.mentions("mem_fence|xchg") and atomics.may_be_executed(trial):
             remedy += " All is well if atomics order the two."
         roles = ["the read" if " load " in i.text else "the write" for i in complaint.instructions]
         is_proved = (is_proved and not may_lock) or any(each.is_error for each in shown)

@@ -9,8 +9,9 @@ from ..capture import Bytes
 from ..rounding import Tolerance, numbers_in
 from ..runners import RemoteRunner
 from ..skips import NotReplayedError, Skip
-from ..trial import LONGEST_BUILD, LONGEST_FIRST_RUN, MOST_BLOCKS, Trial, run_on
-from ..variant import BLOCK, Blocks, Edit, Outcome, Variant, differing
+from ..trial import LONGEST_BUILD, LONGEST_FIRST_RUN, Trial, run_on
+from ..variant import BLOCK, MOST_BLOCKS, Blocks, Edit, Outcome, Variant, differing, sample_of
+from . import atomics
 
 RULE = "device-difference"
 _REMEDY = (
@@ -43,8 +44,7 @@ def compare(trial: Trial, other: RemoteRunner) -> None:
 def _compare_blocks(
     trial: Trial, other: RemoteRunner, run: tuple[Variant, Outcome], blocks: Blocks
 ) -> None:
-    capture, (variant, _) = trial.capture, run
-    sample = {at: each[:: -(-len(each) // MOST_BLOCKS)] for at, each in blocks.items()}
+    capture, (variant, _), sample = trial.capture, run, sample_of(blocks)
     near = [trial.read(each, sample) for each in rounding.nudged(variant)]
     own = trial.read(variant, sample)  # last, so that its worker has this result for what follows
     found = []
@@ -63,7 +63,7 @@ def _compare_blocks(
         if not is_varying or argument.number.startswith("float"):
             message = f"gives other results on {other.device().name.strip()} in {argument}: {text}"
             # Each device may have an order of atomics of its own, and keep to it on every run.
-            is_proved = argument.number and not (is_varying or capture.source.has_atomics())
+            is_proved = argument.number and not (is_varying or atomics.may_be_executed(trial))
             unless = " All is well if this is rounding, or the order of atomics."
             trial.report(
                 RULE, is_proved, message, _REMEDY + ("" if is_proved else unless), argument

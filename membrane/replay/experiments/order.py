@@ -10,10 +10,10 @@ from .. import prelude, rounding
 from ..capture import Capture
 from ..rounding import Numbers, Tolerance, numbers_in
 from ..skips import NotReplayedError, Skip
-from ..trial import MOST_BLOCKS, Trial
-from ..variant import Outcome, Variant, differing
+from ..trial import Trial
+from ..variant import MOST_BLOCKS, Outcome, Variant, differing, sample_of
 from ..worker_memory import LARGEST_REDZONE
-from . import bounds
+from . import atomics, bounds
 
 RULE = "kernel-race"
 OF_LIBRARY = "The kernel is an installed package's to mend."
@@ -81,11 +81,11 @@ def _shows_race(trial: Trial, control: Outcome, order: int) -> bool:
         raise NotReplayedError(Skip.ORDER)
     if not (blocks := differing(first, second)):
         return False
-    if capture.source.has_atomics():
+    if atomics.may_be_executed(trial):
         if blocks.keys() - trial.varying.keys():  # a segment that varies gets a note of its own
             trial.skip(Skip.ATOMICS)
         return False
-    sample = {at: each[:: -(-len(each) // MOST_BLOCKS)] for at, each in blocks.items()}
+    sample = sample_of(blocks)
     own, theirs = trial.read(same, sample), trial.read(other, sample)
     # Only a work-item that has another place in its group can round in another way.
     has_floats = any(each.number.startswith("float") for each in capture.arguments)

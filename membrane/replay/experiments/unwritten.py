@@ -13,8 +13,8 @@ from .. import taint
 from ..capture import Argument, Segment
 from ..skips import NotReplayedError, Skip
 from ..taint import Taint, UnwrittenUse
-from ..trial import MOST_BLOCKS, Run, Trial
-from ..variant import BLOCK, NAN, Blocks, Edit, Outcome, Variant, differing, large_in
+from ..trial import Run, Trial
+from ..variant import BLOCK, MOST_BLOCKS, NAN, Blocks, Edit, Outcome, Variant, differing, large_in
 
 # The sources to vary are segments, by their numbers, and these two.
 _TAINTS, _LOCAL = -1, -2

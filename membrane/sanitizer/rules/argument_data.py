@@ -5,8 +5,11 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyopencl as cl
 from attrs import evolve
 
+from ...boundary.driver import typed
+from ...boundary.parameters import Parameter, Parameters
 from ...findings.finding import Finding, Location, Severity
 from ...registry.listeners import Command
 from ...registry.state import StateKey
@@ -14,6 +17,7 @@ from .. import contents
 from ..command_order import CommandOrder
 from ..contents import agree, number_of
 from ..probes import Reader
+from ..reporting import record
 from ..rule import Findings, Rule, at, located, made
 from ..shadow import EMPTY, Accesses, Content, ObservedAccess
 
@@ -38,11 +42,10 @@ class ArgumentData(Rule):
 
     def __init__(self, order: CommandOrder) -> None:
         super().__init__(order)
-        self._mistyped = StateKey[
-            _Mistyped | None
-        ]()  # on an access: what it held before the launch
+        self._mistyped = StateKey[_Mistyped | None]()  # on an access, as it was before the launch
         self._doubts = StateKey[_Doubt | None]()  # on a shadow, until a download settles it
         self._notes: list[Finding] = []  # of the doubts that are not settled
+        self._if_refused = StateKey[list[Finding]]()  # on a launch
 
     def before(self, command: Command, accesses: Accesses) -> None:
         for access in accesses:
@@ -54,11 +57,19 @@ class ArgumentData(Rule):
 
     def launching(self, command: Command, accesses: Accesses) -> Findings:
         """An input need not wait for the launch, which data of the wrong size may crash."""
+        notes = self._if_refused.set(command, [])
         for access in accesses:
-            mistyped = self._mistyped.get(access)
-            if mistyped is not None and (access.is_const or access.declared is not None):
+            if (mistyped := self._mistyped.get(access)) is None:
+                continue
+            if access.is_const or access.declared is not None:
                 self._mistyped.set(access, None)
                 yield from self._check_argument(command, access, mistyped)
+            elif mistyped.content.is_declared and not mistyped.content.is_used:
+                notes.append(self._finding(command, access, mistyped, may_be_output=True))
+
+    def refused(self, command: Command, parameters: Parameters, error: cl.LogicError) -> None:
+        """Such data is the likely reason why a launch would crash."""
+        record(map(_as_note, self._if_refused.get(command) or ()))
 
     def after(self, command: Command, accesses: Accesses) -> Findings:
         for access in accesses:
@@ -76,11 +87,26 @@ class ArgumentData(Rule):
     def _check_argument(
         self, command: Command, access: ObservedAccess, found: _Mistyped
     ) -> Findings:
-        parameter, content = access.parameter, found.content
-        assert parameter is not None and parameter.number is not None
-        may_be_output = access.change is not None and access.declared is None
+        content, may_be_output = (
+            found.content,
+            access.change is not None and access.declared is None,
+        )
         if may_be_output and (content.is_used or not content.is_declared):
             return  # the memory has been put to another use
+        finding = self._finding(command, access, found, may_be_output)
+        if may_be_output and _is_wrong(typed(access.parameter, Parameter).number, found):
+            self._doubts.set(access.shadow, _Doubt(finding, number_of(content.dtype)))
+            self._notes.append(_as_note(finding))
+            if len(self._notes) > _MOST_DOUBTS:
+                yield self._notes.pop(0)
+        else:
+            yield finding
+
+    def _finding(
+        self, command: Command, access: ObservedAccess, found: _Mistyped, may_be_output: bool
+    ) -> Finding:
+        parameter, content = access.parameter, found.content
+        assert parameter is not None and parameter.number is not None
         is_wrong = _is_wrong(parameter.number, found)
         message = f"{command} was given {content.dtype.name} data for {parameter}"
         if parameter.is_typedef and content.dtype.itemsize != parameter.size:
@@ -90,16 +116,8 @@ class ArgumentData(Rule):
         )
         if not is_wrong:
             remedy += " All is well if the kernel is meant to see the bits, or skips that data."
-        is_proved = is_wrong and not may_be_output
-        others = _origins(access, content)
-        finding = self.finding(is_proved, message, at(command), others, remedy, *access.subject)
-        if is_wrong and may_be_output:
-            self._doubts.set(access.shadow, _Doubt(finding, number_of(content.dtype)))
-            self._notes.append(_as_note(finding))
-            if len(self._notes) > _MOST_DOUBTS:
-                yield self._notes.pop(0)
-        else:
-            yield finding
+        is_proved, others = is_wrong and not may_be_output, _origins(access, content)
+        return self.finding(is_proved, message, at(command), others, remedy, *access.subject)
 
     def _check_read(
         self, command: Command, access: ObservedAccess, dtype: np.dtype[Any]

@@ -1,0 +1,38 @@
+"""A stray read that could be a page fault refuses its launch. A nearer one lets it run."""
+
+import pytest
+from corpus.kernels import IN_OUT, Bench
+from hazards import replaying
+
+import membrane
+
+pytestmark = pytest.mark.sampled(3)
+SIZE = 1 << 20
+
+
+@pytest.fixture
+def shift(need, without_oclgrind):
+    source = IN_OUT + ", int by) { out[I] = a[(int)I + by]; }"
+    t = Bench(need("speed"), source, False, SIZE)
+
+    def launch(by, part=slice(None)):
+        a = t.data()[part]
+        t.run(a.size // 4, None, a, t.blank(), by)
+
+    return launch
+
+
+@pytest.mark.parametrize("by", [-1024, 17_000])
+def test_a_far_read_is_refused(shift, by):
+    with replaying(), pytest.raises(membrane.HazardError, match="so far out that the read can"):
+        shift(by)
+
+
+@pytest.mark.parametrize(
+    "by, part",
+    [(-2, slice(None)), (4096, slice(None)), (-1024, slice(4096, None)), (99_000, slice(SIZE))],
+)
+def test_a_read_that_stays_in_the_programs_own_memory_runs(shift, by, part):
+    with replaying() as found:
+        shift(by, part)
+    assert found == ["out-of-bounds"] and "so far out" not in found.text
