@@ -12,10 +12,6 @@ import membrane
 from membrane.registry.listeners import SiteRecorder, subscribed
 from membrane.replay import oclgrind
 
-# Coverage has begun in this process. For the short ones that tests start, this way is quicker.
-if "PYTEST_XDIST_WORKER" in os.environ:
-    os.environ["COVERAGE_CORE"] = "ctrace"
-
 
 @pytest.hookimpl(tryfirst=True)  # before -m selects
 def pytest_collection_modifyitems(items):
@@ -27,6 +23,12 @@ def pytest_collection_modifyitems(items):
             if seen[among] % mark.args[0]:
                 item.add_marker("exhaustive")
             seen[among] += 1
+
+
+def pytest_collection_finish():
+    # Hundreds of tests collect garbage, and each would go through all of pytest and its tests.
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

@@ -42,6 +42,7 @@ def launch(rig, kernel):
 @pytest.mark.parametrize("way", WAYS)
 @pytest.mark.parametrize("fate", ["released", "dropped"])
 @pytest.mark.sampled(7)
+@pytest.mark.unmeasured
 def test_a_launch_with_a_dead_argument_raises(rig, kernel, make, way, fate, no_gc):
     memory = make()
     WAYS[way](rig, kernel, memory)

@@ -99,6 +99,7 @@ def test_membrane_leaks_checks_every_test(pytester, run):
 
 @pytest.mark.parametrize("seed, workers", [("a", "0"), ("c", "2")])
 @pytest.mark.exhaustive
+@pytest.mark.unmeasured
 def test_verdicts_depend_neither_on_order_nor_on_xdist(pytester, run, monkeypatch, seed, workers):
     monkeypatch.setenv("SEED", seed)
     pytester.makepyfile(library=suite.LIBRARY, test_all=suite.TESTS, conftest=suite.SHUFFLE)
@@ -154,6 +155,7 @@ def test_also(): also.append(rig.buffer())
         ('pytest = "marks"\nhard-budget = "6 KiB"', [], 1, "*BudgetExceededError*"),
     ],
 )
+@pytest.mark.unmeasured
 def test_settings_are_defaults_and_flags_win(pytester, run, settings, flags, failed, line):
     pytester.makepyprojecttoml(f"[tool.membrane]\n{settings}")
     pytester.makepyfile(test_small=SMALL)

@@ -35,6 +35,7 @@ def test_a_slow_machine_makes_the_same_scans(report, name):
 
 
 @pytest.mark.parametrize("name", CLEAN)
+@pytest.mark.unmeasured
 def test_a_clean_program_gets_a_short_calm_report(report, name):
     status, text = report(CLEAN[name])
     assert status == 0 and text.startswith("membrane: no leaks found.\n"), text

@@ -209,6 +209,7 @@ def test_waiting_for_one_threads_command_proves_nothing_of_anothers(threads_rig,
 
 
 @pytest.mark.exhaustive
+@pytest.mark.unmeasured
 def test_eight_threads_for_a_hundred_thousand_operations(threads_rig):
     script("""
         import gc, random, threading

@@ -37,6 +37,7 @@ def some_elements(rng):
     return range(start, min(start + rng.choice([1, 2, 5, 20]), SIZE))
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize("seed", range(4))
 def test_races(lab, is_bounded, seed):
     """Each queue has its own elements, but for one command in some programs."""
@@ -61,6 +62,7 @@ def test_races(lab, is_bounded, seed):
     assert is_bounded or bool(found) == races
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize("seed", range(4))
 def test_what_was_never_written(lab, is_bounded, seed):
     rng, written = random.Random(seed), set()
@@ -79,6 +81,7 @@ def test_what_was_never_written(lab, is_bounded, seed):
             assert found == expected or (is_bounded and expected and found != ["uninitialized"])
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize("seed", range(4))
 def test_types(lab, is_bounded, seed):
     rng = random.Random(seed)

@@ -400,6 +400,7 @@ def test_a_command_from_a_finalizer_in_the_middle_of_a_check(lab, monkeypatch):
 
 @pytest.mark.parametrize("in_order", [True, False])
 @pytest.mark.exhaustive
+@pytest.mark.unmeasured
 def test_memory_does_not_grow_with_the_run(lab, need, in_order):
     def held_after(steps):
         for step in range(steps):

@@ -34,6 +34,7 @@ def mapping(lab, source, target, other):
 
 @pytest.mark.parametrize("kind", ["an exception", "a finalizer"])
 @pytest.mark.parametrize("action", [handing_over, behind_a_gate, mapping])
+@pytest.mark.unmeasured
 def test_no_false_finding_follows(lab, threads_rig, action, kind):
     def scenario(run):
         source, target, gate = lab.zeros(), lab.zeros(), cl.UserEvent(lab.ctx)

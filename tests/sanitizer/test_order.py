@@ -36,6 +36,7 @@ class Model:
         return not self.closed & {node, *self.ancestors(node)}
 
 
+@pytest.mark.sampled(7)
 @pytest.mark.parametrize("seed", range(150))
 @pytest.mark.parametrize("most_lanes", [order.MOST_LANES, 1, 2, 4])
 def test_the_order_is_that_of_the_graph(monkeypatch, seed, most_lanes):
