@@ -9,6 +9,9 @@ from ..boundary.objects.arguments import KernelBase
 from ..registry.listeners import Command
 from .skips import Skip
 
+LARGE = (
+    64 << 20
+)  # bytes of arguments, above which replays are costly and so come less often
 MOST_SIZES = 32  # from one place that are each replayed. Further ones count like launches
 _MOST_PLACES = 4096
 _MOST_REMEMBERED = 1024  # sizes, for one place
@@ -25,10 +28,13 @@ class Place:
         self.is_slow_on_oclgrind = False
         self.differs = False  # from the device to compare with
 
-    def is_due(self, sizes: Hashable) -> bool:
-        """Count a launch, and tell whether to replay it."""
+    def is_due(self, sizes: Hashable, memory: int) -> bool:
+        """Count a launch that has `memory` bytes of arguments, and tell whether to replay it."""
         self.launches += 1
-        is_due = self.is_owed or self.launches.bit_count() == 1
+        is_due = self.launches.bit_count() == 1
+        if memory > LARGE and self.launches > 2:
+            is_due &= self.launches.bit_length() % 2 == 1  # a power of four
+        is_due |= self.is_owed
         if sizes not in self.sizes:
             if len(self.sizes) >= _MOST_REMEMBERED:
                 self.sizes.clear()

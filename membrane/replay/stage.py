@@ -75,7 +75,8 @@ class Replay(Stage):
         place, options = schedule.place_of(command), period.options
         sizes = _sizes(command, given, accesses)
         is_new_size = sizes not in place.sizes or place.is_owed
-        is_due = (place.is_due(sizes) or options.replay == "all") and options.replay != "none"
+        is_sampled = place.is_due(sizes, sum(len(each.span) for each in accesses))
+        is_due = options.replay == "all" or (is_sampled and options.replay != "none")
         compare = None if place.differs else options.compare
         seconds = simulation.SHORT_RUN if place.is_slow_on_oclgrind else simulation.LONGEST_RUN
         return place, Plan(is_due, False, is_new_size, compare, seconds)

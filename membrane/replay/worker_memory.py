@@ -28,24 +28,26 @@ DIMENSIONS: dict[int, int] = {
     _TYPE.IMAGE2D: 2,
     _TYPE.IMAGE1D_ARRAY: 2,
 }
-# One work-item makes the two digests of a block that `variant.Outcome` describes. `used` has a bit
-# for each of 32 bytes, which is clear for the fourth component of a vector of three.
+# One work-item makes the two digests of a block that `variant.Outcome` describes, in steps of 32
+# bytes. `used` masks a step: it is clear for the fourth component of a vector of three.
 _DIGEST = f"""
-#define MIX(sum, bytes) sum = rotate(sum ^ as_uint4(bytes), (uint4)13) * 0x9E3779B1u
-#define ADD(at, data) {{ uchar16 v = data & used[at & 1]; MIX(exact, v); \\
-    MIX(rough, select(v, (uchar16)0, (v == fill) | (v == as_uchar16((uint4){POISON}u)))); }}
+#define MIX(s, a, b) s = rotate(s ^ (uint8)(as_uint4(a), as_uint4(b)), (uint8)13) * 0x9E3779B1u
+#define BLANK(v) select(v, (uchar16)0, (v == fill) | (v == as_uchar16((uint4){POISON}u)))
+#define ADD(first, second) {{ uchar16 a = first & used[0], b = second & used[1]; \\
+    MIX(exact, a, b); MIX(rough, BLANK(a), BLANK(b)); }}
+#define FOLD(v) ((v.s01 * 0xC2B2AE35u + v.s23) * 0x85EBCA6Bu + v.s45 * 0xC2B2AE35u + v.s67)
 kernel __attribute__((vec_type_hint(uint4)))
 void digest(global const uchar16 *p, global const uchar16 *used, global uint4 *out,
             uint start, uint last_size, uchar fill) {{
     size_t block = get_global_id(0);
-    uint size = block + 1 == get_global_size(0) ? last_size : {BLOCK}, at = 0;
-    uint4 exact = 1, rough = 1;
+    uint size = block + 1 == get_global_size(0) ? last_size : {BLOCK};
+    uint8 exact = 1, rough = 1;
     p += start + block * {BLOCK // 16};
-    for (; at < size / 16; at++) ADD(at, p[at])
-    uchar rest[16];
-    for (uint i = 0; i < 16; i++) rest[i] = i < size % 16 ? ((global const uchar *)(p + at))[i] : 0;
-    ADD(at, vload16(0, rest))
-    out[block] = (uint4)(exact.lo * 0x85EBCA6Bu + exact.hi, rough.lo * 0x85EBCA6Bu + rough.hi);
+    for (uint step = 0; step < size / 32; step++, p += 2) ADD(p[0], p[1])
+    uchar rest[32];
+    for (uint i = 0; i < 32; i++) rest[i] = i < size % 32 ? ((global const uchar *)p)[i] : 0;
+    ADD(vload16(0, rest), vload16(1, rest))
+    out[block] = (uint4)(FOLD(exact), FOLD(rough));
 }}"""
 DIGEST = Source(_DIGEST, "", "user")
 

@@ -14,6 +14,7 @@ from membrane.replay import oclgrind, runners, schedule, trial
 from membrane.replay.experiments import simulation
 from membrane.replay.skips import Skip
 from membrane.reports import wording
+from membrane.sanitizer import reporting
 
 pytestmark = pytest.mark.sampled(3)
 
@@ -32,6 +33,17 @@ def test_later_launches_are_replayed_at_doubling_counts(t, without_oclgrind, rep
         for _ in range(100):
             t.run(N, None, a, out, 0)
     assert (found.coverage.launches, found.coverage.replayed) == (100, expected)
+
+
+def test_large_launches_are_replayed_less_often(t, without_oclgrind, monkeypatch):
+    monkeypatch.setattr(schedule, "LARGE", 8 * N - 1)
+    with replaying():
+        a, out, replayed = t.data(), t.zeros(), []
+        for number in range(1, 100):
+            t.run(N, None, a, out, 0)
+            if reporting.periods[-1].coverage().replayed > len(replayed):
+                replayed.append(number)
+    assert replayed == [1, 2, 4, 16, 64]
 
 
 def test_each_place_and_each_new_size_is_replayed(t, without_oclgrind, monkeypatch):
