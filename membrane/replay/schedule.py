@@ -9,9 +9,7 @@ from ..boundary.objects.arguments import KernelBase
 from ..registry.listeners import Command
 from .skips import Skip
 
-LARGE = (
-    64 << 20
-)  # bytes of arguments, above which replays are costly and so come less often
+LARGE = 64 << 20  # bytes of arguments, above which replays are costly and so come less often
 MOST_SIZES = 32  # from one place that are each replayed. Further ones count like launches
 _MOST_PLACES = 4096
 _MOST_REMEMBERED = 1024  # sizes, for one place

@@ -140,3 +140,12 @@ def test_an_atomic_that_is_rare_or_behind_a_macro_still_frees_the_order(
     with replaying() as found:
         t.run(64, 64, t.zeros(65))
     assert found == [] and "atomics may explain" in "".join(found.coverage.not_replayed)
+
+
+def test_a_difference_that_proves_nothing_is_not_called_a_race(bench, without_oclgrind):
+    t = bench("""typedef struct { char c; int i; } pair;
+    kernel void k(global pair *p) { p[I].i += p[I ^ 255].i; }""")
+    pair = np.dtype([("c", "i1"), ("i", "i4")], align=True)
+    with replaying() as found:
+        t.run(256, 256, t.data([(0, at) for at in range(256)], pair))
+    assert found == ["kernel-race?"] and "kernel 'k' may have a race" in found.text

@@ -87,7 +87,9 @@ class LogReader:
         ]
         for known in trial.errors(order.RULE):
             remedy = f"{known.remedy} Oclgrind saw no race. All is well if that data is not wanted."
-            trial.replace(known, evolve(known, severity=Severity.NOTE, remedy=remedy))
+            message = known.message.replace(order.VERDICTS[True], order.VERDICTS[False])
+            note = evolve(known, severity=Severity.NOTE, message=message, remedy=remedy)
+            trial.replace(known, note)
 
     def _lines(self, complaint: Complaint, *roles: str) -> list[Location]:
         found = []

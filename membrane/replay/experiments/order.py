@@ -16,11 +16,13 @@ from ..worker_memory import LARGEST_REDZONE
 from . import atomics, bounds
 
 RULE = "kernel-race"
+VERDICTS = {True: "has a race", False: "may have a race"}  # by whether that is proved
 OF_LIBRARY = "The kernel is an installed package's to mend."
 _REMEDY = (
     "One work-item uses memory that another writes. Within a work-group, put a barrier between the "
     "two. Between groups, write to other memory than is read, or use an atomic or a second launch. "
-    "An array in local or private memory that is read before it is written looks the same."
+    "An array in local or private memory that is read before it is written looks the same, and so "
+    "does a barrier that the driver has compiled wrongly."
 )
 # These know a work-item's real place, which the prelude cannot change.
 _ASSEMBLY = r"\b(__)?asm(__)?\b|__builtin_(amdgcn|IB)|__nvvm"
@@ -105,8 +107,9 @@ def _shows_race(trial: Trial, control: Outcome, order: int) -> bool:
             remedy += " All is well if this comes of the kernel's access out of bounds."
         elif differing(control, first).keys() - blocks.keys() - trial.varying.keys():
             remedy += " All is well if membrane's macros for the ids have changed the kernel."
-        message = f"has a race: its results in {argument}, change with the order of its work-items"
-        trial.report(RULE, remedy == _REMEDY, message, remedy, argument)
+        is_proved = remedy == _REMEDY
+        evidence = f"its results in {argument}, change with the order of its work-items"
+        trial.report(RULE, is_proved, f"{VERDICTS[is_proved]}: {evidence}", remedy, argument)
         return True
     if any(len(each) > MOST_BLOCKS for each in blocks.values()):
         trial.skip(Skip.ORDER)
