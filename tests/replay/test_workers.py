@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 import pytest
-from corpus.kernels import IN_OUT, Bench, N
+from corpus.kernels import IN_OUT, Bench, N, i32
 from hazards import replaying
 from injection import inject_at, interrupted, steps_of
 from support import eventually, python, script
@@ -257,8 +257,10 @@ def test_a_failure_of_replay_is_a_gap_and_the_launch_runs(t, monkeypatch):
 @pytest.mark.sampled(6)
 @pytest.mark.parametrize("part", range(1, 24))
 def test_an_exception_at_any_line_comes_out_and_spoils_no_later_replay(t, without_oclgrind, part):
+    kernel = t.program.k  # pyopencl 2025.1 aborts on an exception in the constructor
+
     def launch():
-        t.run(N, None, a, out, 0)
+        kernel(t.queue, (N,), None, a, out, i32(0)).wait()
 
     def interrupt(inject, action):
         inject_at("line", step, inject, action, WAITING)
