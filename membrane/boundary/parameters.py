@@ -81,7 +81,10 @@ Parameters = tuple[Parameter, ...]  # empty if they are unknown
 
 
 class _FurtherBuilds:
-    """What further builds have shown of one source, with its options and devices."""
+    """What further builds have shown of one source, with its options and devices.
+
+    Nothing is stored before its build has ended. A thread that comes meanwhile makes its own.
+    """
 
     def __init__(self, inputs: BuildInputs) -> None:
         self._kernels: dict[str, Parameters] | None = None
@@ -94,18 +97,20 @@ class _FurtherBuilds:
 
     def parameters(self, build: Build) -> dict[str, Parameters]:
         if self._kernels is None:
-            self._kernels = {}
+            found = {}
             with ignoring(cl.Error):
-                self._kernels = {name: _ask(each) for name, each in self._built(build, "").items()}
+                found = {name: _ask(each) for name, each in self._built(build, "").items()}
+            self._kernels = found
         return self._kernels
 
     def resolved(self, parameters: Parameters, build: Build) -> Parameters:
         """Add the size of each typedef and struct, and the number type that one stands for."""
         names = {each.type.removesuffix("*") for each in parameters if each.number is None}
         if new := sorted(filter(typedefs.can_be_asked, names - self._typedefs.keys())):
-            self._typedefs |= dict.fromkeys(new, ("", 0))
+            answers = dict.fromkeys(new, ("", 0))
             with ignoring(cl.Error):
-                self._typedefs |= typedefs.answers(new, self._built(build, typedefs.questions(new)))
+                answers |= typedefs.answers(new, self._built(build, typedefs.questions(new)))
+            self._typedefs |= answers
         found = (self._typedefs.get(each.type.removesuffix("*")) for each in parameters)
         return tuple(
             each._replace(**_number_fields(known[0]))._replace(size=known[1]) if known else each

@@ -1,5 +1,8 @@
 """Which launches are replayed, and what the verdict says of the others."""
 
+import threading
+import uuid
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import numpy as np
@@ -318,3 +321,17 @@ def test_a_mistake_is_still_found_once_the_schedule_is_full(t, without_oclgrind,
         for size in (8, 16, 8, N):
             t.run(size, None, a, out, 1)
     assert found == ["out-of-bounds"] and found.coverage.replayed == 5
+
+
+def test_threads_that_begin_together_are_all_replayed(threads_rig, without_oclgrind):
+    t, together = Bench(threads_rig, f"{COPY} // {uuid.uuid4()}", False), threading.Barrier(3)
+
+    def launch(_):
+        kernel, queue = cl.Kernel(t.program, "k"), cl.CommandQueue(t.ctx)
+        memory = t.data(), t.zeros()
+        together.wait(60)
+        kernel(queue, (N,), None, *memory, np.int32(0)).wait()
+
+    with replaying(replay="all") as found, ThreadPoolExecutor(3) as pool:
+        list(pool.map(launch, range(3)))
+    assert found.coverage.replayed == 3 and reporting.Gap.NO_TYPES not in found.gaps

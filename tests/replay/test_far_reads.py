@@ -36,3 +36,11 @@ def test_a_read_that_stays_in_the_programs_own_memory_runs(shift, by, part):
     with replaying() as found:
         shift(by, part)
     assert found == ["out-of-bounds"] and "so far out" not in found.text
+
+
+@pytest.mark.parametrize("index, dtype", [("int", "i4"), ("uchar", "u1")])
+def test_an_index_from_past_the_end_is_blamed_and_not_its_write(need, index, dtype):
+    source = f"kernel void k(global const {index} *to, global int *p) {{ p[to[I + 1]] = 1; }}"
+    t = Bench(need("stray writes"), source, False, 256)
+    with replaying(), pytest.raises(membrane.HazardError, match="reads past the end of 'to'"):
+        t.run(256, None, t.data([0] * 256, dtype), t.zeros(16))

@@ -259,8 +259,11 @@ def test_a_failure_of_replay_is_a_gap_and_the_launch_runs(t, monkeypatch):
 def test_an_exception_at_any_line_comes_out_and_spoils_no_later_replay(t, without_oclgrind, part):
     kernel = t.program.k  # pyopencl 2025.1 aborts on an exception in the constructor
 
-    def launch():
-        kernel(t.queue, (N,), None, a, out, i32(0)).wait()
+    def enqueue():
+        return kernel(t.queue, (N,), None, a, out, i32(0))
+
+    def launch():  # with fewer of the test's frames, the search for its site would count pytest's
+        enqueue().wait()
 
     def interrupt(inject, action):
         inject_at("line", step, inject, action, WAITING)

@@ -8,7 +8,7 @@ import numpy as np
 
 from ...workers.messages import Lost
 from ..capture import Argument, Capture
-from ..trial import Run, Trial
+from ..trial import Result, Run, Trial
 from ..variant import NAN, Edge, Outcome, Variant, differing, large_in_redzone
 from ..worker_memory import redzone_for
 
@@ -41,25 +41,43 @@ def of_redzones(trial: Trial) -> None:
     base = Variant(trial.capture), trial.control
     variants = [Variant(trial.capture, redzones=fills(edges, each)) for each in (False, True)]
     runs = [(each, trial.run(each)) for each in variants]
-    outcomes = [result for _, result in (base, *runs) if isinstance(result, Outcome)]
-    for edge in edges:
-        if reach := max(each.stray_writes.get(edge, 0) for each in outcomes):
+    reaches = {edge: _reach_of_write(trial, edge, [base, *runs]) for edge in edges}
+    for edge, reach in reaches.items():
+        if reach:
             _report_write(trial, edge, reach)
-    if any(each.stray_writes for each in outcomes):  # stray reads would have the same cause
+    if any(reaches.values()):  # stray reads would have the same cause
         return
-    for run in runs:
-        _, result = run
-        if isinstance(result, Lost) or trial.is_steady(differing(trial.control, result)):
-            if _report_read(trial, base, run):
-                return
+    for variant, result in sorted(runs, key=lambda run: not _is_harmful(run[1])):
+        is_steady = isinstance(result, Outcome) and trial.is_steady(
+            differing(trial.control, result)
+        )
+        if (is_steady or _is_harmful(result)) and _report_read(trial, base, (variant, result)):
+            return
+
+
+def _is_harmful(result: Result) -> bool:
+    return isinstance(result, Lost) or bool(result.stray_writes)
+
+
+def _reach_of_write(trial: Trial, edge: Edge, runs: list[Run]) -> int:
+    """A write does not count if it comes of an index that was read from another redzone."""
+    reach = 0
+    for variant, result in runs:
+        if isinstance(result, Outcome) and result.stray_writes.get(edge, 0) > reach:
+            if variant.redzones and not reach:
+                result = trial.run(variant._replace(redzones={edge: variant.redzones[edge]}))
+            reach = result.stray_writes.get(edge, 0) if isinstance(result, Outcome) else 0
+    return reach
 
 
 def _report_read(trial: Trial, base: Run, changed: Run) -> bool:
     """Name the first redzone that matters by itself. Others are likely to have the same cause."""
     for edge, fill in changed[0].redzones.items():
         variant = changed[0]._replace(redzones={edge: fill})
-        if trial.differ(base, (variant, result := trial.run(variant))):
-            argument, is_fatal = argument_at(trial.capture, edge), isinstance(result, Lost)
+        result = trial.run(variant)
+        leads_astray = isinstance(result, Outcome) and bool(result.stray_writes)
+        if leads_astray or trial.differ(base, (variant, result)):
+            argument, is_fatal = argument_at(trial.capture, edge), _is_harmful(result)
             effect = "can crash or hang on" if is_fatal else "has a result that depends on"
             message = f"reads {side(edge)} {argument}, and {effect} what lies there"
             if not is_fatal and _may_fault(trial, variant, edge):
