@@ -56,9 +56,9 @@ class Stream:
 
     def close(self) -> None:
         """Close one that was taken, unless the program has. Safe to repeat."""
-        is_open, self._identity = self._is_behind(self._copy), None
-        if is_open:
+        if self._is_behind(self._copy):
             os.close(self._copy)
+        self._identity = None
 
     def _close_copy(self) -> None:
         """Close the copy in a forked child: a daemon's reader waits until all copies are closed."""

@@ -6,12 +6,12 @@ is in the temporary folder, and a worker's supervisor removes it if the program 
 
 from __future__ import annotations
 
-import atexit
 import ctypes
 import os
 import shutil
 import sys
 import tempfile
+import weakref
 from collections.abc import Iterable, Iterator
 
 from attrs import evolve, frozen
@@ -29,7 +29,7 @@ _CLOSE_ON_EXEC = 1
 # As it was at the start. Later `tempfile` may lead to a folder that the program lists or removes.
 _FOLDER = os.path.abspath(os.environ.get("TMPDIR") or os.environ.get("TEMP") or "/tmp")
 
-_open: set[SharedFile] = set()
+_open: weakref.WeakSet[SharedFile] = weakref.WeakSet()
 
 
 def temporary_folder() -> str | None:
@@ -77,6 +77,8 @@ class SharedFile:
             descriptor, self._path = tempfile.mkstemp(prefix=prefix(), dir=temporary_folder())
             self._stream = Stream.take(descriptor)
         self._size = 0
+        # An exception, such as Ctrl-C, can keep `close` from being called or from ending.
+        self._finalizer = weakref.finalize(self, _remove, self._stream, self._path)
         _open.add(self)
 
     def has_room(self, size: int, further: int = 0) -> bool:
@@ -100,24 +102,25 @@ class SharedFile:
 
     def close(self) -> None:
         """Safe to repeat."""
-        self._stream.close()
-        if not _IS_IN_MEMORY:
-            with ignoring(OSError):
-                os.remove(self._path)
+        _remove(self._stream, self._path)
+        self._finalizer.detach()
         _open.discard(self)
 
 
-def _close_all() -> None:
-    for each in _open.copy():
-        each.close()
+def _remove(stream: Stream, path: str) -> None:
+    stream.close()
+    if not _IS_IN_MEMORY:
+        with ignoring(OSError):
+            os.remove(path)
 
 
 def _forget_all() -> None:
     """A forked child's copy of a descriptor would keep the memory."""
     while _open:
-        _open.pop()._stream.close()
+        file = _open.pop()
+        file._finalizer.detach()
+        file._stream.close()
 
 
-atexit.register(_close_all)
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_forget_all)

@@ -80,3 +80,13 @@ def test_the_limit_of_a_container_counts(tmp_path, monkeypatch, line):
     monkeypatch.setattr(room, "_GROUPS", tmp_path)
     monkeypatch.setattr(room, "_OWN_GROUPS", job / "own")
     assert room.has_room(100) and not room.has_room(101)
+
+
+@pytest.mark.parametrize("is_in_memory", {False, shared_file._IS_IN_MEMORY})
+def test_a_shared_file_that_is_never_closed_goes_with_its_object(monkeypatch, is_in_memory):
+    monkeypatch.setattr(shared_file, "_IS_IN_MEMORY", is_in_memory)
+    file = shared_file.SharedFile()
+    path = file.append([memoryview(b"data")]).path
+    assert os.path.exists(path)
+    del file
+    assert not os.path.exists(path)
