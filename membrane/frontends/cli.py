@@ -165,7 +165,8 @@ def _replay(flags: argparse.Namespace) -> RunSummary:
     from ..workers.shared_file import SharedFile
     from . import replay_command
 
-    launch = _read(lambda path: launch_file.load(path, SharedFile()), flags.file)
+    shared = SharedFile()  # it holds the launch's memory for as long as it lives
+    launch = _read(lambda path: launch_file.load(path, shared), flags.file)
     try:
         compare = verified(Settings(check=True, compare=flags.compare)).compare
         return replay_command.replay(launch, flags.device, compare)

@@ -6,6 +6,7 @@ is in the temporary folder, and a worker's supervisor removes it if the program 
 
 from __future__ import annotations
 
+import atexit
 import ctypes
 import os
 import shutil
@@ -79,6 +80,7 @@ class SharedFile:
         self._size = 0
         # An exception, such as Ctrl-C, can keep `close` from being called or from ending.
         self._finalizer = weakref.finalize(self, _remove, self._stream, self._path)
+        self._finalizer.atexit = False  # that could come before the last launch is saved
         _open.add(self)
 
     def has_room(self, size: int, further: int = 0) -> bool:
@@ -114,6 +116,11 @@ def _remove(stream: Stream, path: str) -> None:
             os.remove(path)
 
 
+def _close_all() -> None:
+    for each in list(_open):
+        each.close()
+
+
 def _forget_all() -> None:
     """A forked child's copy of a descriptor would keep the memory."""
     while _open:
@@ -122,5 +129,6 @@ def _forget_all() -> None:
         file._stream.close()
 
 
+atexit.register(_close_all)
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_forget_all)
