@@ -6,7 +6,7 @@ import os
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, cast
 
 from attrs import define, frozen
 
@@ -79,7 +79,6 @@ class RemoteRunner:
         self._opened: DeviceName | None = None  # by that worker
         self._request = "", 0.0  # the latest method, and when it was sent
         self._failed_starts: list[str] = []
-        self.log, self._log_start = "", 0  # what Oclgrind has logged of the latest simulation
 
     def start(self) -> None:
         """Begin to start it, unless it is running. Raise NotReplayedError if it cannot be."""
@@ -133,26 +132,15 @@ class RemoteRunner:
     def begin(self, method: str, *arguments: object) -> None:
         self.device()
         assert self.worker is not None
-        self._request, self._log_start = (method, time.monotonic()), self._log_size()
-        self.log = ""
+        self._request = method, time.monotonic()
         self.worker.send(method, *arguments)
 
     def receive(self, seconds: float) -> Any:
         """Return the reply, for which it has `seconds` since the request, or else a `Lost`."""
         assert self.worker is not None
-        method, sent_at = self._request
-        while not self.worker.wait(min(_POLL, sent_at + seconds - time.monotonic())):
-            is_log_full = self._log_size() > self._log_start + LONGEST_LOG
-            if is_log_full or time.monotonic() >= sent_at + seconds:
-                break
-            for each in _progress:
-                each.tell(method)
-        reply = self.worker.reply()
-        if method == "simulate":
-            self.log = self.worker.text_of(oclgrind.LOG, self._log_start)
-        if isinstance(reply, Lost) or self._log_size() > 8 * LONGEST_LOG:
-            self.stop()
+        reply = self._await(self.worker, self._request[1] + seconds)
         if isinstance(reply, Lost):
+            self.stop()
             if reply.was_killed:  # so it says nothing of the kernel
                 raise NotReplayedError(Skip.NO_WORKER, reply.detail)
         elif isinstance(reply, Raised):
@@ -162,10 +150,16 @@ class RemoteRunner:
             raise reply.copy()
         return reply
 
-    def _log_size(self) -> int:
-        with ignoring(OSError):
-            return (self.worker.folder / oclgrind.LOG).stat().st_size if self.worker else 0
-        return 0
+    def _await(self, worker: Worker, deadline: float) -> Any:
+        while not worker.wait(min(_POLL, deadline - time.monotonic())):
+            if self._should_give_up(deadline):
+                break
+            for each in _progress:
+                each.tell(self._request[0])
+        return worker.reply()
+
+    def _should_give_up(self, deadline: float) -> bool:
+        return time.monotonic() >= deadline
 
     def release(self) -> None:
         """Have it give back the memory of a capture, which the program may need next."""
@@ -176,6 +170,36 @@ class RemoteRunner:
         worker, self.worker, self._opened = self.worker, None, None
         if worker is not None:
             worker.stop()
+
+
+class RemoteSimulator(RemoteRunner):
+    """Calls a `simulator.Simulator`, and keeps what Oclgrind has logged of the latest request."""
+
+    log, _log_start = "", 0
+
+    def __init__(self, library: str, finds_races: bool) -> None:
+        variables = oclgrind.settings(library, finds_races)
+        super().__init__("membrane.replay.simulator:Simulator", "oclgrind", variables)
+
+    def begin(self, method: str, *arguments: object) -> None:
+        self.device()
+        self.log, self._log_start = "", self._log_size()
+        super().begin(method, *arguments)
+
+    def _should_give_up(self, deadline: float) -> bool:
+        return self._log_size() > self._log_start + LONGEST_LOG or super()._should_give_up(deadline)
+
+    def _await(self, worker: Worker, deadline: float) -> Any:
+        reply = super()._await(worker, deadline)
+        self.log = worker.text_of(oclgrind.LOG, self._log_start)
+        if self._log_size() > 8 * LONGEST_LOG:
+            self.stop()  # only a new worker has an empty log
+        return reply
+
+    def _log_size(self) -> int:
+        with ignoring(OSError):
+            return (self.worker.folder / oclgrind.LOG).stat().st_size if self.worker else 0
+        return 0
 
 
 _runners: dict[object, RemoteRunner] = {}
@@ -193,10 +217,9 @@ def on_device(device: DeviceName | str) -> RemoteRunner:
     return _runners.get(device) or _runners.setdefault(device, new_on_device(device))
 
 
-def simulator(library: str, finds_races: bool) -> RemoteRunner:
-    variables = oclgrind.settings(library, finds_races)
-    new = RemoteRunner("membrane.replay.simulator:Simulator", "oclgrind", variables)
-    return _runners.setdefault((library, finds_races), new)
+def simulator(library: str, finds_races: bool) -> RemoteSimulator:
+    new = RemoteSimulator(library, finds_races)
+    return cast(RemoteSimulator, _runners.setdefault((library, finds_races), new))
 
 
 def stop_all() -> None:

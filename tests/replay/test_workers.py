@@ -24,7 +24,7 @@ pytestmark = pytest.mark.sampled(5)
 on_posix = pytest.mark.skipif(os.name != "posix", reason="it uses signals or fork")
 COPY = IN_OUT + ", int by) { out[I] = a[I + by]; }"
 # How often the lines of these run depends on time, so they are not counted.
-WAITING = "_poll", "wait", "receive", "_is_readable", "tell"
+WAITING = "_poll", "wait", "receive", "_await", "_should_give_up", "_is_readable", "tell"
 START = f"""
 import os, signal, sys, time, membrane
 from support import Rig

@@ -15,7 +15,7 @@ from attrs import evolve
 from ...workers.messages import Lost
 from .. import oclgrind, runners
 from ..capture import Capture, Segment, Sizes
-from ..runners import RemoteRunner
+from ..runners import RemoteSimulator
 from ..skips import NotReplayedError, Skip
 from ..trial import LONGEST_BUILD, Trial
 from .complaints import Log, LogReader
@@ -94,8 +94,8 @@ class Simulation:
             wanted[runners.simulator(library, True)] = near
         else:  # an argument begins far into another
             trial.skip(Skip.OCLGRIND_START)
-        self._prepared: dict[RemoteRunner, Capture] = {}
-        self._running: list[tuple[RemoteRunner, Capture, dict[int, int]]] = []
+        self._prepared: dict[RemoteSimulator, Capture] = {}
+        self._running: list[tuple[RemoteSimulator, Capture, dict[int, int]]] = []
         try:
             for runner in wanted:
                 runner.start()
@@ -114,7 +114,7 @@ class Simulation:
                 runner.begin("simulate")
                 self._running.append((runner, capture, addresses))
 
-    def _receive(self, runner: RemoteRunner, seconds: float) -> object:
+    def _receive(self, runner: RemoteSimulator, seconds: float) -> object:
         try:
             reply = runner.receive(seconds)
         except NotReplayedError:
