@@ -8,7 +8,6 @@ crashes: which finding is the cause of which is decided later, after suppression
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from typing import NamedTuple
 
 from ..registry.locks import holding, new_lock
@@ -51,15 +50,6 @@ class Plan(NamedTuple):
         return self.is_due or self.follows_taint or self.compare is not None
 
 
-@contextmanager
-def _noting_skips(trial: Trial) -> Iterator[None]:
-    try:
-        yield
-    except NotReplayedError as error:
-        trial.skips.append(error.copy())
-        error.__traceback__ = None  # it makes a cycle with the frame of contextlib that threw it
-
-
 def judge(trial: Trial, plan: Plan) -> None:
     try:
         with holding(_lock, _LOCK_TIMEOUT) as has_lock, runners.announcing(str(trial.capture)):
@@ -67,7 +57,7 @@ def judge(trial: Trial, plan: Plan) -> None:
                 trial.skip(Skip.NO_WORKER)
                 return
             _judge(trial, plan)
-            with _noting_skips(trial):
+            with trial.noting_skips():
                 trial.runner.release()
     except BaseException:  # it may have come in the middle of a request
         runners.stop_all()
@@ -79,7 +69,7 @@ def _judge(trial: Trial, plan: Plan) -> None:
     is_suspect = plan.is_due and trial.capture.source.builder != "pyopencl"
     library, simulated = oclgrind.library() if is_suspect else None, None
     trial.lacks_oclgrind = is_suspect and library is None
-    with _noting_skips(trial):
+    with trial.noting_skips():
         trial.runner.start()  # beside the simulators
         if library is not None:
             simulated = simulation.Simulation(trial, library)
@@ -91,10 +81,10 @@ def _judge(trial: Trial, plan: Plan) -> None:
             simulated.abandon()  # it has not got what the kernel works on either
         return
     if simulated is not None:
-        with _noting_skips(trial):
+        with trial.noting_skips():
             simulated.launch()
     for experiment in _experiments(trial, plan):
-        with _noting_skips(trial):
+        with trial.noting_skips():
             experiment(trial)
     if simulated is not None:
         simulated.finish(plan.oclgrind_seconds)
@@ -122,7 +112,7 @@ def _narrow_if_needed(trial: Trial) -> None:
         if isinstance(again := trial.run(Variant(trial.capture)), Outcome):
             trial.note_varying(trial.control, again)
     for experiment in NARROWING:
-        with _noting_skips(trial):
+        with trial.noting_skips():
             experiment(trial)
 
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import random
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 from ..findings.finding import Finding, Location, error_if
 from ..workers.messages import Lost
@@ -62,6 +63,15 @@ class Trial:
 
     def skip(self, reason: Skip) -> None:
         self.skips.append(NotReplayedError(reason))
+
+    @contextmanager
+    def noting_skips(self) -> Iterator[None]:
+        """Let a NotReplayedError end only this block."""
+        try:
+            yield
+        except NotReplayedError as error:
+            self.skips.append(error.copy())
+            error.__traceback__ = None  # it makes a cycle with contextlib's frame, which threw it
 
     def run(self, variant: Variant, seconds: float | None = None) -> Result:
         is_compiled = variant.capture.source is self.capture.source

@@ -5,6 +5,8 @@ from corpus.kernels import IN_OUT, Bench
 from hazards import replaying
 
 import membrane
+from membrane.replay.skips import NotReplayedError, Skip
+from membrane.replay.trial import Trial
 
 pytestmark = pytest.mark.sampled(3)
 SIZE = 1 << 20
@@ -36,6 +38,21 @@ def test_a_read_that_stays_in_the_programs_own_memory_runs(shift, by, part):
     with replaying() as found:
         shift(by, part)
     assert found == ["out-of-bounds"] and "so far out" not in found.text
+
+
+def test_a_proved_read_is_reported_though_the_run_that_measures_it_fails(shift, monkeypatch):
+    run, failed = Trial.run, []
+
+    def run_without_gap(trial, variant, *rest):
+        if variant.gap:
+            failed.append(variant.gap)
+            raise NotReplayedError(Skip.NO_WORKER)
+        return run(trial, variant, *rest)
+
+    monkeypatch.setattr(Trial, "run", run_without_gap)
+    with replaying() as found:
+        shift(4096)
+    assert failed and found == ["out-of-bounds"]
 
 
 @pytest.mark.parametrize("index, dtype", [("int", "i4"), ("uchar", "u1")])

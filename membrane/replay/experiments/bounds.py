@@ -36,22 +36,18 @@ def fills(edges: Sequence[Edge], is_large: bool) -> dict[Edge, int]:
 
 
 def of_redzones(trial: Trial) -> None:
-    if trial.control is None or not (edges := edges_of(trial)):
+    if (control := trial.control) is None or not (edges := edges_of(trial)):
         return
-    base = Variant(trial.capture), trial.control
     variants = [Variant(trial.capture, redzones=fills(edges, each)) for each in (False, True)]
     runs = [(each, trial.run(each)) for each in variants]
-    reaches = {edge: _reach_of_write(trial, edge, [base, *runs]) for edge in edges}
+    reaches = {edge: _reach_of_write(trial, control, edge, runs) for edge in edges}
     for edge, reach in reaches.items():
         if reach:
             _report_write(trial, edge, reach)
     if any(reaches.values()):  # stray reads would have the same cause
         return
-    for variant, result in sorted(runs, key=lambda run: not _is_harmful(run[1])):
-        is_steady = isinstance(result, Outcome) and trial.is_steady(
-            differing(trial.control, result)
-        )
-        if (is_steady or _is_harmful(result)) and _report_read(trial, base, (variant, result)):
+    for run in sorted(runs, key=lambda run: not _is_harmful(run[1])):
+        if _has_effect(trial, control, run[1]) and _report_read(trial, control, run):
             return
 
 
@@ -59,45 +55,56 @@ def _is_harmful(result: Result) -> bool:
     return isinstance(result, Lost) or bool(result.stray_writes)
 
 
-def _reach_of_write(trial: Trial, edge: Edge, runs: list[Run]) -> int:
-    """A write does not count if it comes of an index that was read from another redzone."""
-    reach = 0
-    for variant, result in runs:
-        if isinstance(result, Outcome) and result.stray_writes.get(edge, 0) > reach:
-            if variant.redzones and not reach:
-                result = trial.run(variant._replace(redzones={edge: variant.redzones[edge]}))
-            reach = result.stray_writes.get(edge, 0) if isinstance(result, Outcome) else 0
+def _has_effect(trial: Trial, control: Outcome, result: Result) -> bool:
+    """Tell whether filled redzones have done harm, or changed results that are otherwise steady."""
+    if isinstance(result, Outcome) and trial.is_steady(differing(control, result)):
+        return True
+    return _is_harmful(result)
+
+
+def _reach_of_write(trial: Trial, control: Outcome, edge: Edge, filled: list[Run]) -> int:
+    """Return how many bytes beyond an edge the kernel writes.
+
+    A write of zeros shows only in a run with filled redzones. But such a run may also take a bad
+    index from another redzone, so the write has to show with only its own redzone filled.
+    """
+    reach = control.stray_writes.get(edge, 0)
+    for variant, result in filled:
+        if not reach and isinstance(result, Outcome) and edge in result.stray_writes:
+            result = trial.run(variant._replace(redzones={edge: variant.redzones[edge]}))
+        if isinstance(result, Outcome):
+            reach = max(reach, result.stray_writes.get(edge, 0))
     return reach
 
 
-def _report_read(trial: Trial, base: Run, changed: Run) -> bool:
+def _report_read(trial: Trial, control: Outcome, filled: Run) -> bool:
     """Name the first redzone that matters by itself. Others are likely to have the same cause."""
-    for edge, fill in changed[0].redzones.items():
-        variant = changed[0]._replace(redzones={edge: fill})
+    base = Variant(trial.capture), control
+    for edge, fill in filled[0].redzones.items():
+        variant = filled[0]._replace(redzones={edge: fill})
         result = trial.run(variant)
         leads_astray = isinstance(result, Outcome) and bool(result.stray_writes)
         if leads_astray or trial.differ(base, (variant, result)):
             argument, is_fatal = argument_at(trial.capture, edge), _is_harmful(result)
             effect = "can crash or hang on" if is_fatal else "has a result that depends on"
             message = f"reads {side(edge)} {argument}, and {effect} what lies there"
-            if not is_fatal and _may_fault(trial, variant, edge):
-                message, is_fatal = f"{message}, so far out that the read can crash", True
+            with trial.noting_skips():  # the read is proved, whatever becomes of this further run
+                if not is_fatal and _may_fault(trial, control, variant, edge):
+                    message, is_fatal = f"{message}, so far out that the read can crash", True
             trial.report(RULE, True, message, _remedy(edge), argument, is_fatal=is_fatal)
             return True
-    if differs := trial.differ(base, changed):
+    if differs := trial.differ(base, filled):
         message = "reads outside its arguments, and has a result that depends on what lies there"
         trial.report(RULE, True, message, REMEDIES[True])
     return differs
 
 
-def _may_fault(trial: Trial, variant: Variant, edge: Edge) -> bool:
+def _may_fault(trial: Trial, control: Outcome, variant: Variant, edge: Edge) -> bool:
     """Tell whether a stray read reaches where the program's own launch may have no memory."""
     if edge.is_local or (segment := trial.capture.segments[edge.number]).size < _MAPPED_ALONE:
         return False
     room = segment.room if edge.is_end else segment.room_before
-    result = trial.run(variant._replace(gap=room + _NEAR))
-    assert trial.control is not None
-    return isinstance(result, Lost) or trial.is_steady(differing(trial.control, result))
+    return _has_effect(trial, control, trial.run(variant._replace(gap=room + _NEAR)))
 
 
 def argument_at(capture: Capture, edge: Edge) -> Argument:
