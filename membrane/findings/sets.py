@@ -57,7 +57,7 @@ class FindingSet:
         if finding.kind is FindingKind.EXAMINED:
             self._examined = finding
             return False
-        if is_answered(finding, self._examined) or self._is_explained(finding):
+        if is_answered(finding, self._examined) or self.cause_of(finding):
             return False
         standing = unsuppressed(finding, patterns)
         found = self._suppressed if standing is None else self._standing
@@ -74,11 +74,11 @@ class FindingSet:
                 found.pop(other_key, None)
         return found.setdefault(key, finding) is standing
 
-    def _is_explained(self, finding: Finding) -> bool:
+    def cause_of(self, finding: Finding) -> Finding | None:
         """A finding that is excused explains only what the same rule says of the same mistake."""
         excused = (each for each in self.suppressed() if each.rule == finding.rule)
         causes = (*self._standing.copy().values(), *excused)
-        return any(explains(each, finding) for each in causes)
+        return next((each for each in causes if explains(each, finding)), None)
 
     def has(self, finding: Finding) -> bool:
         """Tell whether one like it stands."""

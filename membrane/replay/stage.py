@@ -15,7 +15,6 @@ from ..boundary.driver import native, typed
 from ..boundary.objects.arguments import KernelBase, KernelState
 from ..boundary.objects.programs import BuildInputs
 from ..boundary.parameters import Parameters
-from ..findings.causes import explains
 from ..findings.coverage import Replays
 from ..findings.finding import Finding, FindingKind, Severity, SiteReader
 from ..registry.frames import USER
@@ -156,8 +155,7 @@ class Replay(Stage):
         self._count(command)
         reporting.record([refusal])  # first, since it may explain the others
         reporting.issue(found)
-        standing = reporting.periods[-1].findings.standing()
-        cause = next((each for each in standing if explains(each, refusal)), refusal)
+        cause = reporting.periods[-1].findings.cause_of(refusal) or refusal
         reporting.raise_for(cause, cl.status_code.OUT_OF_RESOURCES, "clEnqueueNDRangeKernel")
 
     def after(self, command: Command, accesses: Accesses) -> Findings:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from attrs import evolve
 
-from ...findings.finding import Location, Severity
+from ...findings.finding import Location
 from .. import pointers
 from ..capture import HEADER_NUMBER, Argument, Capture
 from ..oclgrind import Complaint
@@ -77,19 +77,7 @@ class LogReader:
         elif is_cut and not any(found):  # any other reason for that has been noted, and comes first
             self._trial.skip(Skip.OCLGRIND_START if self._has_read_beyond else Skip.OCLGRIND_LOG)
         elif is_whole and not (is_cut or titles):
-            self._clear_of_races()
-
-    def _clear_of_races(self) -> None:
-        """Oclgrind has run it all, so a result that follows the order has another cause."""
-        trial = self._trial
-        trial.skips[:] = [
-            each for each in trial.skips if each.reason not in (Skip.ATOMICS, Skip.ORDER)
-        ]
-        for known in trial.errors(order.RULE):
-            remedy = f"{known.remedy} Oclgrind saw no race. All is well if that data is not wanted."
-            message = known.message.replace(order.VERDICTS[True], order.VERDICTS[False])
-            note = evolve(known, severity=Severity.NOTE, message=message, remedy=remedy)
-            trial.replace(known, note)
+            order.retract(self._trial)
 
     def _lines(self, complaint: Complaint, *roles: str) -> list[Location]:
         found = []

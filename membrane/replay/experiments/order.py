@@ -5,7 +5,9 @@ from __future__ import annotations
 import math
 
 import numpy as np
+from attrs import evolve
 
+from ...findings.finding import Severity
 from .. import prelude, rounding
 from ..capture import Capture
 from ..rounding import Numbers, Tolerance, numbers_in
@@ -16,7 +18,7 @@ from ..worker_memory import LARGEST_REDZONE
 from . import atomics, bounds
 
 RULE = "kernel-race"
-VERDICTS = {True: "has a race", False: "may have a race"}  # by whether that is proved
+_VERDICTS = {True: "has a race", False: "may have a race"}  # by whether that is proved
 OF_LIBRARY = "The kernel is an installed package's to mend."
 _REMEDY = (
     "One work-item uses memory that another writes. Within a work-group, put a barrier between the "
@@ -109,8 +111,17 @@ def _shows_race(trial: Trial, control: Outcome, order: int) -> bool:
             remedy += " All is well if membrane's macros for the ids have changed the kernel."
         is_proved = remedy == _REMEDY
         evidence = f"its results in {argument}, change with the order of its work-items"
-        trial.report(RULE, is_proved, f"{VERDICTS[is_proved]}: {evidence}", remedy, argument)
+        trial.report(RULE, is_proved, f"{_VERDICTS[is_proved]}: {evidence}", remedy, argument)
         return True
     if any(len(each) > MOST_BLOCKS for each in blocks.values()):
         trial.skip(Skip.ORDER)
     return False
+
+
+def retract(trial: Trial) -> None:
+    """Oclgrind has run all of it and seen no race, so the order matters for another reason."""
+    trial.skips[:] = [each for each in trial.skips if each.reason not in (Skip.ATOMICS, Skip.ORDER)]
+    for known in trial.errors(RULE):
+        remedy = f"{known.remedy} Oclgrind saw no race. All is well if that data is not wanted."
+        message = known.message.replace(_VERDICTS[True], _VERDICTS[False])
+        trial.replace(known, evolve(known, severity=Severity.NOTE, message=message, remedy=remedy))

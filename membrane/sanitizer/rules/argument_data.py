@@ -28,6 +28,11 @@ class _Mistyped(NamedTuple):
     content: Content
     is_alone: bool  # it starts the argument, which has no data of the parameter's type
 
+    @property
+    def may_be_overwritten(self) -> bool:
+        """A kernel that changes such data has only put the memory to another use."""
+        return self.content.is_used or not self.content.is_declared
+
 
 class _Doubt(NamedTuple):
     """A kernel has changed data of another type: it may have read that, or only overwritten it."""
@@ -57,15 +62,17 @@ class ArgumentData(Rule):
 
     def launching(self, command: Command, accesses: Accesses) -> Findings:
         """An input need not wait for the launch, which data of the wrong size may crash."""
-        notes = self._if_refused.set(command, [])
+        notes = []
         for access in accesses:
             if (mistyped := self._mistyped.get(access)) is None:
                 continue
             if access.is_const or access.declared is not None:
                 self._mistyped.set(access, None)
                 yield from self._check_argument(command, access, mistyped)
-            elif mistyped.content.is_declared and not mistyped.content.is_used:
+            elif not mistyped.may_be_overwritten:
                 notes.append(self._finding(command, access, mistyped, may_be_output=True))
+        if notes:
+            self._if_refused.set(command, notes)
 
     def refused(self, command: Command, parameters: Parameters, error: cl.LogicError) -> None:
         """Such data is the likely reason why a launch would crash."""
@@ -87,15 +94,12 @@ class ArgumentData(Rule):
     def _check_argument(
         self, command: Command, access: ObservedAccess, found: _Mistyped
     ) -> Findings:
-        content, may_be_output = (
-            found.content,
-            access.change is not None and access.declared is None,
-        )
-        if may_be_output and (content.is_used or not content.is_declared):
-            return  # the memory has been put to another use
+        may_be_output = access.change is not None and access.declared is None
+        if may_be_output and found.may_be_overwritten:
+            return
         finding = self._finding(command, access, found, may_be_output)
         if may_be_output and _is_wrong(typed(access.parameter, Parameter).number, found):
-            self._doubts.set(access.shadow, _Doubt(finding, number_of(content.dtype)))
+            self._doubts.set(access.shadow, _Doubt(finding, number_of(found.content.dtype)))
             self._notes.append(_as_note(finding))
             if len(self._notes) > _MOST_DOUBTS:
                 yield self._notes.pop(0)
