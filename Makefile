@@ -10,15 +10,20 @@ PYTHON = $$(python3 tools/interpreter.py $(PYTHON_VERSION))
 VENV = build/venv$(PYTHON_VERSION)
 endif
 
-.PHONY: bench bytecode check-install compat compat-all coverage demo driver lint soak test test-all
+# Hundreds of tests start a process, and each would compile what it imports. pip need not compile
+# the rest.
+unexport PYTHONDONTWRITEBYTECODE
+INSTALL = $(BIN)/python -m pip install -q --no-input --no-compile
+
+.PHONY: bench check-install compat compat-all coverage demo driver lint soak test test-all
 
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install -q --no-input -e ".[test]" $(PINS)
+	$(INSTALL) -e ".[test]" $(PINS)
 	touch $@
 
 $(VENV)/linters: $(VENV)/installed
-	$(BIN)/python -m pip install -q --no-input -e ".[lint]"
+	$(INSTALL) -e ".[lint]"
 	touch $@
 
 driver: $(VENV)/installed
@@ -27,15 +32,11 @@ driver: $(VENV)/installed
 demo: $(VENV)/installed
 	@$(ON_DRIVER) $(BIN)/python examples/demo.py
 
-# Hundreds of tests start a process, which may not be allowed to write these files itself.
-bytecode: $(VENV)/installed
-	@$(BIN)/python -m compileall -q membrane tests _membrane_settings.py pytest_membrane.py
-
 # TESTS="tests/control -k scope" selects some.
-test: bytecode
+test: $(VENV)/installed
 	$(ON_DRIVER) $(BIN)/python -m pytest -q -m "not exhaustive" $(TESTS)
 
-test-all: bytecode
+test-all: $(VENV)/installed
 	$(ON_DRIVER) $(BIN)/python -m pytest -q $(TESTS)
 
 lint: $(VENV)/linters
@@ -44,7 +45,7 @@ lint: $(VENV)/linters
 	$(BIN)/mypy --strict
 	$(BIN)/python tools/check_examples.py
 
-coverage: bytecode
+coverage: $(VENV)/installed
 	$(BIN)/coverage erase
 	$(ON_DRIVER) $(BIN)/coverage run -m pytest -q -m "not unmeasured"
 	$(BIN)/coverage combine -q

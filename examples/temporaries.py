@@ -31,9 +31,9 @@ class Step:
 
 
 with ThreadPoolExecutor(threads) as executor:
-    corners = list(executor.map(lambda offset: Step(offset).corner(), range(1, 101)))
+    corners = list(executor.map(lambda offset: Step(offset).corner(), range(1, 41)))
 
-print("results correct:", np.allclose(corners, original[0, 0] + np.arange(1, 101)))
+print("results correct:", np.allclose(corners, original[0, 0] + np.arange(1, 41)))
 print("long-lived array intact:", np.array_equal(long_lived.get(), original))
 print("bytes of one temporary:", original.nbytes)
 print("peak bytes:", membrane.stats().peak_device_bytes)

@@ -10,7 +10,7 @@ cp "$root/examples/demo.py" "$root/examples/stray_read.py" .
 "${PYTHON:-python3}" -m venv env
 env/bin/pip wheel -q --no-deps -w wheels "$root"
 for source in wheels/*.whl "git+file://$root"; do
-    env/bin/pip install -q "$source"
+    env/bin/pip install -q --no-compile "$source"
     env/bin/python "$root/tools/driver.py" env/bin/membrane run --html report.html demo.py \
         >out 2>&1 || { cat out; exit 1; }
     grep "Caught UseAfterReleaseError" out

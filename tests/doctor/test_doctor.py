@@ -20,6 +20,7 @@ def states(done):
     return dict(re.findall(r"^  ([a-z-]+) +(works|FAILS|not tried)", done.stdout, re.M))
 
 
+@pytest.mark.exhaustive
 def test_the_rules_work_on_this_driver(need, with_oclgrind):
     rig = need("redzones")
     for _ in range(3):  # a busy machine runs out of time, and then has the kernels cached

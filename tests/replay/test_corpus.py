@@ -29,8 +29,7 @@ def case(need, name, no_gc):
     return CASES[name]
 
 
-@pytest.mark.sampled(14)
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.sampled(17)
 @pytest.mark.parametrize(
     "size, has_oclgrind",
     [
@@ -38,6 +37,7 @@ def case(need, name, no_gc):
         *(pytest.param(REAL_SIZE, each, marks=pytest.mark.unmeasured) for each in (True, False)),
     ],
 )
+@pytest.mark.parametrize("name", CASES)  # last, so that a case's runs share the workers' programs
 def test_only_the_faulty_form_is_named(request, need, lab, case, size, has_oclgrind):
     request.getfixturevalue("with_oclgrind" if has_oclgrind else "without_oclgrind")
     if size == REAL_SIZE:
