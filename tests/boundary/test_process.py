@@ -126,7 +126,7 @@ def test_exit_with_work_in_flight_neither_crashes_nor_hangs(svm_rig, gated):
         for memory in (hosted, svm):
             rig.stamp(queue, (16 * MIB,), None, memory).wait()
         gates = [cl.UserEvent(ctx)] * {gated}
-        for memory in (hosted, svm) * 5:
+        for memory in [hosted] * 5 + [svm] * 100:  # enough to outlast the interpreter
             rig.stamp(queue, (16 * MIB,), None, memory, wait_for=gates)
         if gates:
             copy = cl.enqueue_copy(queue, np.zeros(4), rig.buffer(), is_blocking=False)

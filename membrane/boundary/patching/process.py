@@ -57,6 +57,10 @@ def at_exit() -> None:
     keep_forever((timelines.busy, background.tasks))
     if gates.closed:  # nobody will open them now, so a copy that waits for one would hang the exit
         events.stop_waiting()
+    else:
+        # Intel's runtime waits at the exit for the queues that are alive, and can abort if work on
+        # SVM is still running on another. The flush stands in for that of the queue's release.
+        keep_forever([each.handle.flushed() for each in timelines.busy.copy() if each.fences])
     # Shutdown empties the modules in sys.modules while the program's finalizers may still call
     # membrane. Give it copies to empty.
     for name, module in sys.modules.copy().items():
