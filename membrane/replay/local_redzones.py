@@ -63,12 +63,15 @@ kernel void {name}({parameters}, global uint *mb_table) {{
 }}
 """
 # What the last run left in local memory is just what a missing barrier needs to go unseen. On a CPU
-# each thread has its own, so each group waits a moment for the others, to be on another thread.
+# each thread has its own, so each group waits for the others, to be on another thread. The first
+# that gives up ends the wait for all, since a driver may have fewer threads than compute units.
+LONGEST_WAIT = 1 << 28  # rounds; longer than a busy machine takes to schedule a thread
 WIPE = Source(
     """kernel void wipe(volatile local uint *p, uint count, volatile global uint *begun, int wait) {
     for (uint at = get_local_id(0); at < count; at += get_local_size(0)) p[at] = 0;
     atomic_inc(begun);
     for (int i = 0; i < wait && *begun < get_global_size(0); i++) {}
+    atomic_max(begun, (uint)get_global_size(0));
 }""",
     "",
     "user",

@@ -158,7 +158,8 @@ class Runner(BaseRunner):
         device, flags = self._queue.device, _FLAGS.READ_WRITE | _FLAGS.COPY_HOST_PTR
         size = min(size + 8 * _LOCAL_ALIGNMENT, device.local_mem_size - _LOCAL_ALIGNMENT)
         is_cpu = device.type & cl.device_type.CPU
-        group, wait = (1, 1 << 24) if is_cpu else (min(32, device.max_work_group_size), 0)
+        group = 1 if is_cpu else min(32, device.max_work_group_size)
+        wait = local_redzones.LONGEST_WAIT if is_cpu else 0
         grid = group * device.max_compute_units * (1 if is_cpu else 32)
         begun = cl.Buffer(self._context, flags, hostbuf=np.zeros(1, np.uint32))
         values = cl.LocalMemory(size), np.uint32(size // 4), begun, np.int32(wait)

@@ -1,7 +1,7 @@
 """Replay and the host's rules hide nothing from each other, and one mistake is one finding."""
 
 import pytest
-from corpus.kernels import IN_OUT, Bench, N
+from corpus.kernels import IN_OUT, LOCAL, Bench, N
 from hazards import replaying
 
 import membrane
@@ -14,10 +14,10 @@ pytestmark = pytest.mark.sampled(2)
 @pytest.mark.parametrize("allow", [(), "out-of-bounds"])
 def test_an_error_hides_no_unrelated_race(lab, request, oclgrind, allow):
     request.getfixturevalue(oclgrind)
-    source = IN_OUT + ") { local float t[64]; t[L] = a[L + 1]; out[L] = t[L] - t[63 - L]; }"
+    source = IN_OUT + ", local float *t) { t[L] = a[L + 1]; out[L] = t[L] - t[63 - L]; }"
     t = Bench(lab.rig, source, False, 64)
     with replaying(allow=allow) as found:
-        t.run(64, 64, t.data(), t.zeros())
+        t.run(64, 64, t.data(), t.zeros(), LOCAL(256))
     assert found == (["kernel-race"] if allow else ["out-of-bounds", "kernel-race"])
 
 
