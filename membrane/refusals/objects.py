@@ -55,16 +55,24 @@ def wrong_kind(refusal: Refusal) -> Explanation | None:
     )
 
 
-def by_context(refusal: Refusal) -> str:
-    """Say which objects of the call belong to which context, in indented lines."""
+def _by_address_of_context(refusal: Refusal) -> dict[int, dict[str, None]]:
     groups: dict[int, dict[str, None]] = {}
     for wrapper in refusal.objects():
         if wrapper._mb_record.kind is records.CONTEXT:
             groups.setdefault(wrapper._mb_record.address, {})
         for _, address in parents(wrapper, ("context",)):
             groups.setdefault(address, {})[repr(wrapper)] = None
+    return groups
+
+
+def in_several_contexts(refusal: Refusal) -> str | None:
+    return by_context(refusal) if len(_by_address_of_context(refusal)) > 1 else None
+
+
+def by_context(refusal: Refusal) -> str:
+    """Say which objects of the call belong to which context, in indented lines."""
     lines = ["these objects belong to these contexts:"]
-    for address, members in groups.items():
+    for address, members in _by_address_of_context(refusal).items():
         context = records.CONTEXT.table.find(address)
         name = f"the context at {address:#x}" if context is None else repr(context)
         lines.append(f"{name}: {', '.join(members) or 'passed to this call'}")

@@ -54,6 +54,7 @@ _SHAPE = "INVALID_IMAGE_SIZE INVALID_IMAGE_DESCRIPTOR INVALID_OPERATION INVALID_
 _FORMAT = "IMAGE_FORMAT_NOT_SUPPORTED INVALID_IMAGE_FORMAT_DESCRIPTOR INVALID_OPERATION"
 
 TABLE = [
+    Row(arguments.SETTERS, "INVALID_MEM_OBJECT INVALID_SAMPLER", objects.in_several_contexts),
     Row(arguments.SETTERS, f"INVALID_ARG_INDEX {_ARGUMENT}", arguments.wrong_value),
     Row(f"{_LAUNCH}|Kernel.set_args", "PYTHON", arguments.not_as_declared),
     Row(_LAUNCH, "INVALID_KERNEL_ARGS", arguments.unset),

@@ -9,7 +9,7 @@ import numpy as np
 import pyopencl as cl
 import pytest
 from refused_calls import CALLS
-from support import RW, python, script
+from support import RW, Rig, python, script
 
 from membrane.boundary import driver
 from membrane.refusals import table
@@ -52,6 +52,14 @@ def test_each_kind_of_refusal(rig, kind):
             ):
                 wrong.append((mode, call, own, ours))
     assert not wrong, "\n".join(map(str, wrong))
+
+
+def test_memory_of_another_context_is_not_blamed_on_its_type(need):
+    """PoCL refuses the launch, and Intel's runtime the argument."""
+    rig = need("context checks")
+    other = Rig()
+    with pytest.raises(cl.LogicError, match=r"these contexts:(\n  <Context.*){2}"):
+        other.stamp(rig.queue, (1,), None, rig.buffer())
 
 
 def explained(routine, status, **arguments):
