@@ -57,9 +57,6 @@ class QueueHandle(Protocol):
     def flush_for(self, event: NativeEvent, may_wait: bool) -> None:
         """See to it that a command runs, on a driver that does not start it unasked."""
 
-    def flushed(self) -> object:
-        """Flush the queue, and return what keeps it alive."""
-
 
 class Fence:
     """An unfinished command's event, and what has to stay valid until it is over."""

@@ -4,7 +4,7 @@ import os
 import sys
 
 import pytest
-from support import script
+from support import COMPLETE, PRELUDE, script
 
 from membrane.boundary import driver
 
@@ -126,10 +126,32 @@ def test_exit_with_work_in_flight_neither_crashes_nor_hangs(svm_rig, gated):
         for memory in (hosted, svm):
             rig.stamp(queue, (16 * MIB,), None, memory).wait()
         gates = [cl.UserEvent(ctx)] * {gated}
-        for memory in [hosted] * 5 + [svm] * 100:  # enough to outlast the interpreter
+        for memory in (hosted, svm) * 5:
             rig.stamp(queue, (16 * MIB,), None, memory, wait_for=gates)
         if gates:
             copy = cl.enqueue_copy(queue, np.zeros(4), rig.buffer(), is_blocking=False)
+    """)
+
+
+@pytest.mark.parametrize("make", ["rig.svm(64 * MIB)", "rig.svm_pool()(64 * MIB)"])
+def test_the_exit_waits_for_work_on_svm_even_if_its_queue_is_gone(need, make):
+    need("SVM", "threads")
+    first = "import atexit\natexit.register(lambda: print(last.command_execution_status))\n"
+    source = f"""
+        svm, other = {make}, cl.CommandQueue(ctx)
+        for _ in range(20):
+            last = rig.stamp(other, (16 * MIB,), None, svm)
+        del other
+    """
+    assert script(source, first + PRELUDE) == f"{COMPLETE}\n"
+
+
+@pytest.mark.exhaustive
+def test_an_endless_kernel_on_svm_does_not_hang_the_exit(need):
+    need("SVM", "threads")
+    script("""
+        source = "kernel void spin(global volatile int *p) { for (;;) p[0]++; }"
+        cl.Program(ctx, source).build().spin(queue, (1,), None, rig.svm())
     """)
 
 

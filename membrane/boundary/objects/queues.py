@@ -80,16 +80,10 @@ class WeakQueue:
     def flush_for(self, event: native.Event, may_wait: bool) -> None:
         status = driver.status if may_wait else driver.status_without_gil
         is_needed = status(event) == _QUEUED if self._runs_alone else may_wait
-        if is_needed:
-            self.flushed()
-
-    def flushed(self) -> native.CommandQueue | None:
-        """Flush the queue and return it. If it is gone, its release has flushed it."""
-        queue = self._queue()
+        queue = self._queue() if is_needed else None  # if it is gone, its release has flushed it
         if queue is not None:
             with suppress(cl.Error):
                 driver.flush(queue)
-        return queue
 
 
 @wraps_native(native.CommandQueue, info=(driver.queue_info, _INFO), releasable=True)

@@ -7,7 +7,8 @@ from types import ModuleType
 
 import numpy as np
 
-from ...registry import background, gates, lifecycle, records, timelines
+from ...registry import background, gates, lifecycle, records, timelines, upkeep
+from ...registry.pools import Pool
 from .. import errors
 from ..driver import native
 from ..objects import events
@@ -17,6 +18,7 @@ from ..reachable import all_objects
 _STARTING = tuple(kind for kind in records.WRAPPED if kind is not records.PLATFORM)
 _STARTING_NATIVES = (native.Device, native.Context, native.CommandQueue)
 _had_native_objects: bool | None = None
+_LONGEST_EXIT = 5.0  # seconds
 
 # The collector does not look into arrays, so this cycle lasts even through interpreter shutdown.
 _forever: list[object] = []
@@ -57,13 +59,25 @@ def at_exit() -> None:
     keep_forever((timelines.busy, background.tasks))
     if gates.closed:  # nobody will open them now, so a copy that waits for one would hang the exit
         events.stop_waiting()
-    else:
-        # Intel's runtime waits at the exit for the queues that are alive, and can abort if work on
-        # SVM is still running on another. The flush stands in for that of the queue's release.
-        keep_forever([each.handle.flushed() for each in timelines.busy.copy() if each.fences])
     # Shutdown empties the modules in sys.modules while the program's finalizers may still call
     # membrane. Give it copies to empty.
     for name, module in sys.modules.copy().items():
         if name.partition(".")[0] == "membrane":
             sys.modules[name] = copy = ModuleType(name)
             vars(copy).update(vars(module))
+    # Intel's runtime can abort if it is unloaded while a released queue works on SVM. The wait has
+    # a limit, since a kernel may be endless, and comes last, since Ctrl-C may cut it short.
+    if not (errors.in_forked_child or gates.closed or _is_svm_idle()):
+        upkeep.drain(_is_svm_idle, _LONGEST_EXIT)
+
+
+def _is_svm_idle() -> bool:
+    fences = (fence for timeline in timelines.busy.copy() for fence in timeline.fences.copy())
+    held = (each for fence in fences for each in fence.keep_alives or ())
+    return not any(map(_is_svm, held))
+
+
+def _is_svm(keep_alive: object) -> bool:
+    if isinstance(keep_alive, Pool):
+        return keep_alive.kind is records.POOLED_SVM
+    return isinstance(keep_alive, native.SVMPointer)
