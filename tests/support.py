@@ -146,6 +146,7 @@ ABILITIES = {
     "SVM frees in a queue": _frees_svm_in_a_queue,
     "redzones": lambda rig: rig.queue.device.platform.name != "Oclgrind",
     "stray writes": lambda rig: rig.queue.device.platform.name != "Oclgrind",  # it drops them
+    "memory before a buffer": lambda rig: get_pocl_version(rig.queue.device.platform),
     "threads": _has_threads,
     "speed": lambda rig: rig.queue.device.platform.name != "Oclgrind",  # for a million work-items
     "writes that overtake": _has_writes_that_overtake,

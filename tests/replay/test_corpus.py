@@ -46,5 +46,7 @@ def test_only_the_faulty_form_is_named(request, need, lab, case, size, has_oclgr
     if has_oclgrind or "Oclgrind" not in case.needs:
         found, text, is_refused = findings(lab.rig, case, True, size)
         assert len(found) == 1 and found[0] in case.findings[0].split("|"), text
-        assert is_refused == (case.is_refused or (size == REAL_SIZE and case.reads_far)), text
+        is_before = "reads before the start of 'a'" in case.text
+        may_fault = case.reads_far or (is_before and not lab.rig.offers("memory before a buffer"))
+        assert is_refused == (case.is_refused or (size == REAL_SIZE and may_fault)), text
         assert size == REAL_SIZE or case.text in text

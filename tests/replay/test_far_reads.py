@@ -26,18 +26,28 @@ def shift(need, without_oclgrind):
 
 @pytest.mark.parametrize("by", [-1024, 17_000])
 def test_a_far_read_is_refused(shift, by):
-    with replaying(), pytest.raises(membrane.HazardError, match="so far out that the read can"):
+    with replaying(), pytest.raises(membrane.HazardError, match="where the read can crash"):
         shift(by)
 
 
+def test_a_read_just_before_the_start_runs_only_where_there_is_memory(shift, rig):
+    """On Intel's runtime a large buffer starts a mapping, and this launch would crash."""
+    if rig.offers("memory before a buffer"):
+        with replaying() as found:
+            shift(-2)
+        assert found == ["out-of-bounds"] and "can crash" not in found.text
+    else:
+        with replaying(), pytest.raises(membrane.HazardError, match="where the read can crash"):
+            shift(-2)
+
+
 @pytest.mark.parametrize(
-    "by, part",
-    [(-2, slice(None)), (4096, slice(None)), (-1024, slice(4096, None)), (99_000, slice(SIZE))],
+    "by, part", [(4096, slice(None)), (-1024, slice(4096, None)), (99_000, slice(SIZE))]
 )
 def test_a_read_that_stays_in_the_programs_own_memory_runs(shift, by, part):
     with replaying() as found:
         shift(by, part)
-    assert found == ["out-of-bounds"] and "so far out" not in found.text
+    assert found == ["out-of-bounds"] and "can crash" not in found.text
 
 
 def test_a_proved_read_is_reported_though_the_run_that_measures_it_fails(shift, monkeypatch):

@@ -19,8 +19,9 @@ REMEDIES = {
 }
 _LOCAL_REMEDY = "LocalMemory takes bytes: multiply the number of elements by the size of one."
 # Smaller memory lies among other memory on a heap. Larger memory has pages of its own, so a read
-# that is not near it can be a page fault.
-_MAPPED_ALONE, _NEAR = 128 << 10, 64  # bytes
+# outside it can be a page fault. Only PoCL is known to leave some bytes of those pages around it.
+_MAPPED_ALONE = 128 << 10  # bytes
+_MARGINS = {"Portable Computing Language": 64}
 
 
 def edges_of(trial: Trial) -> list[Edge]:
@@ -90,7 +91,7 @@ def _report_read(trial: Trial, control: Outcome, filled: Run) -> bool:
             message = f"reads {side(edge)} {argument}, and {effect} what lies there"
             with trial.noting_skips():  # the read is proved, whatever becomes of this further run
                 if not is_fatal and _may_fault(trial, control, variant, edge):
-                    message, is_fatal = f"{message}, so far out that the read can crash", True
+                    message, is_fatal = f"{message}, in a place where the read can crash", True
             trial.report(RULE, True, message, _remedy(edge), argument, is_fatal=is_fatal)
             return True
     if differs := trial.differ(base, filled):
@@ -104,7 +105,8 @@ def _may_fault(trial: Trial, control: Outcome, variant: Variant, edge: Edge) -> 
     if edge.is_local or (segment := trial.capture.segments[edge.number]).size < _MAPPED_ALONE:
         return False
     room = segment.room if edge.is_end else segment.room_before
-    return _has_effect(trial, control, trial.run(variant._replace(gap=room + _NEAR)))
+    room += _MARGINS.get(trial.runner.device().platform, 0)
+    return _has_effect(trial, control, trial.run(variant._replace(gap=room)))
 
 
 def argument_at(capture: Capture, edge: Edge) -> Argument:
