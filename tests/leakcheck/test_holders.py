@@ -6,7 +6,7 @@ from support import script
 
 import membrane
 
-pytestmark = pytest.mark.sampled(3)
+pytestmark = pytest.mark.sampled(8)
 
 HOLDERS = {
     "x = [0, {'k': (new(),)}]": "__main__.x[1]['k'][0]",
@@ -164,3 +164,16 @@ def test_an_entry_or_a_group_stands_for_its_objects(rig, debug):
         assert membrane.why_alive(described).startswith(f"kept[{key}] (a local of")
     kept.clear()
     assert all("is not alive" in membrane.why_alive(each) for each in (group, snapshot.objects[0]))
+
+
+def test_a_walk_leaves_out_the_table_of_lengths_that_the_plugin_keeps():
+    script("""
+        from membrane.leakcheck.heap import Heap
+        from membrane.leakcheck.lengths import EarlierLengths
+        lengths, lists, kept = EarlierLengths(), [[] for _ in range(50_000)], rig.buffer()
+        def walked():
+            return len(Heap.of([kept._mb_record])._seen)
+        before = walked()
+        lengths.update()
+        assert walked() < before + 1000
+    """)
