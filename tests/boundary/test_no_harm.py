@@ -15,9 +15,9 @@ from membrane.registry import pools
 
 @pytest.mark.parametrize(
     "first_seed, count, replay",
-    [(0, 30, "none"), (1000, 30, "none"), (30, 3, "sample"), (1030, 3, "sample")],
+    [(0, 10, "none"), (10, 20, "none"), (1000, 30, "none"), (30, 3, "sample"), (1030, 3, "sample")],
 )
-@pytest.mark.sampled(4)
+@pytest.mark.sampled(5)
 def test_random_programs(first_seed, count, replay):
     plain, ours, checked = (
         python("-c", f"{first}\nimport random_programs", first_seed, count)
@@ -222,7 +222,7 @@ WATCHED = """
 
 
 @pytest.mark.parametrize("threads", [1, 2])
-@pytest.mark.sampled(2)
+@pytest.mark.exhaustive
 def test_reports_made_meanwhile_change_nothing(threads_rig, tmp_path, threads):
     flags = "--every=0.02", "--json=s.json"
     output = script(WATCHED.format(threads=threads), run_in=tmp_path, flags=flags)

@@ -4,7 +4,7 @@ import pyopencl as cl
 import pytest
 from support import python, script
 
-pytestmark = pytest.mark.sampled(2)
+pytestmark = pytest.mark.sampled(4)
 
 PLAIN = "from support import *\nrig = Rig()\nctx, queue = rig.ctx, rig.queue\n"
 

@@ -9,7 +9,7 @@ import pytest
 from nbclient import NotebookClient
 from support import ROOT, python, script
 
-pytestmark = pytest.mark.sampled(5)
+pytestmark = pytest.mark.sampled(10)
 
 START = """\
 %load_ext membrane

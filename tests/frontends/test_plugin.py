@@ -4,7 +4,7 @@ import pytest
 from corpus import suite
 from support import ROOT
 
-pytestmark = pytest.mark.sampled(9)
+pytestmark = pytest.mark.sampled(14)
 
 SUITE = """
 import pytest, numpy as np, pyopencl as cl, pyopencl.array as cla

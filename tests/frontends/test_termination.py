@@ -12,7 +12,7 @@ from support import ROOT
 
 from membrane import Snapshot
 
-pytestmark = pytest.mark.sampled(5)
+pytestmark = pytest.mark.sampled(8)
 
 SERVICE = """
 import signal

@@ -6,7 +6,7 @@ import pytest
 from corpus import START
 from corpus.programs import CLEAN, LEAKING
 
-pytestmark = pytest.mark.sampled(16)
+pytestmark = pytest.mark.sampled(32)
 
 
 @pytest.mark.parametrize("name", LEAKING)

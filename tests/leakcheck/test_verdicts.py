@@ -9,7 +9,7 @@ from support import python
 
 from membrane.leakcheck.growth import RunTicks, StepTicks
 
-pytestmark = pytest.mark.sampled(5)
+pytestmark = pytest.mark.sampled(11)
 
 
 @pytest.mark.parametrize(

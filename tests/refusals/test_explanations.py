@@ -30,7 +30,7 @@ def outcomes(mode, calls):
 
 
 @pytest.mark.parametrize("kind", CALLS)
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(5)
 def test_each_kind_of_refusal(rig, kind):
     calls = [call for call in CALLS[kind] if rig.has_svm or "svm" not in call.lower()]
     plain = {call: each for call, each in outcomes("plain", calls).items() if each}

@@ -3,6 +3,8 @@
 import pytest
 from support import PRELUDE, script
 
+pytestmark = pytest.mark.sampled(3)
+
 SET_UP = (
     PRELUDE
     + """

@@ -22,7 +22,7 @@ from membrane.leakcheck.verdict import summarize
 from membrane.registry import lifecycle
 from membrane.registry.locks import holding, new_lock
 
-pytestmark = pytest.mark.sampled(8)
+pytestmark = pytest.mark.sampled(13)
 
 COUNT = "kernel void add(global int *p, int amount) { p[0] += amount; }"
 RAISED = pytest.mark.parametrize("error", [TimeoutError, SystemExit])

@@ -29,7 +29,7 @@ def case(need, name, no_gc):
     return CASES[name]
 
 
-@pytest.mark.sampled(17)
+@pytest.mark.sampled(29)
 @pytest.mark.parametrize(
     "size, has_oclgrind",
     [

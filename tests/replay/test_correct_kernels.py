@@ -9,7 +9,7 @@ from hazards import replaying
 from pyopencl.algorithm import copy_if
 from support import RW
 
-pytestmark = pytest.mark.sampled(3)
+pytestmark = pytest.mark.sampled(6)
 
 CORRECT = {}
 

@@ -19,7 +19,7 @@ from membrane.replay.skips import Skip
 from membrane.reports import wording
 from membrane.sanitizer import reporting
 
-pytestmark = pytest.mark.sampled(3)
+pytestmark = pytest.mark.sampled(6)
 
 COPY = IN_OUT + ", int by) { out[I] = a[I + by]; }"
 

@@ -18,7 +18,7 @@ from membrane.replay import launch_file
 from membrane.sanitizer import reporting
 from membrane.workers.shared_file import SharedFile
 
-pytestmark = pytest.mark.sampled(4)
+pytestmark = pytest.mark.sampled(7)
 
 SAMPLE = ROOT / "tests/data/launch-v1.npz"
 SAMPLE_2 = ROOT / "tests/data/launch-v2.npz"

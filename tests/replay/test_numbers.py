@@ -12,7 +12,7 @@ from hazards import replaying
 import membrane
 from membrane.replay import trial
 
-pytestmark = pytest.mark.sampled(2)
+pytestmark = pytest.mark.sampled(5)
 
 STEPS = """kernel void k(global float *p, float by) { p[I] = I == 9 ? p[I] * by / by : p[I]; }
 kernel void smooth(global float *p) { p[I] += 0.5f; }

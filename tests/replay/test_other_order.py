@@ -6,7 +6,7 @@ import pytest
 from corpus.kernels import IN_OUT, Bench, f32, i32
 from hazards import replaying
 
-pytestmark = pytest.mark.sampled(3)
+pytestmark = pytest.mark.sampled(5)
 SIZE = 1 << 20
 
 

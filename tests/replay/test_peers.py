@@ -7,7 +7,7 @@ from hazards import replaying
 import membrane
 from membrane.sanitizer import reporting
 
-pytestmark = pytest.mark.sampled(2)
+pytestmark = pytest.mark.sampled(5)
 
 
 @pytest.mark.parametrize("oclgrind", ["with_oclgrind", "without_oclgrind"])

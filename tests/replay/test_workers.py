@@ -19,7 +19,7 @@ from membrane.replay.skips import NotReplayedError, Skip
 from membrane.sanitizer import probes, reporting
 from membrane.workers import process, shared_file
 
-pytestmark = pytest.mark.sampled(5)
+pytestmark = pytest.mark.sampled(9)
 
 on_posix = pytest.mark.skipif(os.name != "posix", reason="it uses signals or fork")
 COPY = IN_OUT + ", int by) { out[I] = a[I + by]; }"

@@ -145,6 +145,7 @@ SOURCES = {
 
 @pytest.mark.parametrize("source", SOURCES)
 @pytest.mark.parametrize("dtype, expected", [(f32, []), (np.float64, ERROR), (i32, ERROR)])
+@pytest.mark.sampled(3)
 def test_the_data_behind_a_pointer(lab, need, source, dtype, expected):
     source == "svm" and need("SVM")
     with checking() as found:
@@ -175,6 +176,7 @@ MAKERS = {
 
 
 @pytest.mark.parametrize("make", MAKERS.values(), ids=MAKERS)
+@pytest.mark.sampled(5)
 def test_doubles_that_the_device_has_made(lab, make):
     with checking() as found:
         lab.scale(lab.queue, (64,), None, lab.zeros(), make(lab), f32(1))
@@ -259,6 +261,7 @@ PROGRAMS = {
 
 
 @pytest.mark.parametrize("program, expected", PROGRAMS.values(), ids=PROGRAMS)
+@pytest.mark.sampled(3)
 def test_programs(lab, program, expected):
     with checking() as found:
         program(lab)
@@ -315,6 +318,7 @@ def test_a_handle_may_be_passed_as_a_number(lab):
     assert found == []
 
 
+@pytest.mark.exhaustive
 def test_types_are_known_for_a_program_from_the_cache_and_with_options(tmp_path):
     (tmp_path / "kind.h").write_text("#define KIND float\n")
     program = f"""
@@ -369,6 +373,7 @@ def test_a_header_that_changed_before_the_checks_began_is_not_believed(lab, tmp_
         ("struct { float x; }", np.float64, []),
     ],
 )
+@pytest.mark.sampled(3)
 def test_a_typedef_has_the_type_that_it_stands_for(lab, kind, data, expected):
     source = f"""typedef {kind} inner; typedef inner real;
         kernel void f(global real *out, global const real *p) {{ *out = *p; }}  // the end"""

@@ -448,7 +448,7 @@ PROGRAMS = {
 
 
 @pytest.mark.parametrize("source", PROGRAMS.values(), ids=PROGRAMS)
-@pytest.mark.sampled(5)
+@pytest.mark.exhaustive
 def test_published_libraries_give_no_error(report, threads_rig, source):
     status, output = report(source, "--check", "--no-fail-on-leak")
     assert status == 0 and output.startswith("membrane: no hazard"), output
@@ -483,6 +483,7 @@ LOOKUP = """kernel void lookup(constant int *a, constant int *b, global int *out
 @pytest.mark.parametrize("shares", [(0.6, 0.01), (0.45, 0.45), (0.875, 0.125)])
 @pytest.mark.parametrize("kind", ["buffer", "pooled buffer"])
 @pytest.mark.parametrize("route", ["a call", "two steps", "a binary", "after the checks"])
+@pytest.mark.sampled(3)
 def test_tables_that_fit_constant_memory_still_do(lab, shares, kind, route):
     device, program = lab.queue.device, cl.Program(lab.ctx, LOOKUP).build()
     if route == "a binary":

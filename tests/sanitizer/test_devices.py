@@ -31,6 +31,7 @@ FILLED_BY_ONE_KERNEL = {"POCL_CPU_MAX_CU_COUNT": "1", "POCL_MAX_PTHREAD_COUNT": 
         ("cl.SVM(flag := cl.svm_empty(ctx, FINE, 2, i32))", "volatile"),
     ],
 )
+@pytest.mark.sampled(2)
 def test_nothing_waits_for_a_kernel_that_polls_the_host(need, memory, qualifier):
     need("SVM atomics")
     source = f"""

@@ -297,6 +297,7 @@ UNWRITTEN = {
 
 
 @pytest.mark.parametrize("program, expected", UNWRITTEN.values(), ids=UNWRITTEN)
+@pytest.mark.sampled(4)
 def test_uninitialized(lab, program, expected):
     with checking() as found:
         program(lab)
