@@ -26,6 +26,7 @@ def test_an_example(tmp_path, code, shown):
     assert [line for line in without_what_varies(shown).splitlines() if line not in output] == []
 
 
+@pytest.mark.exhaustive
 def test_values_have_the_types_that_the_hints_promise(svm_rig):
     script(f"""
         import runpy, types, typing, typing_extensions
@@ -43,6 +44,7 @@ def test_values_have_the_types_that_the_hints_promise(svm_rig):
     """)
 
 
+@pytest.mark.exhaustive
 def test_the_walk_through_a_leak(tmp_path):
     page, source = (ROOT / "docs/leaks.md").read_text("utf-8"), ROOT / "examples/leaky_solver.py"
     shown = re.search(r"\$ membrane run examples/leaky_solver.py\n(.*?)```", page, re.S)[1]

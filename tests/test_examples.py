@@ -3,7 +3,7 @@ import re
 import pytest
 from support import MIB, ROOT, python
 
-pytestmark = [pytest.mark.sampled(6), pytest.mark.unmeasured]
+pytestmark = [pytest.mark.sampled(13), pytest.mark.unmeasured]
 
 
 def output(name, *args):

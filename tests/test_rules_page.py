@@ -10,7 +10,7 @@ from support import python
 from membrane.doctor.samples import SAMPLES, SET_UP
 from membrane.sanitizer.rules import RULES
 
-pytestmark = [pytest.mark.sampled(7), pytest.mark.unmeasured]
+pytestmark = [pytest.mark.sampled(15), pytest.mark.unmeasured]
 
 # These name figures of the device.
 OF_DEVICE = "device-limit", "device-difference"

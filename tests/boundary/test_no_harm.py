@@ -98,6 +98,7 @@ def test_a_pool_in_a_pipeline_stays_small(need, queues, size):
 
 
 @pytest.mark.parametrize("order", [0, OUT_OF_ORDER])
+@pytest.mark.sampled(2)
 def test_a_reissued_block_waits_for_its_last_owners_work(need, order):
     need("threads", *["out-of-order queues"] * bool(order))
     script(f"""
@@ -129,6 +130,7 @@ def test_what_was_waited_for_on_an_out_of_order_queue_is_freed_beside_stuck_work
     queue.finish()
 
 
+@pytest.mark.exhaustive
 def test_dropped_memory_that_queued_work_needs_is_capped(need):
     need("SVM", "threads")
     script("""
@@ -245,6 +247,7 @@ def test_repeated_aliases_of_a_pooled_block_cost_the_same_each(rig):
 
 
 @pytest.mark.parametrize("one_gate", [True, False])
+@pytest.mark.exhaustive
 def test_many_gated_copies_in_a_scope_cost_the_same_each(rig, one_gate):
     buffer, host = rig.buffer(), np.zeros(4)
 

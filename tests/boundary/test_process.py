@@ -147,6 +147,7 @@ def test_the_exit_waits_for_work_on_svm_even_if_its_queue_is_gone(need, make):
 
 
 @pytest.mark.exhaustive
+@pytest.mark.unmeasured
 def test_an_endless_kernel_on_svm_does_not_hang_the_exit(need):
     need("SVM", "threads")
     script("""

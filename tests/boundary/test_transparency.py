@@ -108,6 +108,7 @@ def test_subclasses_and_additions_work():
     """)
 
 
+@pytest.mark.exhaustive
 def test_programs_from_binaries_and_by_linking():
     same_either_way("""
         import warnings

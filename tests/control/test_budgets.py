@@ -173,6 +173,7 @@ def test_the_drivers_own_out_of_memory_error_gains_the_summary(svm_rig):
     assert caught.value.code == cl.status_code.OUT_OF_RESOURCES and kept.size
 
 
+@pytest.mark.exhaustive
 def test_reports_made_meanwhile_do_not_defeat_the_budget(tmp_path):
     (tmp_path / "p.py").write_text(
         "import membrane\nfrom support import *\nrig = Rig()\nmembrane.budget(hard='8MiB')\n"
@@ -184,6 +185,7 @@ def test_reports_made_meanwhile_do_not_defeat_the_budget(tmp_path):
 
 
 @pytest.mark.parametrize("how", ["environment", "flag"])
+@pytest.mark.exhaustive
 def test_the_soft_limit_from_outside(tmp_path, how):
     (tmp_path / "p.py").write_text(
         "import gc, membrane\nfrom support import *\nrig = Rig()\ngc.disable()\n"

@@ -9,7 +9,7 @@ from support import python
 from membrane.doctor import devices, rules
 from membrane.doctor.samples import SAMPLES
 
-pytestmark = [pytest.mark.sampled(5), pytest.mark.unmeasured]
+pytestmark = [pytest.mark.sampled(11), pytest.mark.unmeasured]
 
 
 def doctor(*flags, **variables):

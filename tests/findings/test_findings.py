@@ -84,6 +84,7 @@ for _ in range(20):
         (["history"], "2 leaks found, 81.2 KiB."),
     ],
 )
+@pytest.mark.unmeasured
 def test_a_pattern_matches_a_holder_or_a_site(report, patterns, verdict):
     status, text = report(TWO, *(f"--allow={pattern}" for pattern in patterns))
     assert text.startswith(f"membrane: {verdict}\n") and (status == 0) == ("no " in verdict), text

@@ -9,7 +9,7 @@ import venv
 import pytest
 from support import python
 
-pytestmark = [pytest.mark.sampled(7), pytest.mark.unmeasured]
+pytestmark = [pytest.mark.sampled(15), pytest.mark.unmeasured]
 
 WORKER = """\
 from support import *

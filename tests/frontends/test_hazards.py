@@ -13,7 +13,7 @@ from support import ROOT, python
 
 import membrane
 
-pytestmark = [pytest.mark.sampled(7), pytest.mark.unmeasured]
+pytestmark = [pytest.mark.sampled(15), pytest.mark.unmeasured]
 
 START = """\
 import numpy as np, pyopencl as cl

@@ -45,6 +45,7 @@ def shown(output, form):
     return output.text if output.output_type == "stream" else output.data.get(form, "")
 
 
+@pytest.mark.unmeasured
 def test_the_example(execute):
     *_, first, cell, _, second = execute(
         notebook=nbformat.read(ROOT / "examples/notebook.ipynb", 4)
@@ -95,6 +96,7 @@ def test_the_outputs_that_a_reset_leaves_have_a_remedy_that_works(execute):
     assert after == "0\n"
 
 
+@pytest.mark.unmeasured
 def test_a_pile_in_the_output_cache_is_one_cause(execute):
     found = execute(START, *["new()"] * 12, "%membrane", "%membrane 'Out[*'")
     assert found[-2].startswith("membrane: 1 leak found, 12 KiB") and "by Out[9]" in found[-2]
@@ -132,6 +134,7 @@ def test_values_show_as_they_print_and_a_loop_variable_is_no_answer(execute):
     assert "released at In[6]:1" in error
 
 
+@pytest.mark.unmeasured
 def test_findings_show_as_html_and_text_stays_text(execute):
     leak = "kept = {'<b>': [new() for _ in range(20)]}  # <img src=x>"
     *_, magic, value = execute(START, leak, "%membrane", "membrane.leaks()", form="text/html")
@@ -139,6 +142,7 @@ def test_findings_show_as_html_and_text_stays_text(execute):
     assert "&lt;img" in value and "<img" not in value and "&lt;b&gt;" in value
 
 
+@pytest.mark.unmeasured
 def test_the_projects_patterns_apply_and_unloading_ends_debug_mode(execute, tmp_path):
     (tmp_path / "pyproject.toml").write_text('[tool.membrane]\nallow = ["*.kept*"]')
     *_, found, _, after = execute(

@@ -90,6 +90,7 @@ def test_marks_and_summary(pytester, run, workers):
     )
 
 
+@pytest.mark.unmeasured
 def test_membrane_leaks_checks_every_test(pytester, run):
     pytester.makepyfile(SUITE)
     result = run("--membrane-leaks")
@@ -193,6 +194,7 @@ def test_later(): {later}
         ("pass", "pytest.exit('cut short')", [], ["test_also", "test_kept"]),
     ],
 )
+@pytest.mark.unmeasured
 def test_a_leak_is_looked_at_again_after_a_wider_teardown(
     pytester, run, teardown, later, flags, failed
 ):
@@ -227,6 +229,7 @@ def test_a_container_of_a_module_that_the_test_imports(pytester, run):
     run("--membrane-leaks").assert_outcomes(failed=1)
 
 
+@pytest.mark.unmeasured
 def test_a_leak_is_still_reported_if_another_plugin_runs_the_tests(pytester, run):
     pytester.makeconftest("""
         import pytest, _pytest.runner
@@ -245,6 +248,7 @@ def test_a_leak_is_still_reported_if_another_plugin_runs_the_tests(pytester, run
         "state.head = [*(state.head or ()), rig.buffer()]",
     ],
 )
+@pytest.mark.unmeasured
 def test_a_value_that_keeps_all_the_earlier_ones_is_found_as_it_grows(pytester, run, step):
     start = SMALL.partition("def test")[0]
     pytester.makepyfile(f"{start}@pytest.mark.parametrize('n', range(6))\ndef test_it(n): {step}")

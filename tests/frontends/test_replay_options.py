@@ -5,7 +5,7 @@ import json
 import pytest
 from support import python
 
-pytestmark = [pytest.mark.sampled(11), pytest.mark.unmeasured]
+pytestmark = [pytest.mark.sampled(23), pytest.mark.unmeasured]
 
 PROGRAM = '''\
 import numpy as np, pyopencl as cl

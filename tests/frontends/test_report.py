@@ -6,7 +6,7 @@ import textwrap
 import pytest
 from support import ROOT, python, script
 
-pytestmark = [pytest.mark.sampled(9), pytest.mark.unmeasured]
+pytestmark = [pytest.mark.sampled(19), pytest.mark.unmeasured]
 
 START = """\
 from support import *

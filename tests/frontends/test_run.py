@@ -15,7 +15,7 @@ from support import ROOT, eventually, python
 
 from membrane import Snapshot
 
-pytestmark = [pytest.mark.sampled(8), pytest.mark.unmeasured]
+pytestmark = [pytest.mark.sampled(17), pytest.mark.unmeasured]
 
 SCRIPTS = sysconfig.get_path("scripts")
 FACTS = """

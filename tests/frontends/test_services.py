@@ -13,7 +13,7 @@ from support import ROOT, eventually, python
 
 from membrane import Snapshot, __version__
 
-pytestmark = [pytest.mark.sampled(3), pytest.mark.unmeasured]
+pytestmark = [pytest.mark.sampled(7), pytest.mark.unmeasured]
 
 # Each line of input is a request. An empty one ends the service.
 SERVICE = """

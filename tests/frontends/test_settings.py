@@ -3,7 +3,7 @@
 import pytest
 from support import python
 
-pytestmark = [pytest.mark.sampled(4), pytest.mark.unmeasured]
+pytestmark = [pytest.mark.sampled(9), pytest.mark.unmeasured]
 
 LEAK = "from support import *\nrig = Rig()\nkept = [rig.buffer() for _ in range(50)]\n"
 

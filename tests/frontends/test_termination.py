@@ -105,6 +105,7 @@ def test_sigterm_gives_the_report_and_the_files_and_kills(stop, need, tmp_path, 
         ),
     ],
 )
+@pytest.mark.unmeasured
 def test_a_programs_own_handler_wins(stop, body, status):
     ended, _, err = stop(body)
     assert ended == status and err.count("membrane: 1 leak found") == 1, err

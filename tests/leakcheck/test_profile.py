@@ -12,6 +12,7 @@ class Site(str):
 
 
 @pytest.mark.parametrize("seed", range(10))
+@pytest.mark.exhaustive
 def test_a_long_run_keeps_its_lows_and_its_highs(monkeypatch, seed):
     rng, now, levels = random.Random(seed), 0.0, [(0.0, 0)]
     monkeypatch.setattr(memory_profile, "monotonic", lambda: now)

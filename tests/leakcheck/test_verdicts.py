@@ -23,6 +23,7 @@ pytestmark = pytest.mark.sampled(11)
         "kept = [cla.sum(abs(-cla.zeros(queue, 64, np.float32) + 1) * 2) for _ in range(3)]",
     ],
 )
+@pytest.mark.unmeasured
 def test_a_short_run_gets_no_all_clear(report, source):
     status, text = report(source)
     assert status == 0 and text.startswith("membrane: the run was too short to judge leaks.\n"), (
@@ -32,6 +33,7 @@ def test_a_short_run_gets_no_all_clear(report, source):
 
 
 @pytest.mark.parametrize("name", ["kept", "local"])
+@pytest.mark.unmeasured
 def test_growth_of_the_host_gets_no_all_clear(report, name):
     status, text = report(f"""
         kept = []
@@ -56,12 +58,14 @@ def test_memory_that_opencl_explains_is_no_news(report):
 
 
 @pytest.mark.exhaustive
+@pytest.mark.unmeasured
 def test_nor_is_what_many_small_objects_cost(report, need):
     need("many buffers")
     _, text = report("kept = [cla.empty(queue, 1, np.uint8) for _ in range(100_000)]")
     assert text.startswith("membrane: 1 leak found") and "grew by" not in text, text
 
 
+@pytest.mark.unmeasured
 def test_builds_of_one_source_are_counted(report):
     status, text = report("""
         for n in range(5):

@@ -176,6 +176,7 @@ def test_without_a_driver_the_error_points_to_the_doctor(tmp_path):
     )
 
 
+@pytest.mark.exhaustive
 def test_an_explanation_changes_nothing_that_the_program_can_see():
     script("""
         import gc, warnings

@@ -52,6 +52,7 @@ def test_local_memory():
     )
 
 
+@pytest.mark.unmeasured
 def test_all_of_local_memory_may_be_used():
     script(
         """
@@ -92,6 +93,7 @@ def test_otherwise_the_driver_decides(prelude):
     )
 
 
+@pytest.mark.unmeasured
 def test_a_driver_that_checks_local_memory_gets_the_same_explanation():
     output = script(
         """

@@ -103,6 +103,7 @@ ACTIONS = {
 
 
 @pytest.mark.parametrize("action", ACTIONS)
+@pytest.mark.exhaustive
 def test_the_exception_arrives_and_the_figures_stay_exact(rig, action, request):
     if action == "kernel" and cl.VERSION < (2026,):
         pytest.skip("pyopencl 2025.1 aborts on an exception inside its Kernel constructor")
@@ -198,6 +199,7 @@ def test_a_launch_inside_a_launch_of_the_same_kernel(rig, program, outer, inner,
 
 
 @pytest.mark.parametrize("action", ACTIONS)
+@pytest.mark.exhaustive
 def test_any_call_inside_any_other(rig, action, request):
     ACTIONS[action](rig)
     figures = request.getfixturevalue("figures")

@@ -298,6 +298,7 @@ def work(queue):
 
 
 @pytest.mark.parametrize("properties", [0, OUT_OF_ORDER])
+@pytest.mark.exhaustive
 def test_ordinary_buffers_get_no_thread_and_no_marker(need, properties):
     need(*["out-of-order queues"] * bool(properties))
     then = f"work(cl.CommandQueue(ctx, properties={int(properties)}))\nprint(seen)"
@@ -305,6 +306,7 @@ def test_ordinary_buffers_get_no_thread_and_no_marker(need, properties):
 
 
 @pytest.mark.parametrize("start", ["membrane.debug()", "membrane.budget('1 GiB')"])
+@pytest.mark.exhaustive
 def test_debug_mode_and_budgets_get_both(threads_rig, start):
     assert script(f"{SPY}{start}\nwork(queue)\nprint(*sorted(seen))") == "marker start_thread\n"
 
@@ -335,6 +337,7 @@ def test_a_wait_ends_the_pending_bytes_of_earlier_commands_only(rig, growth):
 
 
 @pytest.mark.parametrize("size, steps", [(64, 3000), (8 * MIB, 50)])
+@pytest.mark.exhaustive
 def test_a_queue_that_is_never_waited_for_has_a_true_peak(threads_rig, size, steps):
     script(f"""
         other = cl.CommandQueue(ctx)

@@ -23,6 +23,7 @@ DEEP = """
 
 @pytest.mark.parametrize("flags, own, inside", [((), 4, 1), (("--frames=1",), 1, 1),
                                                 (("--frames", "7"), 7, 2)])  # fmt: skip
+@pytest.mark.sampled(3)
 def test_a_librarys_frames_stand_beside_the_users_line(report, tmp_path, flags, own, inside):
     folder = tmp_path / "site-packages" / "solver"
     folder.mkdir(parents=True)

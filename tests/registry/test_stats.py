@@ -102,6 +102,8 @@ def test_the_report_lists_objects_with_their_lines(rig, debug):
 
 
 @pytest.mark.parametrize("value, is_on", [("1", True), ("0", False), ("", False)])
+@pytest.mark.exhaustive
+@pytest.mark.unmeasured
 def test_debug_mode_from_the_environment(value, is_on):
     program = "import membrane, support; r = support.Rig(); print(membrane.report())"
     output = python("-c", program, env={"MEMBRANE_DEBUG": value}).stdout

@@ -66,6 +66,7 @@ def test_a_proved_read_is_reported_though_the_run_that_measures_it_fails(shift, 
 
 
 @pytest.mark.parametrize("index, dtype", [("int", "i4"), ("uchar", "u1")])
+@pytest.mark.unmeasured
 def test_an_index_from_past_the_end_is_blamed_and_not_its_write(need, index, dtype):
     source = f"kernel void k(global const {index} *to, global int *p) {{ p[to[I + 1]] = 1; }}"
     t = Bench(need("stray writes"), source, False, 256)

@@ -71,6 +71,7 @@ def test_a_saved_launch_has_the_same_findings(lab, need, tmp_path, name, size):
     assert len(found) == 1 and words(repeated(file)) == words(found)
 
 
+@pytest.mark.exhaustive
 def test_a_loop_saves_only_its_first_launch_with_a_finding(lab, tmp_path):
     t = Bench(lab.rig, "kernel void k(global float *p, float by) { p[I] /= by; }", False)
     for _ in range(2):  # the second run leaves the first one's file
@@ -220,6 +221,8 @@ FAILURES = {
 
 
 @pytest.mark.parametrize("write, flags, message", FAILURES.values(), ids=FAILURES)
+@pytest.mark.exhaustive
+@pytest.mark.unmeasured
 def test_the_command_fails_with_one_line(tmp_path, write, flags, message):
     write(tmp_path / "l.npz")
     done = python("-m", "membrane", "replay", "l.npz", *flags, cwd=tmp_path)

@@ -93,6 +93,7 @@ ON_OCLGRIND = "(__OPENCL_VERSION__ < 200)"
 
 
 @pytest.mark.parametrize("replay", ["sample", "none"])
+@pytest.mark.exhaustive
 def test_the_first_launch_that_differs_is_named(lab, need, comparing, replay):
     need("OpenCL 2")
     source = f"""kernel void k(global float *p, int step) {{

@@ -8,6 +8,7 @@ KERNEL = "kernel void k(global float *p, int n) { float sum; *p = n ? total(p) :
 
 
 @pytest.mark.parametrize("is_reached", [True, False])
+@pytest.mark.exhaustive
 def test_a_use_in_a_header_counts_if_it_is_reached(lab, tmp_path, is_reached):
     header = tmp_path / "total.h"
     header.write_text("float total(global float *p) {\n  float sum;\n  return sum + *p;\n}\n")

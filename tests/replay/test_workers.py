@@ -65,6 +65,8 @@ def stray_read(t):
     return found
 
 
+@pytest.mark.exhaustive
+@pytest.mark.unmeasured
 def test_a_launch_runs_once_and_prints_once():
     source = """kernel void k(global int *n) { if (I == 0) printf("hello\\\\n"); atomic_inc(n); }"""
     program = f"t = Bench(t.rig, '''{source}''', False)\nt.run(N, 8, n := t.zeros(1))"
@@ -130,6 +132,7 @@ spin.run(1, None, t.zeros())""",
 @on_posix
 @pytest.mark.sampled(5)
 @pytest.mark.parametrize("end", ENDS.values(), ids=ENDS)
+@pytest.mark.exhaustive
 def test_no_worker_outlives_the_program(end):
     program = f"{START}\nlaunch()\nprint(*pids())\nprint(*folders(), flush=True)\n{end}"
     done = python("-c", program, env={"POCL_DEVICES": "basic"})  # that runs a kernel with the GIL
@@ -200,6 +203,7 @@ print("ok" if (dict(os.environ), len(cl.get_platforms())) == before else "change
 @on_posix
 @pytest.mark.sampled(3)
 @pytest.mark.parametrize("program", UNNOTICED.values(), ids=UNNOTICED)
+@pytest.mark.exhaustive
 def test_the_program_does_not_notice_its_workers(program):
     assert script(program, START) == "ok\n"
 

@@ -15,7 +15,7 @@ from membrane.findings.summary import Child, Series
 from membrane.leakcheck import memory_profile
 from membrane.reports import formats, snapshot_file
 
-pytestmark = [pytest.mark.sampled(6), pytest.mark.unmeasured]
+pytestmark = [pytest.mark.sampled(13), pytest.mark.unmeasured]
 
 BROWSER = next(
     filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None

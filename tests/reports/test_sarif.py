@@ -11,7 +11,7 @@ from support import ROOT, python
 from membrane.findings.finding import Finding, Frame, Location, Severity
 from membrane.reports import sarif
 
-pytestmark = [pytest.mark.sampled(3), pytest.mark.unmeasured]
+pytestmark = [pytest.mark.sampled(7), pytest.mark.unmeasured]
 
 HELPER = """\
 from support import *

@@ -319,6 +319,7 @@ def test_a_handle_may_be_passed_as_a_number(lab):
 
 
 @pytest.mark.exhaustive
+@pytest.mark.unmeasured
 def test_types_are_known_for_a_program_from_the_cache_and_with_options(tmp_path):
     (tmp_path / "kind.h").write_text("#define KIND float\n")
     program = f"""
@@ -373,7 +374,7 @@ def test_a_header_that_changed_before_the_checks_began_is_not_believed(lab, tmp_
         ("struct { float x; }", np.float64, []),
     ],
 )
-@pytest.mark.sampled(3)
+@pytest.mark.exhaustive
 def test_a_typedef_has_the_type_that_it_stands_for(lab, kind, data, expected):
     source = f"""typedef {kind} inner; typedef inner real;
         kernel void f(global real *out, global const real *p) {{ *out = *p; }}  // the end"""

@@ -344,6 +344,7 @@ def test_a_gate_that_only_c_code_knows_of(lab, threads_rig, monkeypatch):
     assert found == []
 
 
+@pytest.mark.exhaustive
 def test_a_kernel_that_waits_for_the_host(svm_rig, threads_rig):
     script("""
         from hazards import *

@@ -32,6 +32,7 @@ FILLED_BY_ONE_KERNEL = {"POCL_CPU_MAX_CU_COUNT": "1", "POCL_MAX_PTHREAD_COUNT": 
     ],
 )
 @pytest.mark.sampled(2)
+@pytest.mark.unmeasured
 def test_nothing_waits_for_a_kernel_that_polls_the_host(need, memory, qualifier):
     need("SVM atomics")
     source = f"""

@@ -252,6 +252,7 @@ def test_another_thread_may_yet_wait_for_its_download(lab, threads_rig, has_ende
     assert found == ["host-memory?"] * has_ended
 
 
+@pytest.mark.exhaustive
 def test_a_call_that_outlasts_the_checks_reports_nothing(lab, threads_rig):
     class Entry(Listener):
         def submit(self, command, proceed):

@@ -502,6 +502,7 @@ LAYOUTS = {
 
 
 @pytest.mark.parametrize("program, expected", LAYOUTS.values(), ids=LAYOUTS)
+@pytest.mark.sampled(3)
 def test_layout(lab, program, expected):
     with checking() as found:
         program(cla.to_device(lab.queue, SPECS), cla.to_device(lab.queue, np.asfortranarray(SPECS)))
