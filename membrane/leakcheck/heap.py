@@ -22,7 +22,7 @@ from .roots import RootKind, RootName, Roots, WhyAliveCall, bundle
 _LEAVES = {id(cls) for cls in (int, float, complex, bool, str, bytes, type(None), CodeType)}
 _LEAVES |= {id(cls._mb_type) for cls in classes.values() if hasattr(cls, "_mb_type")}
 _LEAVES |= {id(cls) for cls in (Allocation, *Allocation.__subclasses__())}
-_LEAVES |= {id(EarlierLengths)}  # it holds only numbers, but more than all the rest of the heap
+_LEAVES |= {id(EarlierLengths)}  # its tables are large, and hold only numbers and text
 _NATIVES = {id(cls) for cls in classes}
 _NATIVES_AND_PARENT_REFS = _NATIVES | {id(ParentReference)}
 _ROOT = object()
