@@ -33,7 +33,9 @@ def resident_after(action, rounds):
     for _ in range(rounds):
         action()
     queue.finish()
-    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+    # Pages of files are left out: the system may drop those, which would hide as much growth.
+    resident, of_files = map(int, Path("/proc/self/statm").read_text().split()[1:3])
+    return (resident - of_files) * os.sysconf("SC_PAGE_SIZE")
 
 
 growths = []

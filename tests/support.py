@@ -278,6 +278,9 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its threads spin as each p
 # pytester gives each run a new home folder, where the drivers would have to compile all again.
 os.environ.setdefault("XDG_CACHE_HOME", os.path.expanduser("~/.cache"))
 
+# A project's settings for tests of the host's rules, most of whose time a replay would take.
+NO_REPLAY = '[tool.membrane]\nreplay = "none"\n'
+
 PRELUDE = "import membrane\nfrom support import *\nrig = Rig()\nctx, queue = rig.ctx, rig.queue\n"
 
 

@@ -1,4 +1,7 @@
-"""Each program on the page of the rules gets the finding that is shown, and its fix gets none."""
+"""Each program on the page of the rules gets the finding that is shown.
+
+The doctor has the same programs, and its tests show that no fix gets a finding.
+"""
 
 import re
 import shlex
@@ -38,21 +41,14 @@ def test_a_rule(tmp_path, need, with_oclgrind, rule):
         pytest.skip("one core keeps to one order")
     before, _, command = section.command.partition("membrane run ")
     variables = dict(word.split("=") for word in before.split())
-
-    def run(program, *flags):
-        (tmp_path / "app.py").write_text(RULES_SET_UP + program)
-        words = "-m", "membrane", "run", *flags, *shlex.split(command)
-        return python(*words, cwd=tmp_path, env=variables)
+    (tmp_path / "app.py").write_text(RULES_SET_UP + section.program)
+    words = "-m", "membrane", "run", *shlex.split(command)
 
     def plain(text):
         return re.sub(r"\d[\d,]*" if rule in OF_DEVICE else r"#\d+", "_", text)
 
-    # A device that varies can give the same result twice.
-    tries = range(5 if rule == "nondeterminism" else 1)
-    seen = []
-    assert any(
-        seen.append(plain(run(section.program).stderr)) or plain(section.finding) in seen[-1]
-        for _ in tries
-    ), seen[-1]
-    done = run(fixed(section.program, section.diff), "--strict", "--fail-on-leak")
-    assert done.returncode == 0 and "no hazards found" in done.stderr, done.stderr
+    for _ in range(5 if rule == "nondeterminism" else 1):  # a device that varies can repeat itself
+        text = plain(python(*words, cwd=tmp_path, env=variables).stderr)
+        if plain(section.finding) in text:
+            break
+    assert plain(section.finding) in text, text

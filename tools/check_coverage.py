@@ -9,8 +9,6 @@ LEAST = {"registry": 95, "boundary": 95}
 LEAST |= dict.fromkeys(["refusals", "findings", "leakcheck", "sanitizer", "replay"], 90)
 
 command = [sys.executable, "-m", "coverage"]
-folders = ",".join(f"membrane/{package}/*" for package in LEAST)
-subprocess.run([*command, "report", f"--include={folders}"], check=True)
 files = json.loads(subprocess.check_output([*command, "json", "-q", "-o", "-"]))["files"]
 short = []
 for package, least in LEAST.items():
@@ -20,4 +18,7 @@ for package, least in LEAST.items():
     taken, total = (sum(each[key] for each in own) for key in ("covered_branches", "num_branches"))
     print(f"{package}: {taken} of {total} branches, {100 * taken / total:.1f}% (at least {least}%)")
     short += [package] * (100 * taken < least * total)
-sys.exit(f"Too few branches were taken in {', '.join(short)}." if short else 0)
+if short:
+    folders = ",".join(f"membrane/{package}/*" for package in short)
+    subprocess.run([*command, "report", f"--include={folders}"], check=True)
+    sys.exit(f"Too few branches were taken in {', '.join(short)}.")

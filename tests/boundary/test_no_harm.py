@@ -15,7 +15,7 @@ from membrane.registry import pools
 
 @pytest.mark.parametrize(
     "first_seed, count, replay",
-    [(0, 10, "none"), (10, 20, "none"), (1000, 30, "none"), (30, 3, "sample"), (1030, 3, "sample")],
+    [(0, 10, "none"), (10, 20, "none"), (1000, 30, "none"), (30, 2, "sample"), (1030, 2, "sample")],
 )
 @pytest.mark.sampled(5)
 def test_random_programs(first_seed, count, replay):

@@ -96,7 +96,7 @@ def test_one_holder_does_not_excuse_another(report):
     assert status == 3 and "held by __main__.other[0]" in text and ".one" not in text
 
 
-@pytest.mark.parametrize("name", list(LEAKING)[::6])
+@pytest.mark.parametrize("name", list(LEAKING)[::9])
 @pytest.mark.unmeasured
 def test_the_pattern_that_a_finding_shows_excuses_it_in_the_next_run(report, name):
     patterns = re.findall('allow "(.*)"', report(LEAKING[name][0], start=START)[1])

@@ -9,7 +9,7 @@ import warnings
 
 import pytest
 from hazards import checking
-from support import ROOT, python
+from support import NO_REPLAY, ROOT, python
 
 import membrane
 
@@ -26,8 +26,12 @@ def launch(count):
 """
 OVERFLOW = "for _ in range(3):\n    launch(1024)\nprint('went on')\n"
 NOTE = "cl.enqueue_copy(queue, np.empty(1000, np.int32), launch(10))\n"
-NO_REPLAY = "--membrane-replay=none"  # it would take most of the time, and has tests of its own
 RULES = "race", "host-memory", "access", "overflow", "uninitialized", "argument-type", "layout"
+
+
+@pytest.fixture(autouse=True)
+def settings(tmp_path):
+    (tmp_path / "pyproject.toml").write_text(NO_REPLAY)
 
 
 @pytest.fixture
@@ -41,7 +45,7 @@ def run(tmp_path):
 
 
 def test_an_error_is_issued_once_counted_and_fails_the_run(run, tmp_path):
-    done = run(OVERFLOW, "--check", "--json", "r.json")
+    done = run(OVERFLOW, "--check", "--replay=sample", "--json", "r.json")
     warning, _, report = done.stderr.partition("membrane: 1 hazard found; ")
     assert (done.returncode, done.stdout, warning.count("HazardWarning")) == (4, "went on\n", 1)
     text = "overflow: kernel 'stamp' wrote 96 bytes past the end of 'p', a buffer of 4,000 bytes"
@@ -72,9 +76,10 @@ def test_an_error_is_issued_once_counted_and_fails_the_run(run, tmp_path):
     ],
 )  # fmt: skip
 def test_verdicts(run, source, flags, status, verdict):
-    done = run(source, "--check", *flags)
+    is_all_clear = verdict.startswith("no hazards found")
+    done = run(source, "--check", *flags, *["--replay=sample"] * is_all_clear)
     assert done.returncode == status and f"membrane: {verdict}" in done.stderr, done.stderr
-    if verdict.startswith("no hazards found"):
+    if is_all_clear:
         assert [rule for rule in RULES if re.search(rf"\b{rule}\b", done.stderr)] == []
 
 
@@ -88,7 +93,7 @@ def test_verdicts(run, source, flags, status, verdict):
     ],
 )
 def test_settings_the_variable_and_flags(run, tmp_path, setting, variable, flags, status):
-    (tmp_path / "pyproject.toml").write_text(f"[tool.membrane]\n{setting}\n")
+    (tmp_path / "pyproject.toml").write_text(NO_REPLAY + setting)
     done = run(f"launch({1001 if status else 1})\nqueue.finish()", *flags, MEMBRANE_CHECK=variable)
     assert done.returncode == status and ("hazard" in done.stderr) == bool(status)
 
@@ -196,7 +201,7 @@ def test_the_last_words_name_the_kernel_that_crashed(run, threads_rig):
         wild(queue, (1,), None, launch(1))
         print("went on")
     """
-    done = run(source, "--check", "--replay", "none")
+    done = run(source, "--check")
     assert done.returncode in (-signal.SIGSEGV, -signal.SIGBUS) and not done.stdout
     assert "<launch of kernel 'wild' at p.py:10>" in done.stderr
 
@@ -231,7 +236,8 @@ def test_wrong_anyway():
 def suite(pytester, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT / "tests"))
     pytester.makepyfile(test_it=SUITE)
-    return lambda *args: pytester.runpytest_subprocess(*args, NO_REPLAY, timeout=200)
+    pytester.makepyprojecttoml(NO_REPLAY)
+    return lambda *args: pytester.runpytest_subprocess(*args, timeout=200)
 
 
 @pytest.mark.parametrize("flags", [[], ["-n", "2"], ["--membrane-leaks"]])
@@ -244,7 +250,7 @@ def test_an_error_fails_the_test_that_caused_it(suite, flags):
 
 
 def test_the_plugins_setting_and_its_patterns(suite, pytester):
-    pytester.makepyprojecttoml("[tool.membrane]\ncheck = true\n")
+    pytester.makepyprojecttoml(NO_REPLAY + "check = true")
     suite("-k", "overflow").assert_outcomes(failed=2)
     suite("-k", "overflow", "--membrane-allow", "overflow").assert_outcomes(passed=2)
     assert "membrane" not in suite("-k", "clean", "-q", "--no-membrane").stdout.str()

@@ -4,7 +4,7 @@ import re
 import textwrap
 
 import pytest
-from support import ROOT, python, script
+from support import NO_REPLAY, ROOT, python, script
 
 pytestmark = [pytest.mark.sampled(19), pytest.mark.unmeasured]
 
@@ -34,6 +34,7 @@ def run(tmp_path):
         variables.setdefault("MEMBRANE_OCLGRIND", "none")  # it would only take time
         return python(*command, *flags, "p.py", cwd=tmp_path, env=variables)
 
+    (tmp_path / "pyproject.toml").write_text(NO_REPLAY)
     return run
 
 
@@ -50,7 +51,7 @@ def run(tmp_path):
 )
 def test_one_verdict_has_the_worst_first(run, need, source, verdict):
     need("redzones")
-    text = run(source, "--check").stderr
+    text = run(source, "--check", "--replay=sample").stderr
     assert re.findall("^membrane: (.*)", text, re.M) == [verdict]
     assert ("At the peak" in text) == (LEAK in source)
     if "note" in verdict:
@@ -66,7 +67,7 @@ def test_a_clean_run_takes_four_lines_whatever_there_is_to_remark(run, tmp_path)
             cl.Program(ctx, SOURCE).build()
         few = [rig.buffer() for _ in range(6)]
     """
-    short = run(source, "--check", "--json=r.json").stderr
+    short = run(source, "--check", "--replay=sample", "--json=r.json").stderr
     assert len(short.splitlines()) == 4 and "(--verbose shows 1 more remark.)" in short, short
     assert "Checked only in part: " in short and "Oclgrind was not found" in short
     full = python("-m", "membrane", "show", "--verbose", tmp_path / "r.json").stdout
@@ -95,7 +96,9 @@ def test_a_finding_is_spelt_out_once(run, call):
 def test_a_clean_suite_has_one_verdict_and_no_table(run, need):
     need("redzones")
     flags = "--membrane-check", "--membrane-leaks"
-    text = run("def test(): work()", *flags, command=("-m", "pytest")).stdout
+    text = run(
+        "def test(): work()", *flags, "--membrane-replay=sample", command=("-m", "pytest")
+    ).stdout
     section = re.search(r"= membrane =+\n(.*?)^=", text, re.M | re.S)[1]
     assert section.splitlines()[0] == "membrane: no hazards found; no leaks found in 1 test."
     assert len(section.splitlines()) <= 4 and "allocators" not in section
@@ -110,7 +113,7 @@ def test_strict_lets_a_note_fail(run, tmp_path):
     test, of_pytest = "def test(): note()", ("-m", "pytest")
     done = run(test, "--membrane-strict", command=of_pytest)
     assert done.returncode == 1 and done.stdout.count(REMEDIES["note"]) == 1
-    (tmp_path / "pyproject.toml").write_text("[tool.membrane]\ncheck = true\nstrict = true")
+    (tmp_path / "pyproject.toml").write_text(NO_REPLAY + "check = true\nstrict = true")
     assert [run("note()", *flags).returncode for flags in ([], ["--no-strict"])] == [4, 0]
     assert run(test, command=of_pytest).returncode == 1
 
@@ -153,7 +156,7 @@ def test_a_bug_in_the_checks_is_a_gap_and_the_program_goes_on(run, module, name)
         add(queue, (1,), None, buffer := rig.buffer(1))
         print(rig.first(buffer))
     """
-    done = run(source, "--check", "--replay=none")
+    done = run(source, "--check")
     assert (done.returncode, done.stdout) == (0, "2\n") and name in done.stderr
     assert "because membrane's own work failed" in done.stderr
 
@@ -166,7 +169,7 @@ def test_a_kernel_has_the_name_that_its_source_gives_it(run):
             print(repr(kernel))
             kernel(queue, (1,), None, cl.Buffer(ctx, cl.mem_flags.READ_ONLY, 4)).wait()
     '''
-    done = run(source, "--check")
+    done = run(source, "--check", "--replay=sample")
     assert "kernel 'step' changed" in done.stderr and "kernel '_cl_own' changed" in done.stderr
     assert "_cl_step" not in done.stdout + done.stderr and "Replayed 2 of 2" in done.stderr
 

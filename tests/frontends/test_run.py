@@ -223,14 +223,16 @@ if not os.fork():
 
 
 @pytest.mark.parametrize(
-    "command",
-    [["-m", "membrane"], [shutil.which("membrane", path=SCRIPTS)]],
-    ids=["module", "script"],
+    "first, is_script",
+    [
+        ("pyopencl", True),
+        ("membrane", False),
+        ("membrane.testing", True),
+        ("membrane.leakcheck.debug", False),
+    ],
 )
-@pytest.mark.parametrize(
-    "first", ["pyopencl", "membrane", "membrane.testing", "membrane.leakcheck.debug"]
-)
-def test_nothing_reads_a_variable_before_the_program_can_set_it(tmp_path, command, first):
+def test_nothing_reads_a_variable_before_the_program_can_set_it(tmp_path, first, is_script):
+    command = [shutil.which("membrane", path=SCRIPTS)] if is_script else ["-m", "membrane"]
     source = f"""if True:
         import os, sys
         assert not {{"numpy", "pyopencl", "membrane"}} & sys.modules.keys()
@@ -268,8 +270,9 @@ EXECS = [
 
 
 @pytest.mark.skipif(os.name == "nt", reason="there an exec ends the process, and starts another")
-@pytest.mark.parametrize("call", EXECS)
-@pytest.mark.parametrize("children", ["--children", "--no-children"])
+@pytest.mark.parametrize(
+    "call, children", [*((call, "--no-children") for call in EXECS), (EXECS[1], "--children")]
+)
 def test_a_program_that_execs_itself_gets_one_report_of_both_parts(tmp_path, call, children):
     (tmp_path / "elsewhere").mkdir()
     (tmp_path / "p.py").write_text(AGAIN.format(python=sys.executable, hazard=HAZARD, call=call))

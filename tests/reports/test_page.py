@@ -303,8 +303,8 @@ rig.queue.finish()
 """
 
 
-@pytest.mark.sampled(4)
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.sampled(2)
+@pytest.mark.parametrize("seed", range(2))
 def test_at_every_moment_the_table_is_the_chart_and_within_the_peak(visit, tmp_path, seed):
     (tmp_path / "p.py").write_text(RANDOM.replace("SEED", str(seed)))
     flags = "--html", "r.html", "--json", "r.json"

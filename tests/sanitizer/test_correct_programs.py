@@ -416,10 +416,10 @@ def test_memory_does_not_grow_with_the_run(lab, need, in_order):
         buffer, queue, other, last = lab.blank(), lab.other(in_order), lab.other(), []
         tracemalloc.start()
         try:
-            first, second = held_after(400), held_after(1200)
+            first, second = held_after(400), held_after(600)
         finally:
             tracemalloc.stop()
-    assert found == [] and second - first < 200_000
+    assert found == [] and second - first < 100_000
 
 
 def test_the_copies_of_a_launch_are_as_large_as_its_largest_argument(lab, threads_rig, monkeypatch):
