@@ -16,7 +16,7 @@ threads = int(sys.argv[1]) if sys.argv[1:] else 1
 membrane.budget(soft="256 MiB")
 ctx = cl.create_some_context(interactive=False)
 queue = cl.CommandQueue(ctx)
-original = np.random.default_rng(0).random((3000, 3000), np.float32)
+original = np.random.default_rng(0).random((2000, 2000), np.float32)
 long_lived = cla.to_device(queue, original)
 long_lived + 1  # builds the kernel before the threads start
 

@@ -15,7 +15,12 @@ from membrane.registry import pools
 
 @pytest.mark.parametrize(
     "first_seed, count, replay",
-    [(0, 10, "none"), (10, 20, "none"), (1000, 30, "none"), (30, 2, "sample"), (1030, 2, "sample")],
+    [
+        (0, 10, "none"),
+        (10, 20, "none"),
+        (1000, 30, "none"),
+        *(pytest.param(seed, 2, "sample", marks=pytest.mark.unmeasured) for seed in (30, 1030)),
+    ],
 )
 @pytest.mark.sampled(5)
 def test_random_programs(first_seed, count, replay):

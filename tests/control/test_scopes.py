@@ -50,6 +50,20 @@ def test_keep_finds_the_svm_behind_an_array(svm_rig):
     assert (is_released(kept.base), is_released(lost.base)) == (False, True)
 
 
+def test_keep_finds_the_svm_behind_a_tag(svm_rig):
+    with membrane.scope() as scope:
+        kept, lost = (cl.csvm_empty(svm_rig.ctx, 4, np.int32) for _ in range(2))
+        scope.keep([cl.SVM(kept), cl.SVM(np.zeros(4))])
+    assert (is_released(kept.base), is_released(lost.base)) == (False, True)
+
+
+def test_keep_stops_at_a_modules_globals(rig):
+    with membrane.scope() as scope:
+        own, namespace = rig.buffer(), {"__builtins__": {}, "other": rig.buffer()}
+        scope.keep({"own": own, "globals": namespace})
+    assert (is_released(own), is_released(namespace["other"])) == (False, True)
+
+
 def test_misuse_is_named(rig):
     with membrane.scope() as scope:
         with pytest.raises(TypeError, match="not str"):

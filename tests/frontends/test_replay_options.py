@@ -21,10 +21,10 @@ def test_it():
 if __name__ == "__main__":
     test_it()
 '''
-# By name: its value, the kernel's expression, and the finding, which the default does not give.
+# By name: its value, the kernel's expression, and the finding. The default would not give that, or
+# would not save it. The limit, which takes findings away, has a test of its own.
 OPTIONS = {
     "replay": ("all", "a[i + (n == 2)]", "out-of-bounds"),
-    "replay-limit": ("40 KiB", "a[i + 1]", "out-of-bounds"),
     "nan": (True, "a[i] / (n - 2)", "nan"),
     "compare": ("oclgrind", "n == 2 && get_local_size(0) == 1", "device-difference"),
     "save-launches": ("saved", "a[i + 1]", "out-of-bounds"),
@@ -69,7 +69,6 @@ def by_call(folder, name, value):
 
 WAYS = {
     "a flag": (by_flag, 4),
-    "a setting": (with_setting("-m", "membrane", "run"), 4),
     "pytest's flag": (by_pytest, 1),
     "pytest's setting": (with_setting("-m", "pytest"), 1),
     "a call": (by_call, 0),
@@ -81,17 +80,12 @@ WAYS = {
 
 # The options are one value, so each need only be read in each form, and be handed on in some way.
 PAIRS = [(name, way) for name in OPTIONS for way in ("a flag", "pytest's setting", "a call")]
-PAIRS += zip(
-    OPTIONS,
-    [
-        "a child of the command",
-        "a child of a test",
-        "a child of a block",
-        "a setting",
-        "pytest's flag",
-    ],
-    strict=True,
-)
+PAIRS += [
+    ("replay", "a child of the command"),
+    ("replay", "a child of a test"),
+    ("nan", "a child of a block"),
+    ("nan", "pytest's flag"),
+]
 
 
 @pytest.mark.parametrize("name, way", PAIRS)
@@ -133,7 +127,7 @@ def test_a_bad_value_ends_the_run_before_it_starts(tmp_path, command, name, valu
 @pytest.mark.parametrize(
     "way, strict, failure",
     [
-        (by_flag, "--strict", 4),
+        (with_setting("-m", "membrane", "run"), "--strict", 4),
         (by_pytest, "--membrane-strict", 1),
         (in_a_child(by_flag), "--strict", 4),
     ],

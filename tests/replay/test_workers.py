@@ -130,9 +130,9 @@ spin.run(1, None, t.zeros())""",
 
 
 @on_posix
-@pytest.mark.sampled(5)
 @pytest.mark.parametrize("end", ENDS.values(), ids=ENDS)
 @pytest.mark.exhaustive
+@pytest.mark.unmeasured
 def test_no_worker_outlives_the_program(end):
     program = f"{START}\nlaunch()\nprint(*pids())\nprint(*folders(), flush=True)\n{end}"
     done = python("-c", program, env={"POCL_DEVICES": "basic"})  # that runs a kernel with the GIL
@@ -201,9 +201,9 @@ print("ok" if (dict(os.environ), len(cl.get_platforms())) == before else "change
 
 
 @on_posix
-@pytest.mark.sampled(3)
 @pytest.mark.parametrize("program", UNNOTICED.values(), ids=UNNOTICED)
 @pytest.mark.exhaustive
+@pytest.mark.unmeasured
 def test_the_program_does_not_notice_its_workers(program):
     assert script(program, START) == "ok\n"
 

@@ -450,6 +450,7 @@ PROGRAMS = {
 
 @pytest.mark.parametrize("source", PROGRAMS.values(), ids=PROGRAMS)
 @pytest.mark.exhaustive
+@pytest.mark.unmeasured
 def test_published_libraries_give_no_error(report, threads_rig, source):
     status, output = report(source, "--check", "--no-fail-on-leak")
     assert status == 0 and output.startswith("membrane: no hazard"), output

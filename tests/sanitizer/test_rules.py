@@ -68,6 +68,15 @@ def test_overflow_of_every_kind_of_memory(lab, need, memory_kind, count, expecte
     assert found == expected and ("4 bytes past" in found.text) == bool(expected)
 
 
+def test_overflow_of_svm_whose_size_is_a_keyword(lab, need):
+    need("redzones", "SVM")
+    with checking() as found:
+        flags = cl.svm_mem_flags.READ_WRITE
+        memory = cl.SVMAllocation(lab.ctx, size=4000, alignment=0, flags=flags)
+        lab.put(lab.queue, (1001,), None, memory, ONE)
+    assert found == ["overflow"] and memory.size == 4000
+
+
 def bare_block(lab):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
