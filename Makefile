@@ -58,7 +58,7 @@ compat-all: $(VENV)/installed
 	$(ON_DRIVER) $(BIN)/python tools/compat.py --all
 
 soak: $(VENV)/installed
-	MALLOC_MMAP_THRESHOLD_=1048576 $(ON_DRIVER) timeout 900 $(BIN)/python benchmarks/soak.py
+	MALLOC_MMAP_THRESHOLD_=1048576 $(ON_DRIVER) timeout 900 $(BIN)/python benchmarks/soak.py $(ROUNDS)
 
 bench: $(VENV)/installed
 	$(ON_DRIVER) $(BIN)/python benchmarks/bytecodes.py

@@ -1,4 +1,7 @@
-"""A million rounds of each life cycle must grow resident memory by less than 2 MiB. Linux only."""
+"""Many rounds of each life cycle must grow resident memory by less than 2 MiB. Linux only.
+
+Usage: python soak.py [ROUNDS]. The default is a million.
+"""
 
 import os
 import sys
@@ -9,7 +12,8 @@ import pyopencl as cl
 
 import membrane
 
-ROUNDS, LIMIT = 1_000_000, 2 << 20
+ROUNDS = int(sys.argv[1]) if sys.argv[1:] else 1_000_000
+LIMIT = 2 << 20
 ctx = cl.create_some_context(interactive=False)
 queue = cl.CommandQueue(ctx)
 target, host = cl.Buffer(ctx, cl.mem_flags.READ_WRITE, 64), np.zeros(16, np.int32)

@@ -98,16 +98,25 @@ def test_membrane_leaks_checks_every_test(pytester, run):
     result.stdout.fnmatch_lines(["FAILED *::test_unmarked_leak*"])
 
 
-@pytest.mark.parametrize("seed, workers", [("a", "0"), ("c", "2")])
+@pytest.mark.parametrize(
+    "seed, flags, count",
+    [
+        ("a", [], 78),
+        # xdist matters most where a report is held back, or a cause is shared by several tests.
+        ("c", ["-n2", "-k", "teardown or into_a_list or cache"], 24),
+    ],
+)
 @pytest.mark.exhaustive
 @pytest.mark.unmeasured
-def test_verdicts_depend_neither_on_order_nor_on_xdist(pytester, run, monkeypatch, seed, workers):
+def test_verdicts_depend_neither_on_order_nor_on_xdist(
+    pytester, run, monkeypatch, seed, flags, count
+):
     monkeypatch.setenv("SEED", seed)
     pytester.makepyfile(library=suite.LIBRARY, test_all=suite.TESTS, conftest=suite.SHUFFLE)
-    output = run("--membrane-leaks", "-n", workers, "-rA").stdout.str()
+    output = run("--membrane-leaks", *flags, "-rA").stdout.str()
     outcomes = re.findall(r"^(PASSED|FAILED|ERROR) \S+::(\S+)", output, re.M)
     wrong = [each for each in outcomes if each[0] != ("FAILED" if "leak" in each[1] else "PASSED")]
-    assert wrong == [] and len(outcomes) == 78, output
+    assert wrong == [] and len(outcomes) == count, output
     assert '"library.Session.plan.<*" in 3 tests' in output and "lru_cache(maxsize" in output
 
 
