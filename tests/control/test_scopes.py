@@ -43,17 +43,15 @@ def test_keep_passes_to_the_enclosing_scope_that_takes_the_kind(rig):
     assert is_released(things["a"][0]) and is_released(things["b"][0]) and not is_released(survivor)
 
 
-def test_keep_finds_the_svm_behind_an_array(svm_rig):
+@pytest.mark.parametrize(
+    "holding",
+    [lambda array: array[1:], lambda array: [cl.SVM(array), cl.SVM(np.zeros(4))]],
+    ids=["a view", "tags"],
+)
+def test_keep_finds_the_svm_behind_an_array(svm_rig, holding):
     with membrane.scope() as scope:
         kept, lost = (cl.csvm_empty(svm_rig.ctx, 4, np.int32) for _ in range(2))
-        scope.keep(kept[1:])
-    assert (is_released(kept.base), is_released(lost.base)) == (False, True)
-
-
-def test_keep_finds_the_svm_behind_a_tag(svm_rig):
-    with membrane.scope() as scope:
-        kept, lost = (cl.csvm_empty(svm_rig.ctx, 4, np.int32) for _ in range(2))
-        scope.keep([cl.SVM(kept), cl.SVM(np.zeros(4))])
+        scope.keep(holding(kept))
     assert (is_released(kept.base), is_released(lost.base)) == (False, True)
 
 
