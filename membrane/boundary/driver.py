@@ -130,6 +130,15 @@ def version_of(device: _cl.Device) -> tuple[int, ...]:
     return tuple(map(int, re.findall(r"\d+", text)[:2]))
 
 
+def root_address(device: _cl.Device) -> int:
+    """Return the address of the device that a sub-device is a part of, or else its own."""
+    while version_of(device) >= (1, 2):
+        if (parent := device_info(device, native.device_info.PARENT_DEVICE)) is None:
+            break
+        device = typed(parent, _cl.Device)
+    return device_address(device)
+
+
 def is_oclgrind(device: _cl.Device) -> bool:
     platform = typed(device_info(device, native.device_info.PLATFORM), _cl.Platform)
     return platform_info(platform, native.platform_info.NAME) == "Oclgrind"

@@ -76,7 +76,7 @@ class ExplainedError(Exception):
 
 
 class MembraneError(ExplainedError, cl.LogicError):
-    """A lifetime mistake, caught before it reached the driver."""
+    """A mistake that could crash, caught before it reached the driver."""
 
     __module__ = "membrane"
 

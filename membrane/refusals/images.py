@@ -9,11 +9,12 @@ import pyopencl as cl
 
 from ..boundary import driver
 from ..boundary.objects.images import Image
-from .refusal import Explanation, Refusal, flag_names, in_bytes, native_behind
+from .refusal import Explanation, Refusal, flag_names, in_bytes, native_behind, rounded_up
 from .transfers import triple
 
 _TYPE = cl.mem_object_type
 _ACCESS = cl.mem_flags.READ_WRITE | cl.mem_flags.WRITE_ONLY | cl.mem_flags.READ_ONLY
+_IN_BYTES = "Give the pitches in bytes, or leave them out."
 
 
 def _names(form: cl.ImageFormat) -> tuple[str, str]:
@@ -91,19 +92,28 @@ def bad_shape(refusal: Refusal) -> Explanation | None:
 def bad_pitches(refusal: Refusal) -> Explanation | None:
     descriptor, pixel = refusal["desc"], refusal["format"].itemsize
     (row, plane, _), sizes = triple(descriptor._mb_pitches, 0), descriptor._mb_sizes()
-    return _pitches(row, plane, sizes["width"], sizes.get("height", 1), pixel)
-
-
-def _pitches(row: int, plane: int, width: int, height: int, pixel: int) -> Explanation | None:
-    remedy = "Give the pitches in bytes, or leave them out."
+    width, height = sizes["width"], sizes.get("height", 1)
     if row and (row < width * pixel or row % pixel):
         fact = f"the row pitch, {row:,}, has to be a multiple of a pixel's {in_bytes(pixel)}"
-        return Explanation(f"{fact}, and at least {width * pixel:,}", remedy)
+        return Explanation(f"{fact}, and at least {width * pixel:,}", _IN_BYTES)
     row = row or width * pixel
     if plane and (plane < row * height or plane % row):
         fact = f"the slice pitch, {plane:,}, has to be a multiple of the row pitch, {row:,}"
-        return Explanation(f"{fact}, and at least {row * height:,}", remedy)
+        return Explanation(f"{fact}, and at least {row * height:,}", _IN_BYTES)
     return None
+
+
+def unaligned_pitch(refusal: Refusal) -> Explanation | None:
+    descriptor, pixel = refusal["desc"], refusal["format"].itemsize
+    if descriptor._mb_buffer is None or descriptor.image_type != _TYPE.IMAGE2D:
+        return None
+    row = triple(descriptor._mb_pitches, 0)[0] or descriptor._mb_sizes()["width"] * pixel
+    pixels = max(device.image_pitch_alignment for device in refusal.devices)
+    if not pixels or row % (pixels * pixel) == 0:
+        return None
+    fact = f"the row pitch, {row:,}, of an image on a buffer has to be a multiple of the device's "
+    fact += f"image_pitch_alignment, which is {pixels:,} pixels of {in_bytes(pixel)}"
+    return Explanation(fact, f"Pad each row to {in_bytes(rounded_up(row, pixels * pixel))}.")
 
 
 def larger_than_buffer(refusal: Refusal) -> Explanation | None:
@@ -135,9 +145,22 @@ def bad_region(refusal: Refusal) -> Explanation | None:
                 f"{layout.region} pixels",
                 "Give both in pixels as (x, y, z), which is the reverse of NumPy's order.",
             )
-        row, plane = refusal.get("row_pitch", 0), refusal.get("slice_pitch", 0)
-        if found := _pitches(row, plane, region[0], region[1], layout.pixel):
-            return found
+    return None
+
+
+def bad_host_pitches(refusal: Refusal) -> Explanation | None:
+    """Unlike those of a new image, the pitches of a transfer need not be multiples of anything."""
+    image, (width, height, _) = refusal["mem"], triple(refusal["region"], 1)
+    row, plane = refusal.get("row_pitch", 0), refusal.get("slice_pitch", 0)
+    if 0 < row < (least := width * image._mb_layout().pixel):
+        return Explanation(f"the row pitch, {row:,}, has to be at least {least:,}", _IN_BYTES)
+    kind = driver.memory_info(native_behind(image), cl.mem_info.TYPE)
+    if plane and kind in (_TYPE.IMAGE1D, _TYPE.IMAGE1D_BUFFER, _TYPE.IMAGE2D):
+        fact = f"the slice pitch, {plane:,}, has to be 0 for an image of one or two dimensions"
+        return Explanation(fact, "Give the row pitch alone.")
+    rows = 1 if kind == _TYPE.IMAGE1D_ARRAY else height  # its second dimension counts the layers
+    if 0 < plane < (least := (row or least) * rows):
+        return Explanation(f"the slice pitch, {plane:,}, has to be at least {least:,}", _IN_BYTES)
     return None
 
 

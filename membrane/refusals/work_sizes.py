@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from typing import Any
 
 import numpy as np
@@ -95,19 +96,26 @@ def not_as_required(refusal: Refusal) -> Explanation | None:
     return _of_kernel(refusal, fact, remedy)
 
 
-def group_too_large(refusal: Refusal) -> Explanation | None:
+def _too_many_items(refusal: Refusal, most: int, clause: str) -> Explanation | None:
+    local = _sizes(refusal)[1]
+    if (items := math.prod(local)) <= most:
+        return None
+    fact = f"the local size {local} makes groups of {items:,} work-items, and {clause}"
+    return _of_kernel(refusal, fact, f"Keep its product to {most:,} or less, or pass None.")
+
+
+def too_large_for_kernel(refusal: Refusal) -> Explanation | None:
+    """NVIDIA's driver gives 256 for every kernel and runs larger groups, so this cause is last."""
+    most, of_device = _ask(refusal, _INFO.WORK_GROUP_SIZE), refusal.device.max_work_group_size
+    clause = f"the driver promises this kernel only {most:,} of the device's {of_device:,}"
+    return _too_many_items(refusal, most, clause)
+
+
+def too_large_for_device(refusal: Refusal) -> Explanation | None:
     local, device = _sizes(refusal)[1], refusal.device
-    items, most = (
-        math.prod(local),
-        min(device.max_work_group_size, _ask(refusal, _INFO.WORK_GROUP_SIZE)),
-    )
-    if items > most:
-        fact = f"the local size {local} makes groups of {items:,} work-items, and "
-        if most == device.max_work_group_size:
-            fact += f"the device allows {most:,}"
-        else:
-            fact += f"this kernel allows {most:,} of the device's {device.max_work_group_size:,}"
-        return _of_kernel(refusal, fact, f"Keep its product to {most:,} or less, or pass None.")
+    most = device.max_work_group_size
+    if found := _too_many_items(refusal, most, f"the device allows {most:,}"):
+        return found
     for at, (given, limit) in enumerate(zip(local, device.max_work_item_sizes, strict=False)):
         if given > limit:
             fact = (
@@ -117,10 +125,20 @@ def group_too_large(refusal: Refusal) -> Explanation | None:
     return None
 
 
+def _allows_unequal_groups(refusal: Refusal) -> bool:
+    """OpenCL C 2.0 does, unless an option forbids it. In OpenCL 3.0 the device may lack that."""
+    inputs, device = refusal["kernel"]._mb_state.build_inputs, refusal.device
+    options = inputs.options if inputs else b""
+    if not re.search(rb"-cl-std=CL[23]", options) or b"-cl-uniform-work-group-size" in options:
+        return False
+    is_version_2 = driver.version_of(device)[0] == 2
+    return is_version_2 or bool(getattr(device, "non_uniform_work_group_support", False))
+
+
 def not_a_divisor(refusal: Refusal) -> Explanation | None:
     size, local, _ = _sizes(refusal)
     wrong = [at for at, items in enumerate(local) if size[at] % items]
-    if not wrong:
+    if not wrong or _allows_unequal_groups(refusal):
         return None
     rounded = tuple(map(rounded_up, size, local))
     where = f"dimension{'s' * (len(wrong) > 1)} {' and '.join(map(str, wrong))}"

@@ -242,7 +242,7 @@ class Maps:
     def note_map(self, command: Command, access: ObservedAccess) -> None:
         content = None
         if access.writes and (dtype := mapped_dtype(command)) is not None:
-            content = Content(dtype, command.site, True)
+            content = Content(dtype, command.site, True, is_mapped=True)
             # The host may map data as another type only to look at its bits.
             if as_size(command.arguments["flags"]) & cl.map_flags.READ and not _fits_in(
                 access, content

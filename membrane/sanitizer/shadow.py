@@ -44,6 +44,7 @@ class Content(NamedTuple):
     layout: tuple[Shape, bool] | None = None  # its shape, and whether it is in Fortran order
     is_used: bool = False  # it has been read as its own type, so its memory may be free again
     is_stale: bool = False  # it is what is left of used data that has been overwritten in part
+    is_mapped: bool = False  # it has the type of a map, which a view of another may have filled
 
 
 EMPTY = Content(np.dtype([("empty", np.uint8)]), (), False)  # zeros or poison, which have no type

@@ -28,7 +28,7 @@ k("nop")(q, (4,), 4) => the local size is the number 4
 k("nop")(q, (4,), None, global_offset=2) => the global offset is the number 2
 k("nop")(q, (4,), (2, 2)) => the global size is \(4,\) and the local size is \(2, 2\)
 k("nop")(q, (4,), None, (1, 1)) => and the global offset is \(1, 1\)
-k("nop")(q, (MOST, 2), (MOST, 2)) => groups of [\d,]+ work-items, and (the device|this kernel) allows
+k("nop")(q, (MOST, 2), (MOST, 2)) => groups of [\d,]+ work-items, and the device allows
 k("nop")(q, (1,), (2 * MOST,), g_times_l=True) => groups of [\d,]+ work-items
 k("nop")(q, (1,), None, wait_for=[cl.enqueue_marker(q), None]) => item 1 of the wait list is None
 k("nop")(q, (1,), None, wait_for=cl.enqueue_marker(q)) => wait_for is one event; pass a list

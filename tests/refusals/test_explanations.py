@@ -15,6 +15,7 @@ from membrane.boundary import driver
 from membrane.refusals import table
 from membrane.refusals.refusal import Refusal
 
+RGBA = cl.ImageFormat(cl.channel_order.RGBA, cl.channel_type.FLOAT)
 PROGRAM = Path(__file__).with_name("refused_calls.py")
 
 
@@ -82,9 +83,17 @@ def test_the_limits_of_a_gpu(rig, monkeypatch):
     monkeypatch.setattr(
         driver, "current_work_group_info", lambda _, param, device: answers.get(param, [0, 0, 0])
     )
-    assert "groups of 512 work-items, and this kernel allows 256 of the device's 1,024" in launch(
+    assert "groups of 512 work-items, and the driver promises this kernel only 256" in launch(
         rig, "INVALID_WORK_GROUP_SIZE", (1024,), (512,)
     )
+    # NVIDIA's driver would have run groups of 512.
+    assert "does not divide" in launch(rig, "INVALID_WORK_GROUP_SIZE", (1000,), (512,))
+    assert "the device allows 1,024" in launch(rig, "INVALID_WORK_GROUP_SIZE", (1000,), (2048,))
+    kernel = rig.program.put
+    inputs = kernel._mb_state.build_inputs._replace(options=b"-cl-std=CL2.0")
+    monkeypatch.setattr(kernel._mb_state, "build_inputs", inputs)
+    monkeypatch.setattr(driver, "version_of", lambda _: (2, 0))
+    assert "only 256" in launch(rig, "INVALID_WORK_GROUP_SIZE", (1000,), (512,), kernel=kernel)
     assert "limit of 64 in dimension 2" in launch(
         rig, "INVALID_WORK_ITEM_SIZE", (1, 1, 128), (1, 1, 128)
     )
@@ -117,6 +126,34 @@ def test_a_program_that_was_built_for_another_device(rig, monkeypatch):
     assert "was not built for this queue's device" in launch(
         rig, "INVALID_PROGRAM_EXECUTABLE", (1,)
     )
+
+
+@pytest.mark.parametrize(
+    "shape, row, plane, text",
+    [
+        ((4, 4), 48, 0, "the row pitch, 48, has to be at least 64"),
+        ((4, 4), 68, 0, ""),
+        ((4, 4), 64, 256, "the slice pitch, 256, has to be 0 for an image of one or two"),
+        ((4, 4, 2), 68, 260, "the slice pitch, 260, has to be at least 272"),
+        ((4, 4, 2), 64, 260, ""),
+    ],
+)
+def test_the_pitches_of_a_transfer_need_not_be_multiples(rig, shape, row, plane, text):
+    image = cl.create_image(rig.ctx, RW, RGBA, shape)
+    box = {"origin": (0, 0, 0), "region": shape, "row_pitch": row, "slice_pitch": plane}
+    found = explained("clEnqueueReadImage", "INVALID_VALUE", mem=image, **box)
+    assert text in found and bool(found) == bool(text)
+
+
+@pytest.mark.parametrize("width, text", [(100, "pad each row to 2,048 bytes"), (128, "")])
+def test_a_gpu_aligns_the_rows_of_an_image_on_a_buffer(rig, monkeypatch, width, text):
+    limits = {"image2d_max_width": 999, "image2d_max_height": 999, "image_pitch_alignment": 64}
+    monkeypatch.setattr(Refusal, "devices", [SimpleNamespace(**limits)])
+    desc = cl.ImageDescriptor()
+    desc.image_type, desc.shape = cl.mem_object_type.IMAGE2D, (width, 2)
+    desc.buffer = memory = rig.buffer()
+    found = explained("clCreateImage", "INVALID_IMAGE_DESCRIPTOR", desc=desc, format=RGBA)
+    assert memory and text in found and bool(found) == bool(text)
 
 
 def test_bad_flags_of_a_map(rig):

@@ -155,6 +155,38 @@ def test_the_data_behind_a_pointer(lab, need, source, dtype, expected):
     assert (f"{np.dtype(dtype)} data for 'in' (float*)" in found.text) == bool(expected)
 
 
+NOISE = np.random.default_rng(0).normal(size=64)
+THROUGH_A_VIEW = {
+    "doubles as floats": (np.float64, NOISE.astype(f32), []),
+    "integers as floats": (i32, NOISE.astype(f32), []),
+    "longs as floats": (np.int64, np.ones(64, f32), []),
+    "floats as doubles": (f32, NOISE, []),
+    "floats as round doubles": (f32, np.arange(64.0), []),
+    "one number among zeros": (np.float64, np.eye(1, 64, 1, f32)[0], NOTE),
+    "the bytes of round doubles": (np.float64, np.tile(f32([0, 2]), 32), NOTE),
+}
+
+
+@pytest.mark.parametrize("mapped_as, host, expected", THROUGH_A_VIEW.values(), ids=THROUGH_A_VIEW)
+def test_a_map_that_is_filled_through_a_view(lab, mapped_as, host, expected):
+    kind, count = cl.tools.dtype_to_ctype(host.dtype), host.nbytes // np.dtype(mapped_as).itemsize
+    kernel = cl.Program(lab.ctx, f"kernel void k(global const {kind} *p) {{}}").build().k
+    with checking() as found:
+        buffer = lab.blank(size=host.nbytes)
+        array, _ = cl.enqueue_map_buffer(lab.queue, buffer, cl.map_flags.WRITE, 0, count, mapped_as)
+        array.view(host.dtype)[:] = host
+        array.base.release()
+        kernel(lab.queue, (1,), None, buffer).wait()
+    assert found == expected
+
+
+@pytest.mark.parametrize("host", [NOISE, np.arange(64), np.arange(-32, 32, dtype=i32)])
+def test_a_map_that_is_filled_as_its_own_type(lab, host):
+    with checking() as found:
+        lab.scale(lab.queue, (64,), None, lab.zeros(), mapped(lab, host), f32(1)).wait()
+    assert found == ERROR
+
+
 WIDE = "kernel void f(global double *p) { p[get_global_id(0)] = 1; }"
 
 

@@ -21,7 +21,7 @@ from .arguments import SCALARS, Invoker, KernelBase, KernelState, Launch, notify
 from .bindings import binding_of
 from .contexts import Device
 from .launches import LOCK_TIMEOUT
-from .programs import BuildInputs, Program, build_inputs_of, program_of
+from .programs import BuildInputs, Program, build_inputs_of, devices_left_out_of, program_of
 
 _INFO = cl.kernel_info
 _MOST_INVOKERS = 4096
@@ -85,13 +85,13 @@ class Kernel(KernelBase, metaclass=WrapperType):
             if source is not None:  # the native constructor looks for it there
                 vars(program)["_source"] = source
         self._mb_attach(call.invoke(native.Kernel, (program, name), {}), True)
-        self._mb_note_build(build_inputs_of(call.natives[0]))
+        self._mb_note_build(build_inputs_of(call.natives[0]), devices_left_out_of(call.natives[0]))
         lifecycle.adopt(self)
 
-    def _mb_note_build(self, inputs: BuildInputs | None) -> None:
+    def _mb_note_build(self, inputs: BuildInputs | None, left_out: frozenset[int]) -> None:
         """Called for a new kernel, which has no arguments yet."""
         state = self._mb_state
-        state.build_inputs, state.set_singly = inputs, set()
+        state.build_inputs, state.devices_left_out, state.set_singly = inputs, left_out, set()
         own = state.function_name
         if own != state.name and inputs and own.encode() in inputs.encoded():
             state.name = self._mb_record.name = own
@@ -233,6 +233,6 @@ class Kernel(KernelBase, metaclass=WrapperType):
         def clone(self) -> Kernel:
             clone = create(Kernel, driver.clone_kernel(native_of(self, "Kernel.clone")))
             clone._mb_state.bound = self._mb_state.bound
-            clone._mb_note_build(self._mb_state.build_inputs)
+            clone._mb_note_build(self._mb_state.build_inputs, self._mb_state.devices_left_out)
             clone._mb_state.set_singly = copy(self._mb_state.set_singly)
             return clone

@@ -14,7 +14,7 @@ from ...registry import lifecycle
 from ...registry.frames import ignoring
 from ...registry.journal import journal
 from ...registry.listeners import of_commands
-from .. import redzones
+from .. import driver, errors, redzones
 from ..commands import SPECS
 from ..crossing import Call
 from ..driver import native
@@ -63,6 +63,9 @@ def enqueue_nd_range_kernel(
         g_times_l,
         allow_empty_ndrange,
     ]
+    state = kernel._mb_state
+    if state.devices_left_out:
+        _check_device(state, args[0])
     if wait_for is not None:
         args[5], launch.events = unwrap_waits(wait_for, timeline, operation)
     if journal:
@@ -71,19 +74,31 @@ def enqueue_nd_range_kernel(
         launch.take_arguments(operation, timeline)
     try:
         if not of_commands:
-            return _submit_locked(launch, kernel._mb_state, args)
+            return _submit_locked(launch, state, args)
         if operation is ENQUEUE:
             launch.take_bound_arguments(operation, timeline)
         command = launch.describe()
         with ignoring(TypeError):  # sizes that are not valid are left for pyopencl to refuse
             sizes = work_sizes(global_work_size, local_work_size, global_work_offset, g_times_l)
             command.global_size, command.local_size, command.global_offset = sizes
-        return notify(command, partial(_submit_locked, launch, kernel._mb_state, args), launch)
+        return notify(command, partial(_submit_locked, launch, state, args), launch)
     except Exception as error:
         if operation is CALL:  # the driver may have got some of the arguments
-            kernel._mb_state.set_singly = None
+            state.set_singly = None
         on_error(error, ENQUEUE, partial(_as_given, launch, queue, args))
         raise
+
+
+def _check_device(state: KernelState, queue: native.CommandQueue) -> None:
+    device = driver.device_of(queue)
+    if driver.root_address(device) in state.devices_left_out:
+        name = str(driver.device_info(device, cl.device_info.NAME)).strip()
+        text = (
+            f"the program of kernel {state.name!r} was not built for this queue's device, "
+            f"{name!r}. Add that to the devices of build()."
+        )
+        code = cl.status_code.INVALID_PROGRAM_EXECUTABLE
+        raise errors.make(errors.MembraneError, "clEnqueueNDRangeKernel", text, code)
 
 
 def _as_given(launch: Launch, queue: Wrapper, args: list[Any]) -> dict[str, object]:

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple, Protocol
 import pyopencl as cl
 
 from ...registry import lifecycle, listeners, records
+from ...registry.frames import ignoring
 from ...registry.records import PROGRAM, Record
 from .. import driver, errors
 from ..callers import builder, filling_cache
@@ -78,6 +79,22 @@ def build_inputs_of(program: object) -> BuildInputs | None:
     return None
 
 
+def devices_left_out_of(program: object) -> frozenset[int]:
+    """Return those of its context that no build of a native program was for, as root addresses."""
+    left_out: frozenset[int] = vars(program).get("_mb_left_out", frozenset())
+    return left_out
+
+
+def _note_devices(program: native._Program, given: Any) -> None:
+    """PoCL crashes in a launch on any other device, and cannot be asked which those are."""
+    context = typed(driver.program_info(program, cl.program_info.CONTEXT), native.Context)
+    devices = typed(driver.context_info(context, cl.context_info.DEVICES), list)
+    own = given or typed(driver.program_info(program, cl.program_info.DEVICES), list)
+    built = {driver.root_address(getattr(each, "_mb_native", each)) for each in own}
+    earlier = vars(program).get("_mb_left_out", frozenset(map(driver.root_address, devices)))
+    vars(program)["_mb_left_out"] = earlier - built
+
+
 def native_of_program(program: object) -> native._Program | None:
     """Return None unless a Program has a handle, and that is not released."""
     return getattr(getattr(program, "__dict__", {}).get("_prg"), "_mb_native", None)
@@ -114,19 +131,25 @@ class ProgramHandle(Wrapper, metaclass=WrapperType):
         call = Call("Program.all_kernels")
         natives = call.invoke(driver.all_kernels, (self,), {})
         kernels: list[Any] = [create(classes[type(kernel)], kernel) for kernel in natives]
+        program = call.natives[0]
         for kernel in kernels:
-            kernel._mb_note_build(build_inputs_of(call.natives[0]))
+            kernel._mb_note_build(build_inputs_of(program), devices_left_out_of(program))
         return kernels
 
     def build(self: Any, *args: Any, **kwargs: Any) -> object:
         options = argument(args, kwargs, 0, "options_bytes")
-        vars(native_of(self, "Program.build"))["_mb_build"] = options, time.time(), builder()
+        program = native_of(self, "Program.build")
+        vars(program)["_mb_build"] = options, time.time(), builder()
         try:
-            return driver.build_program(self, *args, **kwargs)
+            built = driver.build_program(self, *args, **kwargs)
         except cl.RuntimeError as error:
             if "unknown target CPU" in str(error):
                 add_to_message(error, _UNKNOWN_CPU)
             raise
+        devices = argument(args, kwargs, 1, "devices")
+        with ignoring(cl.Error):  # a driver may not give back a context that was dropped
+            _note_devices(program, devices if isinstance(devices, list | tuple) else None)
+        return built
 
     def _mb_driver_count(self) -> int:
         count = driver.program_info(native_of(self, "Program"), cl.program_info.REFERENCE_COUNT)

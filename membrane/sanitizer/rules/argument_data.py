@@ -13,7 +13,7 @@ from ...boundary.parameters import Parameter, Parameters
 from ...findings.finding import Finding, Location, Severity
 from ...registry.listeners import Command
 from ...registry.state import StateKey
-from .. import contents
+from .. import contents, mapped_data
 from ..command_order import CommandOrder
 from ..contents import agree, number_of
 from ..probes import Reader
@@ -177,7 +177,13 @@ def _mistyped_data(
             return _Mistyped(content, True)
         if any(agree(number_of(each), number) for each in getattr(access.record, "viewed_as", ())):
             return None
-        if any(piece.any() for piece in reader.pieces([span])):
+        data = next((piece for piece in reader.pieces([span]) if piece.any()), None)
+        if data is not None:
+            if content.is_mapped and content.is_declared and number is not None:
+                likely = mapped_data.likelier_type(data, content, number)
+                if likely is number:
+                    return None
+                content = content._replace(is_declared=likely is not None)
             rest = (each for _, each in parts[at_part + 1 :] if each is None or not each.is_stale)
             may_fit = any(each is None or agree(number_of(each.dtype), number) for each in rest)
             return _Mistyped(content, span.start == access.span.start and not may_fit)

@@ -11,7 +11,7 @@ from ...boundary.objects.queues import CommandQueue
 from ...boundary.parameters import Parameters
 from ...refusals import kernel_memory
 from ...refusals.refusal import Explanation, native_behind
-from ...registry.frames import ignoring
+from ...registry.frames import USER, ignoring
 from ...registry.listeners import Command
 from ..reporting import refuse_as_driver
 from ..rule import Findings, Rule, at
@@ -38,6 +38,9 @@ class DeviceLimit(Rule):
 
 def _exceeded(command: Command, parameters: Parameters) -> Explanation | None:
     kernel = typed(command.operands[0], KernelBase)
+    # A driver may run a kernel beyond its own limit, as rusticl does pyopencl's scan.
+    if (inputs := kernel._mb_state.build_inputs) is not None and inputs.builder != USER:
+        return None
     device = driver.device_of(native_behind(typed(command.timeline.handle.record(), CommandQueue)))
     objects = {each.index: each.operand for each in command.accesses if each.index is not None}
     return kernel_memory.local_memory(
