@@ -195,6 +195,14 @@ def status_without_gil(event: _cl.Event) -> int:
     return status(event) if failure else value.value  # pyopencl raises in its own words
 
 
+def image_pitch_alignment(device: _cl.Device) -> int:
+    """Return it in pixels, or 0 if the driver has none. pyopencl names this query, but lacks it."""
+    value, pointer, size = ctypes.c_uint(), ctypes.c_void_p, ctypes.c_size_t
+    handle = pointer(device_address(device))
+    _library().clGetDeviceInfo(handle, 0x104A, size(4), ctypes.byref(value), None)
+    return value.value
+
+
 memory_info = native.MemoryObjectHolder.get_info
 memory_address = address_getter(native.MemoryObjectHolder)
 get_host_array = native.MemoryObjectHolder.get_host_array

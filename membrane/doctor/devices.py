@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 from ..registry.formatting import format_size
+from ..replay import oclgrind
 from .steps import Answer, answers
 
 _AT_ONCE = 4
@@ -32,8 +33,8 @@ class Survey:
     def __init__(self, deadline: float, progress: Callable[[str], None]) -> None:
         self._deadline, self._progress = deadline, progress
 
-    def _ask(self, task: str, step: str) -> Answer:
-        found = [*answers(task, [step], float("inf"), self._deadline)]
+    def _ask(self, task: str, step: str, variables: Mapping[str, str] | None = None) -> Answer:
+        found = [*answers(task, [step], float("inf"), self._deadline, variables)]
         return found[0] if found else {"problem": "it gave no answer in time"}
 
     def platforms(self) -> tuple[list[TestedPlatform], str]:
@@ -62,6 +63,11 @@ class Survey:
         details = facts["kind"], facts["version"], format_size(facts["memory"])
         problem = self._ask("run_kernel", key).get("problem", "")
         return TestedDevice(key, facts["name"], ", ".join(details), facts["kind"], problem)
+
+    def can_load(self, library: str) -> bool:
+        """Tell whether pyopencl can load Oclgrind. Its wheel for macOS has no ICD loader."""
+        answer = self._ask("platforms", "all", oclgrind.as_only_driver(library))
+        return any(name.startswith("Oclgrind") for name in answer.get("names", []))
 
     def key_of(self, wanted: str) -> str | None:
         """Return the device that pyopencl takes for a value of PYOPENCL_CTX, if there is one."""

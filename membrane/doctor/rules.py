@@ -38,7 +38,8 @@ def try_rules(device: TestedDevice, has_oclgrind: bool, deadline: float) -> Iter
 
 
 def _lack(sample: Sample, device: TestedDevice, has_oclgrind: bool) -> str:
-    if sample.uses_oclgrind and not has_oclgrind:
+    will_do = sample.needs == "a CPU or Oclgrind" and device.kind == "CPU"
+    if sample.uses_oclgrind and not (has_oclgrind or will_do):
         return "its sample needs Oclgrind"
     if (sample.option == "compare" or sample.needs == "luck") and "Oclgrind" in device.name:
         return "its sample needs another device than Oclgrind"

@@ -26,11 +26,11 @@ def kernel(source: str) -> cl.Kernel:
 class Sample(NamedTuple):
     lines: str
     option: Literal["", "replay", "nan", "compare"] = ""  # of the checks
-    needs: Literal["", "Oclgrind", "a CPU", "luck"] = ""
+    needs: Literal["", "Oclgrind", "a CPU", "a CPU or Oclgrind", "luck"] = ""
 
     @property
     def uses_oclgrind(self) -> bool:
-        return self.needs == "Oclgrind"
+        return "Oclgrind" in self.needs
 
     def _without(self, sign: str) -> str:
         kept = (line for line in self.lines.strip("\n").splitlines() if not line.startswith(sign))
@@ -148,6 +148,7 @@ SAMPLES = {
 +paint(queue, (10, 10), None, out.data).wait()
 ''',
         "replay",
+        "a CPU or Oclgrind",
     ),
     "kernel-race": Sample(
         '''
@@ -172,6 +173,19 @@ SAMPLES = {
  }""")
  out = cla.to_device(queue, np.zeros(8, np.int32))
  early(queue, (8,), (8,), out.data, np.int32(6)).wait()
+''',
+        "replay",
+        "Oclgrind",
+    ),
+    "undefined-behavior": Sample(
+        '''
+ fetch = kernel("""kernel void fetch(global const int *x) {
+     local int tile[8];
+     event_t copied = async_work_group_copy(tile, x, 8, 0);
++    wait_group_events(1, &copied);
+ }""")
+ x = cla.to_device(queue, np.zeros(8, np.int32))
+ fetch(queue, (8,), (8,), x.data).wait()
 ''',
         "replay",
         "Oclgrind",

@@ -17,7 +17,7 @@ _IN_PARAMETER = {
 # What a private variable or a declared array leads to, if it is uninitialized or overrun.
 _OF_VARIABLE = {"uninitialized": {"kernel-race", "out-of-bounds"}, "out-of-bounds": {"kernel-race"}}
 # These let a work-item read any of its kernel's memory before another has written there.
-_OF_ORDER = {"kernel-race", "barrier"}
+_OF_ORDER = {"kernel-race", "barrier", "undefined-behavior"}
 # These say only that something is wrong with a launch. Any of the errors above says what.
 _SYMPTOMS = {"nondeterminism", "device-difference", "grid", "crash"}
 _CAUSES = {*_IN_PARAMETER, *_OF_VARIABLE, *_OF_ORDER}
@@ -50,7 +50,7 @@ def explains(cause: Finding, other: Finding) -> bool:
         return cause.rule in _CAUSES
     if cause.rule in _OF_ORDER:
         is_early_read = other.rule == "uninitialized" and bool(other.parameter)
-        return is_early_read or (cause.rule, other.rule) == ("barrier", "kernel-race")
+        return is_early_read or (other.rule == "kernel-race" != cause.rule)
     return not cause.parameter and other.rule in _OF_VARIABLE.get(cause.rule, ())
 
 

@@ -38,12 +38,20 @@ def run(wanted: str | None, tries_rules: bool) -> tuple[list[str], int]:
     survey = Survey(deadline - _FOR_RULES * tries_rules, complain)
     named = os.environ.get("PYOPENCL_CTX", "").strip() if wanted is None else wanted.strip()
     key = survey.key_of(named) if named else None  # first, since a hang would leave it no time
+    library = oclgrind.library()
+    has_oclgrind = library is not None and survey.can_load(library)
     platforms, problem = survey.platforms()
     devices = [device for each in platforms for device in each.devices]
     if wanted is not None and key is None and devices:
         known = ", ".join(f"{each.key} is {each.name}" for each in devices)
         raise ValueError(f"there is no device {wanted!r} ({known})")
-    lines = [*_versions(), "", *_platforms(platforms, problem), _oclgrind(), ""]
+    lines = [
+        *_versions(),
+        "",
+        *_platforms(platforms, problem),
+        _oclgrind(library, has_oclgrind),
+        "",
+    ]
     working = [each for each in devices if not each.problem]
     chosen = next((each for each in working if each.key == key), None)
     if not working:
@@ -56,7 +64,7 @@ def run(wanted: str | None, tries_rules: bool) -> tuple[list[str], int]:
             return lines, 1
     chosen = chosen or working[0]
     lines.append(f"Chosen: PYOPENCL_CTX={chosen.key}, {chosen.name}")
-    rules = _try_rules(chosen, deadline) if tries_rules else []
+    rules = _try_rules(chosen, has_oclgrind, deadline) if tries_rules else []
     return [*lines, *_rules(rules)], int(any(each.state == FAILS for each in rules))
 
 
@@ -93,9 +101,14 @@ def _platforms(platforms: Sequence[TestedPlatform], problem: str) -> Iterator[st
             yield f"       {verdict if device.problem else 'builds and runs a kernel'}"
 
 
-def _oclgrind() -> str:
-    if (library := oclgrind.library()) is not None:
+def _oclgrind(library: str | None, is_loaded: bool) -> str:
+    if library is not None and is_loaded:
         return f"Oclgrind: found, {_private(library)}"
+    if library is not None:
+        return (
+            f"Oclgrind: not usable, since pyopencl cannot load {_private(library)}. That takes an "
+            "ICD loader, which its wheel for macOS lacks and its package on conda-forge has."
+        )
     if os.environ.get(oclgrind.VARIABLE, "").strip():
         return f"Oclgrind: not found, since {oclgrind.VARIABLE} names no file."
     return (
@@ -104,10 +117,10 @@ def _oclgrind() -> str:
     )
 
 
-def _try_rules(device: TestedDevice, deadline: float) -> list[TestedRule]:
+def _try_rules(device: TestedDevice, has_oclgrind: bool, deadline: float) -> list[TestedRule]:
     found: list[TestedRule] = []
     complain(f"Trying {len(SAMPLES)} rules on device {device.key}")
-    for each in try_rules(device, oclgrind.library() is not None, deadline):
+    for each in try_rules(device, has_oclgrind, deadline):
         found.append(each)
         complain(f"[{len(found)}/{len(SAMPLES)}] {each.name}")
     return found

@@ -108,11 +108,11 @@ def unaligned_pitch(refusal: Refusal) -> Explanation | None:
     if descriptor._mb_buffer is None or descriptor.image_type != _TYPE.IMAGE2D:
         return None
     row = triple(descriptor._mb_pitches, 0)[0] or descriptor._mb_sizes()["width"] * pixel
-    pixels = max(device.image_pitch_alignment for device in refusal.devices)
+    pixels = max(map(driver.image_pitch_alignment, refusal.devices))
     if not pixels or row % (pixels * pixel) == 0:
         return None
     fact = f"the row pitch, {row:,}, of an image on a buffer has to be a multiple of the device's "
-    fact += f"image_pitch_alignment, which is {pixels:,} pixels of {in_bytes(pixel)}"
+    fact += f"IMAGE_PITCH_ALIGNMENT, which is {pixels:,} pixels of {in_bytes(pixel)}"
     return Explanation(fact, f"Pad each row to {in_bytes(rounded_up(row, pixels * pixel))}.")
 
 

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+import zlib
+from collections.abc import Callable, Iterator
 from typing import Literal
 
 import numpy as np
-from attrs import frozen
+from attrs import evolve, frozen
 from numpy.typing import NDArray
 
 from ..findings.finding import Frame, Location, Site
@@ -45,6 +46,12 @@ class Source:
     def mentions(self, pattern: str) -> bool:
         texts = self.text, self.options, *(header.text for header in self.headers)
         return any(re.search(pattern, text) for text in texts)
+
+    def substituted(
+        self, pattern: re.Pattern[str], new: str | Callable[[re.Match[str]], str]
+    ) -> Source:
+        headers = (evolve(each, text=pattern.sub(new, each.text)) for each in self.headers)
+        return evolve(self, text=pattern.sub(new, self.text), headers=tuple(headers))
 
     def has_atomics(self) -> bool:
         return self.mentions(ATOMIC_FUNCTION)
@@ -144,6 +151,16 @@ class Capture:
     @property
     def size(self) -> int:
         return sum(segment.size for segment in self.segments)
+
+    def checksum(self) -> int:
+        """It is the same for two launches of a kernel that have the same sizes and data."""
+        arguments = [evolve(each, noun="", made=()) for each in self.arguments]
+        sizes = self.global_size, self.local_size, self.global_offset
+        found = zlib.crc32(repr((sizes, arguments)).encode())
+        for segment in self.segments:
+            for _, chunk in segment.data.chunks():
+                found = zlib.crc32(chunk, found)
+        return found
 
     def of_kind(self, kind: str) -> Iterator[tuple[int, Argument]]:
         return ((index, each) for index, each in enumerate(self.arguments) if each.kind == kind)

@@ -90,7 +90,9 @@ def capture_of(
     parameters, values = given
     kernel = typed(command.operands[0], KernelBase)
     inputs = kernel._mb_state.build_inputs
-    source = inputs and source_of(inputs)
+    device = _device_of(command)
+    device_name = _name_of(device)
+    source = inputs and source_of(inputs, device_name)
     count = driver.kernel_info(typed(kernel._mb_native, native.Kernel), cl.kernel_info.NUM_ARGS)
     if not source or len(parameters) != count:
         raise NotReplayedError(Skip.NO_SOURCE)
@@ -99,7 +101,7 @@ def capture_of(
     # Some libraries, such as xobjects, use a sub-buffer as a pointer into its parent.
     reaches = {each: _bounds(each, source.builder == "library") for each in accesses}
     groups = list(_overlapping(reaches))
-    device, size = _device_of(command), sum(len(span) for span, _ in groups)
+    size = sum(len(span) for span, _ in groups)
     if size > limit:
         raise NotReplayedError(Skip.LIMIT)
     if size > CHUNK and not file.has_room(size, size if _uses_host_memory(device) else 0):
@@ -123,7 +125,7 @@ def capture_of(
     capture = Capture(
         command.name,
         source,
-        _name_of(device),
+        device_name,
         command.global_size,
         command.local_size or _required_size(kernel, device, len(command.global_size)),
         command.global_offset,

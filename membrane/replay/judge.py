@@ -13,7 +13,17 @@ from typing import NamedTuple
 from ..registry.locks import holding, new_lock
 from . import oclgrind, runners
 from .capture import Capture
-from .experiments import access, bounds, devices, grid, order, simulation, unwritten, variables
+from .experiments import (
+    access,
+    bounds,
+    devices,
+    grid,
+    images,
+    order,
+    simulation,
+    unwritten,
+    variables,
+)
 from .skips import NotReplayedError, Skip
 from .trial import Trial
 from .variant import NAN, Edit, Outcome, Variant, differing, large_in
@@ -26,14 +36,16 @@ _LOCK_TIMEOUT = 10.0  # seconds
 Experiment = Callable[[Trial], None]
 # Each of these tries by itself one of the changes that `_is_indifferent` makes together.
 NARROWING: tuple[Experiment, ...] = (
+    bounds.add_local_redzones,
     bounds.of_redzones,
     order.of_order,
     access.of_write_only_memory,
     unwritten.of_unwritten_memory,
 )
 FURTHER: tuple[Experiment, ...] = (
-    grid.of_images,
+    images.of_writes,
     variables.of_private_variables,
+    images.of_reads,
     access.of_images_given_twice,
 )
 
@@ -72,9 +84,10 @@ def _judge(trial: Trial, plan: Plan) -> None:
     with trial.noting_skips():
         trial.runner.start()  # beside the simulators
         if library is not None:
-            simulated = simulation.Simulation(trial, library)
+            with trial.noting_skips():
+                simulated = simulation.Simulation(trial, library)
         if plan.is_due:
-            grid.enlarge_images(trial)
+            images.enlarge(trial)
         trial.run_control()
     if not trial.has_run:
         if simulated is not None:
@@ -88,6 +101,7 @@ def _judge(trial: Trial, plan: Plan) -> None:
             experiment(trial)
     if simulated is not None:
         simulated.finish(plan.oclgrind_seconds)
+    unwritten.forget_if_explained(trial)
     _conclude(trial, is_suspect)
 
 
@@ -95,7 +109,7 @@ def _experiments(trial: Trial, plan: Plan) -> Iterator[Experiment]:
     if plan.is_due:
         yield from (*FURTHER, _narrow_if_needed)
     elif plan.follows_taint:
-        yield unwritten.of_unwritten_memory
+        yield from (bounds.add_local_redzones, unwritten.of_unwritten_memory)
     if plan.is_due and plan.is_new_size and trial.capture.source.builder != "pyopencl":
         yield grid.of_dimensions
     if (name := plan.compare) is not None:
@@ -120,7 +134,8 @@ def _is_indifferent(trial: Trial, control: Outcome, in_reverse: Capture) -> bool
     """Tell whether the results stay the same when all that they must not depend on is changed."""
     if control.stray_writes or trial.taints:
         return False
-    capture, edges = trial.capture, bounds.edges_of(trial)
+    capture, has_local = trial.capture, any(trial.capture.of_kind("local"))
+    edges = bounds.edges_of(capture, has_local)
     for is_large in True, False:
         edits = {}
         for at, segment in enumerate(capture.segments):
@@ -129,10 +144,13 @@ def _is_indifferent(trial: Trial, control: Outcome, in_reverse: Capture) -> bool
                 edits[at] = Edit(fill=byte)
             elif segment.unwritten:
                 edits[at] = Edit(unwritten=byte)
-        local_fill = (large_in(-1) if is_large else NAN) if trial.has_local_redzones else None
-        changed = capture if is_large else in_reverse
+        variant = Variant(capture if is_large else in_reverse, edits, bounds.fills(edges, is_large))
+        if capture.source.builder != "pyopencl":
+            variant = variant._replace(stale=large_in(-1) if is_large else NAN)
+        if has_local and is_large:
+            variant = variant._replace(local_fill=large_in(-1))
         try:
-            result = trial.run(Variant(changed, edits, bounds.fills(edges, is_large), local_fill))
+            result = trial.run(variant)
         except NotReplayedError:  # the experiment that this is due to will say so
             return False
         if not isinstance(result, Outcome) or result.stray_writes:
@@ -143,11 +161,17 @@ def _is_indifferent(trial: Trial, control: Outcome, in_reverse: Capture) -> bool
 
 
 def _conclude(trial: Trial, is_suspect: bool) -> None:
+    remedy = (
+        "The usual cause is an access far out of bounds, and the next is a large private array."
+    )
     if trial.has_crashed:
-        remedy = (
-            "The usual cause is an access far out of bounds, and the next is a large private array."
-        )
         trial.report(CRASH, True, "crashes the driver", remedy)
+    elif (fault := trial.fault) is not None:  # so it could not be narrowed down
+        trial.skips.insert(0, NotReplayedError(Skip.FAULTED))
+        message = "crashes or hangs with other bytes outside its arguments, or in unwritten memory"
+        if not fault.is_proved:
+            remedy += " All is well if the device was busy, or membrane's copy is at fault."
+        trial.report(CRASH, fault.is_proved, message, remedy, is_fatal=True)
     elif trial.varying and is_suspect:
         argument = trial.capture.argument_for(min(trial.varying))
         message = f"leaves other results in {argument}, from one run to the next"

@@ -37,6 +37,8 @@ def _installed() -> str | None:
         for prefix in (*beside, sys.prefix, *_PREFIXES)
         for folder in _IN_PREFIX
     ]
+    if programs := os.environ.get("PROGRAMFILES"):
+        patterns.append((Path(programs), "Oclgrind/x64/lib/"))
     patterns += [(Path(folder), "pyopencl/.libs/") for folder in sys.path]  # that of the wheel
     found = (file for root, folder in patterns for file in sorted(root.glob(folder + _FILE)))
     return next((str(file) for file in found if _SHARED.search(file.name)), None)
@@ -47,6 +49,8 @@ def as_only_driver(path: str) -> dict[str, str]:
     return {
         "OCL_ICD_VENDORS": path,
         "OCL_ICD_FILENAMES": path,
+        # Windows looks there for the other library, which lies beside the driver.
+        "PATH": os.pathsep.join([os.path.dirname(path), os.environ.get("PATH", "")]),
         "OCLGRIND_MAX_WGSIZE": str(1 << 16),
         "OCLGRIND_LOCAL_MEM_SIZE": str(16 << 20),
         "OCLGRIND_CONSTANT_MEM_SIZE": str(64 << 20),
@@ -83,6 +87,8 @@ class Complaint(NamedTuple):
 
 
 def parse(log: str) -> list[Complaint]:
+    """A fatal error has its cause on a second line, which is not indented."""
+    log = re.sub(r"(FATAL ERROR).*\n", r"\1: ", log.replace("\r\n", "\n"))
     entries = (entry.strip() for entry in re.split(r"\n(?=\S)", log))
     return [
         Complaint(

@@ -11,14 +11,18 @@ from ..registry import records
 from .capture import Capture
 
 _NEAR = 34  # bits. Two addresses that differ only in these lie in one part of a process
+_AROUND = 64  # such parts
 
 
-def _words(capture: Capture) -> Iterator[NDArray[np.uint64]]:
+def _words(capture: Capture) -> Iterator[tuple[NDArray[np.uint64], bool]]:
+    """Yield them in pieces, each with whether its parameter is one for 64-bit integers."""
     for argument in capture.arguments:
-        yield np.frombuffer(argument.value, np.uint64, len(argument.value) // 8)
-    for segment in capture.segments:
+        yield np.frombuffer(argument.value, np.uint64, len(argument.value) // 8), True
+    for at, segment in enumerate(capture.segments):
+        is_wide = any(each.number.endswith("int64") for each in capture.in_segment(at))
         if segment.image is None:
-            yield from (chunk[: len(chunk) & ~7].view(np.uint64) for _, chunk in segment.chunks())
+            for _, chunk in segment.chunks():
+                yield chunk[: len(chunk) & ~7].view(np.uint64), is_wide
 
 
 def lead_into_svm(capture: Capture) -> bool:
@@ -27,7 +31,7 @@ def lead_into_svm(capture: Capture) -> bool:
     if not svm:
         return False
     starts, sizes = np.array(svm, np.uint64).T
-    for words in _words(capture):
+    for words, _ in _words(capture):
         words = words[(words >= starts[0]) & (words < (starts + sizes).max())]
         nearest = np.searchsorted(starts, words, "right") - 1
         if (words - starts[nearest] < sizes[nearest]).any():
@@ -40,7 +44,12 @@ def may_be_in(capture: Capture) -> bool:
     if capture.may_hold_pointers is not None:
         return capture.may_hold_pointers
     heaps = np.empty(1 << 20, np.uint8).ctypes.data, np.empty(2000).ctypes.data
-    near = [
-        (each >> _NEAR) + step for each in (id(capture), id(None), *heaps) for step in (-1, 0, 1)
-    ]
-    return any(np.isin(words[words >> 32 != 0] >> _NEAR, near).any() for words in _words(capture))
+    parts = np.array([id(capture), id(None), *heaps], np.int64) >> _NEAR
+    for words, is_wide in _words(capture):
+        found = (words[words >> 32 != 0] >> _NEAR).astype(np.int64)
+        distances = np.min([np.abs(found - part) for part in parts], axis=0)
+        near, around = np.count_nonzero(distances <= 1), np.count_nonzero(distances <= _AROUND)
+        # Two indices side by side can make an address. But then others make those all around it.
+        if near and (is_wide or 4 * near > around):
+            return True
+    return False

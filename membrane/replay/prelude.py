@@ -19,7 +19,8 @@ LARGEST_OFFSET = 1 << 24  # with those bits it has to stay a small int
 # Each name has a prefix, since an option may have made a macro of any other. With groups of unequal
 # size, which OpenCL 2.0 allows, the groups keep their order.
 _TEXT = """\
-#pragma clang diagnostic warning "-Wuninitialized"
+#pragma clang diagnostic LEVEL "-Wuninitialized"
+#pragma clang diagnostic ignored "-Wsometimes-uninitialized"
 size_t membrane_offset(uint mb_d) { return get_global_offset(mb_d) >> (mb_d ? 0 : 3); }
 size_t membrane_item(uint mb_d) {
     size_t mb_id = get_local_id(mb_d);
@@ -48,14 +49,18 @@ size_t membrane_id(uint mb_d) { return membrane_index(mb_d) + membrane_offset(mb
 LINES = _TEXT.count("\n")
 
 
-def added_to(source: Source) -> Source:
-    """The same build also names uninitialized variables, so no option may hide its warnings."""
+def added_to(source: Source, has_warnings: bool) -> Source:
+    """Unless it is known that it `has_warnings`, the build also fails for uninitialized variables.
+
+    They are errors, since rusticl logs no warnings, and a driver's cache may keep none.
+    """
     options = re.sub(r"(?<!\S)-(w|Werror)(?!\S)", "", source.options)
-    return evolve(source, text=_TEXT + source.text, options=options)
+    text = _TEXT.replace("LEVEL", "ignored" if has_warnings else "error")
+    return evolve(source, text=text + source.text, options=options)
 
 
-def in_order(capture: Capture, order: int) -> Capture:
+def in_order(capture: Capture, order: int, has_warnings: bool) -> Capture:
     """The offset is never zero, for which PoCL would compile the kernel apart."""
     first, *others = capture.global_offset or (0,) * len(capture.global_size)
     offset = first << 3 | 4 | order, *others
-    return evolve(capture, source=added_to(capture.source), global_offset=offset)
+    return evolve(capture, source=added_to(capture.source, has_warnings), global_offset=offset)

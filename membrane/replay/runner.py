@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
-import re
 import time
-from collections.abc import Callable
-from functools import cache, lru_cache
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,17 +14,15 @@ from attrs import evolve
 
 from ..boundary import driver
 from ..workers.messages import STDOUT, Lost
-from . import local_redzones, oclgrind
-from .capture import Argument, Bytes, Capture, Source, header_file
-from .runners import DeviceName
+from . import local_redzones, oclgrind, stale_memory
+from .capture import Argument, Bytes, Capture, Source
+from .compiler import Compiler
+from .runners import DeviceName, OpenedDevice
 from .skips import NotReplayedError, Skip
 from .variant import Blocks, Edge, Outcome, Variant
 from .worker_memory import DIGEST, WorkingCopy
 
-_FLAGS = cl.mem_flags
 _LOCAL_SIZE = cl.kernel_work_group_info.LOCAL_MEM_SIZE
-_MOST_PROGRAMS = 48
-_LOCAL_ALIGNMENT, _LOCAL_WATCHED = 128, 512  # bytes
 
 
 def _find(wanted: DeviceName | str) -> cl.Device:
@@ -61,33 +56,20 @@ class BaseRunner:
 
     _context: cl.Context
     _queue: cl.CommandQueue
+    _compiler: Compiler
 
     def __init__(self, folder: Path) -> None:
         os.environ["OCLGRIND_LOG"] = str(folder / oclgrind.LOG)
         self._folder = folder
-        self._build = lru_cache(_MOST_PROGRAMS)(self._build_afresh)
-        self._helper = cache(lambda source: self._build(source).all_kernels()[0])
         self._values: list[Any] = []  # a kernel does not keep its arguments alive
         self._enqueue: Callable[[], cl.Event] | None = None
 
-    def open(self, wanted: DeviceName | str) -> DeviceName:
+    def open(self, wanted: DeviceName | str) -> OpenedDevice:
         device = _find(wanted)
         self._context = cl.Context([device])  # Intel's driver does not give back a dropped one
         self._queue = cl.CommandQueue(self._context)
-        return _name(device)
-
-    def _build_afresh(self, source: Source) -> Any:
-        """Return a program. pyopencl's stubs lack most of its methods."""
-        options = [source.options] if source.options else []
-        if source.headers:
-            # A driver's cache knows the folder's name, and may not look at the files.
-            name = hashlib.sha256(repr(source.headers).encode()).hexdigest()[:32]
-            (self._folder / name).mkdir(exist_ok=True)
-            for index, header in enumerate(source.headers):
-                (self._folder / name / header_file(index)).write_bytes(header.text.encode())
-            os.chdir(self._folder)
-            options += ["-I", name]
-        return cl.Program(self._context, source.text).build(options)
+        self._compiler = Compiler(self._queue, self._folder)
+        return OpenedDevice(_name(device), bool(device.type & cl.device_type.CPU))
 
     def _take_values(self, capture: Capture, memory: Callable[[Argument], Any]) -> None:
         self._values = []
@@ -124,82 +106,59 @@ class Runner(BaseRunner):
         self._copies: list[WorkingCopy] = []
         self._copied: object = None  # what they are of
         self._locals: list[int] = []  # the arguments that have a row in the table
+        self._stale: tuple[int, int] | None = None  # the size of local memory, and its byte
 
-    def build_log(self, source: Source) -> str:
-        info = cl.program_build_info.LOG
-        return str(self._build(source).get_build_info(self._queue.device, info))
+    def errors(self, source: Source) -> str:
+        return self._compiler.errors(source)
+
+    def macros(self, names: Sequence[str], options: str) -> dict[str, str]:
+        return self._compiler.macros(names, options)
+
+    def is_here_first(self, is_quoted: bool, is_in_header: bool) -> bool:
+        return self._compiler.is_here_first(is_quoted, is_in_header)
+
+    def may_have_variables(self, source: Source) -> bool:
+        return self._compiler.may_have_variables(source)
 
     def prepare(self, variant: Variant) -> None:
         capture, redzones = variant.capture, variant.redzones
-        program = self._build(capture.source)
-        is_modern = re.search("-cl-std=CL[^1]", capture.source.options, re.IGNORECASE)
-        if is_modern and _size_of_variables(program, self._queue.device):
-            raise NotReplayedError(Skip.VARIABLES)
+        kernel, self._locals = self._compiler.kernel(capture.source, capture.kernel), []
         if self._copied != (wanted := (capture.segments, variant.regions)):
             self.release()
+            digest = self._compiler.helper(DIGEST)
             self._copies = [
-                WorkingCopy(self._queue, self._helper(DIGEST), capture, at, variant.regions.get(at))
+                WorkingCopy(self._queue, digest, capture, at, variant.regions.get(at))
                 for at in range(len(capture.segments))
             ]
             self._copied = wanted
         for at, copy in enumerate(self._copies):
             before, behind = (redzones.get(Edge(False, at, end), 0) for end in (False, True))
             copy.restore(variant.edits.get(at), (before, behind), variant.gap)
-        kernel, self._locals = kernel_of(program, capture.kernel), []
-        declared: Any = kernel.get_work_group_info(_LOCAL_SIZE, self._queue.device)
-        if declared:
-            self._wipe_local_memory(declared)
         self._take_values(capture, lambda each: self._copies[each.segment].part(each))
+        declared: Any = kernel.get_work_group_info(_LOCAL_SIZE, self._queue.device)
+        padded = local_redzones.padded_sizes(capture, self._queue.device, declared)
+        for index, size in padded.items():
+            self._values[index] = cl.LocalMemory(size)
         if variant.local_fill is not None:
-            kernel = self._with_local_redzones(variant, declared)
+            kernel = local_redzones.kernel_for(self._compiler, capture)
+            # What becomes of a called kernel's local arrays is up to the driver. PoCL makes one
+            # copy for all work-groups, which it does not count as local memory.
+            counted: Any = kernel.get_work_group_info(_LOCAL_SIZE, self._queue.device)
+            fills = redzones, variant.local_fill
+            table = np.array(
+                local_redzones.table(capture, padded, *fills, counted < declared), "u4"
+            )
+            self._values.append(cl.Buffer(self._context, cl.mem_flags.COPY_HOST_PTR, hostbuf=table))
+            self._locals = list(padded)
+        self._stale = None
+        if stale_memory.may_be_read_by(capture):
+            self._stale = declared + sum(padded.values()), variant.stale
         self._set(kernel, capture)
-
-    def _wipe_local_memory(self, size: int) -> None:
-        device, flags = self._queue.device, _FLAGS.READ_WRITE | _FLAGS.COPY_HOST_PTR
-        size = min(size + 8 * _LOCAL_ALIGNMENT, device.local_mem_size - _LOCAL_ALIGNMENT)
-        is_cpu = device.type & cl.device_type.CPU
-        group = 1 if is_cpu else min(32, device.max_work_group_size)
-        wait = local_redzones.LONGEST_WAIT if is_cpu else 0
-        grid = group * device.max_compute_units * (1 if is_cpu else 32)
-        begun = cl.Buffer(self._context, flags, hostbuf=np.zeros(1, np.uint32))
-        values = cl.LocalMemory(size), np.uint32(size // 4), begun, np.int32(wait)
-        self._helper(local_redzones.WIPE)(self._queue, (grid,), (group,), *values)
-
-    def _with_local_redzones(self, variant: Variant, own: int) -> cl.Kernel:
-        """Return the appended kernel, and change the values to be its arguments.
-
-        `own` is the size of the arrays that the real kernel declares.
-        """
-        capture, device = variant.capture, self._queue.device
-        source = evolve(capture.source, options=f"{capture.source.options} -cl-kernel-arg-info")
-        described = kernel_of(self._build(source), capture.kernel)
-        text = source.text + local_redzones.appendix(described)
-        kernel = cl.Kernel(self._build(evolve(capture.source, text=text)), local_redzones.NAME)
-        sizes = {index: argument.size for index, argument in capture.of_kind("local")}
-        # What becomes of a called kernel's local arrays is up to the driver. PoCL makes one copy
-        # for all work-groups, which it does not count as local memory.
-        counted: Any = kernel.get_work_group_info(_LOCAL_SIZE, device)
-        lock = local_redzones.UNLOCKED if counted < own else local_redzones.NO_LOCK
-        spare = (device.local_mem_size - own - sum(sizes.values())) // len(sizes)
-        spare -= 4 * _LOCAL_ALIGNMENT  # for the driver's own padding
-        if spare < 2 * _LOCAL_ALIGNMENT:
-            raise NotReplayedError(Skip.LOCAL)
-        rows = []
-        for index, size in sizes.items():
-            before = _LOCAL_ALIGNMENT * (1 + (spare >= 4 * _LOCAL_ALIGNMENT))
-            # Only the start of the second redzone is filled. The rest keeps a stray write harmless.
-            total = before + size + min(spare - before, max(32 * size, 8192))
-            end = min(before + size + _LOCAL_WATCHED, total)
-            first, last = (variant.redzones.get(Edge(True, index, e), 0) for e in (False, True))
-            rows.append([before, before + size, end, first, variant.local_fill, last, 0, 0, lock])
-            self._values[index] = cl.LocalMemory(total)
-        flags, table = _FLAGS.READ_WRITE | _FLAGS.COPY_HOST_PTR, np.array(rows, np.uint32)
-        self._values.append(cl.Buffer(self._context, flags, hostbuf=table))
-        self._locals = list(sizes)
-        return kernel
 
     def launch(self) -> Outcome | Lost:
         assert self._enqueue is not None
+        if self._stale is not None:  # only now, since Intel's runtime uses this thread's stack
+            stale_memory.fill(self._queue, self._compiler, *self._stale)
         os.ftruncate(1, os.lseek(1, 0, os.SEEK_SET))
         start = time.monotonic()
         event = self._enqueue()
@@ -236,18 +195,3 @@ class Runner(BaseRunner):
     def release(self) -> None:
         super().release()
         self._copies, self._copied = [], None
-
-
-def kernel_of(program: Any, name: str) -> cl.Kernel:
-    """PoCL puts a prefix before the name of a kernel that a built-in function has too."""
-    plain, names = name.removeprefix("_cl_"), program.kernel_names.split(";")
-    return cl.Kernel(program, next((n for n in (name, plain, f"_cl_{plain}") if n in names), name))
-
-
-def _size_of_variables(program: Any, device: cl.Device) -> int:
-    """OpenCL 2.0 lets a program keep variables in global memory, which no capture has."""
-    try:
-        info = cl.program_build_info.GLOBAL_VARIABLE_TOTAL_SIZE
-        return int(program.get_build_info(device, info))
-    except (AttributeError, cl.Error):
-        return 0

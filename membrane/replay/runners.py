@@ -6,7 +6,7 @@ import os
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 from attrs import define, frozen
 
@@ -19,13 +19,17 @@ from .skips import NotReplayedError, Skip
 
 LONGEST_START = 60.0  # seconds, like the next three
 _QUIET, _BETWEEN_MESSAGES, _POLL = 5.0, 30.0, 0.1
-LONGEST_LOG = 400_000  # bytes, for about a thousand complaints. Then Oclgrind is stopped
+# Oclgrind is stopped after so many bytes of its log, or so many invalid accesses. It logs far more
+# races than that for a correct loop around atomic_cmpxchg.
+_LONGEST_LOG, _MOST_INVALID = 16 << 20, 1000
 _MOST_FAILED_STARTS = 2
+_RUNNER = "membrane.replay.runner:Runner"
 # A worker that is killed must leave no lock in pyopencl's cache. It has no use for NumPy's threads.
 _VARIABLES = {"PYOPENCL_NO_CACHE": "1", "OPENBLAS_NUM_THREADS": "1"}
 _WAITING_FOR = {  # by method
     "open": "a worker process to start",
-    "build_log": "the compiler",
+    "errors": "the compiler",
+    "may_have_variables": "the compiler",
     "prepare": "the compiler, and the copy of the arguments",
     "launch": "one of several runs of the kernel",
     "simulate": "Oclgrind",
@@ -39,6 +43,11 @@ class DeviceName:
     platform: str
     name: str
     index: int = 0  # among those of its platform, since several may have that name
+
+
+class OpenedDevice(NamedTuple):
+    name: DeviceName
+    is_cpu: bool  # or Oclgrind. There a crash or a hang costs only the worker, and no display
 
 
 @define
@@ -76,7 +85,7 @@ class RemoteRunner:
         """A `device` that is a str is in the form of PYOPENCL_CTX."""
         self._service, self._device, self._variables = service, device, variables
         self.worker: Worker | None = None
-        self._opened: DeviceName | None = None  # by that worker
+        self._opened: OpenedDevice | None = None  # by that worker
         self._request = "", 0.0  # the latest method, and when it was sent
         self._failed_starts: list[str] = []
 
@@ -108,6 +117,9 @@ class RemoteRunner:
         return NotReplayedError(Skip.NO_WORKER, detail)
 
     def device(self) -> DeviceName:
+        return self.opened().name
+
+    def opened(self) -> OpenedDevice:
         """Wait until it has opened its device."""
         self.start()
         if self._opened is None:
@@ -176,6 +188,7 @@ class RemoteSimulator(RemoteRunner):
     """Calls a `simulator.Simulator`, and keeps what Oclgrind has logged of the latest request."""
 
     log, _log_start = "", 0
+    is_log_full = False
 
     def __init__(self, library: str, finds_races: bool) -> None:
         variables = oclgrind.settings(library, finds_races)
@@ -183,16 +196,18 @@ class RemoteSimulator(RemoteRunner):
 
     def begin(self, method: str, *arguments: object) -> None:
         self.device()
-        self.log, self._log_start = "", self._log_size()
+        self.log, self._log_start, self.is_log_full = "", self._log_size(), False
         super().begin(method, *arguments)
 
     def _should_give_up(self, deadline: float) -> bool:
-        return self._log_size() > self._log_start + LONGEST_LOG or super()._should_give_up(deadline)
+        log = self.worker.text_of(oclgrind.LOG, self._log_start) if self.worker else ""
+        self.is_log_full = len(log) > _LONGEST_LOG or log.count("\nInvalid ") > _MOST_INVALID
+        return self.is_log_full or super()._should_give_up(deadline)
 
     def _await(self, worker: Worker, deadline: float) -> Any:
         reply = super()._await(worker, deadline)
         self.log = worker.text_of(oclgrind.LOG, self._log_start)
-        if self._log_size() > 8 * LONGEST_LOG:
+        if self._log_size() > _LONGEST_LOG:
             self.stop()  # only a new worker has an empty log
         return reply
 
@@ -210,7 +225,7 @@ def new_on_device(device: DeviceName | str) -> RemoteRunner:
     is_oclgrind = isinstance(device, str) and device.lower() == "oclgrind"
     library = oclgrind.library() if is_oclgrind else None
     variables = {} if library is None else oclgrind.as_only_driver(library)
-    return RemoteRunner("membrane.replay.runner:Runner", device, variables)
+    return RemoteRunner(_RUNNER, device, variables)
 
 
 def on_device(device: DeviceName | str) -> RemoteRunner:

@@ -8,7 +8,7 @@ import numpy as np
 import pyopencl as cl
 
 from .capture import Argument, Capture, Source
-from .runner import BaseRunner, kernel_of
+from .runner import BaseRunner
 from .worker_memory import new_image
 
 _FLAGS = cl.mem_flags
@@ -20,7 +20,7 @@ _ADDRESS_OF = Source(
 class Simulator(BaseRunner):
     def prepare(self, capture: Capture) -> dict[int, int]:
         """Return the address of each segment that is a buffer."""
-        kernel = kernel_of(self._build(capture.source), capture.kernel)
+        kernel = self._compiler.kernel(capture.source, capture.kernel)
         wholes: list[Any] = []
         addresses, mappings = {}, []
         for at, segment in enumerate(capture.segments):
@@ -53,6 +53,6 @@ class Simulator(BaseRunner):
 
     def _address_of(self, buffer: cl.Buffer) -> int:
         address, out = np.empty(1, np.uint64), cl.Buffer(self._context, _FLAGS.READ_WRITE, 8)
-        self._helper(_ADDRESS_OF)(self._queue, (1,), None, buffer, out)
+        self._compiler.helper(_ADDRESS_OF)(self._queue, (1,), None, buffer, out)
         cl.enqueue_copy(self._queue, address, out)
         return int(address[0])

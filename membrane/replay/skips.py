@@ -21,6 +21,7 @@ class Skip(enum.Enum):
     VARIABLES = "the program may keep variables between launches"
     WAITS = "the kernel has a volatile or atomic parameter, and seemed to wait for other work"
     HUNG = "a run of the copy did not end"
+    FAULTED = "a run of the kernel has crashed or hung on this device, which a second could reset"
     NO_WORKER = "a worker process could not open the device, or failed"
     REFUSED = "the driver refused the copy of the launch"
     FAILED = "membrane's own work failed"

@@ -32,7 +32,7 @@ from .judge import Plan
 from .saving import LaunchSaver
 from .schedule import Place, Schedule
 from .skips import NotReplayedError, Skip
-from .sources import source_of
+from .sources import read_files
 from .tainted_memory import TaintedMemory
 from .trial import Trial
 
@@ -49,7 +49,7 @@ class Replay(Stage):
 
     def built(self, inputs: BuildInputs) -> None:
         if inputs.may_have_headers:  # by its first launch they may be changed or gone
-            source_of(inputs)
+            read_files(inputs)
 
     def setting(self, command: Command, parameters: Parameters, accesses: Accesses) -> Findings:
         kernel = typed(command.operands[0], KernelBase)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from attrs import define, evolve, frozen
@@ -46,6 +47,7 @@ class Taint:
     alternatives: Bytes  # two rows, each with a byte for each offset
     use: UnwrittenUse
     is_proved: bool = True  # if not, a launch that was not replayed may have overwritten it
+    is_of_structs: bool = False
 
     def moved(self, distance: int) -> Taint:
         return evolve(self, offsets=self.offsets + distance)
@@ -65,6 +67,14 @@ class Taint:
 
     def without(self, spans: Sequence[range]) -> Taint | None:
         return self._part(~self._is_in(spans))
+
+    def without_padding(self, start: int, dtype: np.dtype[Any] | None) -> Taint | None:
+        """The host reads it as elements of that type, the first of them at the offset `start`."""
+        if dtype is not None and dtype.fields:
+            return self._part(_has_data(dtype)[(self.offsets - start) % dtype.itemsize])
+        # Without their fields, all that is known of padding is that it shares 16 bytes with data.
+        is_in_short_runs = np.unique(self.offsets // 16, return_counts=True)[1].max() < 16
+        return None if self.is_of_structs and is_in_short_runs and not self.is_computed else self
 
     @property
     def is_computed(self) -> bool:
@@ -95,3 +105,13 @@ class Taint:
             locations=(first, evolve(reader, is_effect=True), *others),
             remedy=remedy,
         )
+
+
+def _has_data(dtype: np.dtype[Any]) -> Mask:
+    """Tell which bytes of a type are not padding."""
+    if not dtype.base.fields:
+        return np.ones(dtype.itemsize, bool)
+    mask = np.zeros(dtype.base.itemsize, bool)
+    for kind, offset, *_ in dtype.base.fields.values():
+        mask[offset : offset + kind.itemsize] |= _has_data(kind)
+    return np.resize(mask, dtype.itemsize)

@@ -12,6 +12,7 @@ from ..boundary.crossing import as_size
 from ..findings.finding import Finding
 from ..registry.listeners import Command
 from ..registry.state import StateKey
+from ..sanitizer import contents
 from ..sanitizer.rule import at
 from ..sanitizer.shadow import Accesses, ObservedAccess
 from .capturing import Origin
@@ -111,6 +112,7 @@ class TaintedMemory:
         if found is None or not (is_to_host and access.reads and is_read):
             return None
         found = found.within(access.spans)
+        found = found and found.without_padding(access.span.start, contents.read_as(command))
         return evolve(found, is_proved=False) if found and _is_shared(access) else found
 
     def check_reads(self, command: Command, accesses: Accesses) -> Iterator[Finding]:

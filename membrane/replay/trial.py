@@ -5,11 +5,12 @@ from __future__ import annotations
 import random
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import NamedTuple
 
 from ..findings.finding import Finding, Location, error_if
 from ..workers.messages import Lost
 from . import pointers
-from .capture import Argument, Bytes, Capture
+from .capture import Argument, Bytes, Capture, Source
 from .runners import RemoteRunner
 from .skips import NotReplayedError, Skip
 from .taint import Taint
@@ -29,12 +30,14 @@ Result = Outcome | Lost
 Run = tuple[Variant, Result]
 
 
-def run_on(runner: RemoteRunner, variant: Variant, seconds: float) -> Result:
-    """Return a `Lost` if the kernel itself has crashed or hung. Raise any other error."""
-    runner.call(LONGEST_BUILD, "prepare", variant)
-    runner.begin("launch")
-    result: Result = runner.receive(seconds + variant.capture.size / (100 << 20))  # for its digests
-    return result
+class Fault(NamedTuple):
+    """A crash or a hang on a GPU. Each resets the device, and Windows survives only five."""
+
+    launch: int  # the checksum of its capture
+    is_proved: bool  # it was a crash, of the program's own code
+
+
+_faults: dict[tuple[RemoteRunner, str, Source], Fault] = {}  # by device and kernel
 
 
 class Trial:
@@ -45,11 +48,12 @@ class Trial:
         self.fatal: list[Finding] = []  # of those, the ones for which the launch must not run
         self.skips: list[NotReplayedError] = []
         self.control: Outcome | None = None  # what the launch does unchanged, unless it crashes
-        self.has_crashed = False  # both times that it was run unchanged
+        self.has_crashed = False  # unchanged: twice on a CPU, and once on a GPU
         self.varying: dict[int, set[int]] = {}  # by segment: blocks that equal runs left unequal
         self.taints_after: dict[int, Taint] | None = None  # None unless that was found out
         self.lacks_oclgrind = False
-        self.has_local_redzones = False  # every run has them, and can fill local memory
+        self.has_local_redzones = False  # every run has them, unless it varies stale memory
+        self.has_warnings = False  # its source does not build if the prelude makes errors of them
         self.regions: dict[int, tuple[int, int, int]] = {}  # every run has these, as in `Variant`
 
     @property
@@ -60,6 +64,11 @@ class Trial:
     def seconds(self) -> float:
         """The kernel's own time."""
         return 0.0 if self.control is None else self.control.seconds
+
+    @property
+    def fault(self) -> Fault | None:
+        """After one, the kernel is not run on this device again."""
+        return _faults.get((self.runner, self.capture.kernel, self.capture.source))
 
     def skip(self, reason: Skip) -> None:
         self.skips.append(NotReplayedError(reason))
@@ -74,13 +83,24 @@ class Trial:
             error.__traceback__ = None  # it makes a cycle with contextlib's frame, which threw it
 
     def run(self, variant: Variant, seconds: float | None = None) -> Result:
-        is_compiled = variant.capture.source is self.capture.source
-        is_compiled &= variant.capture.global_size == self.capture.global_size
+        """Return a `Lost` if the kernel itself has crashed or hung. Raise any other error."""
+        if self.fault is not None:
+            raise NotReplayedError(Skip.FAULTED)
+        capture, runner = self.capture, self.runner
+        if self.has_local_redzones and variant.local_fill is None and not variant.stale:
+            variant = variant._replace(local_fill=0)
+        is_own_code = variant.capture.source is capture.source and variant.local_fill is None
         if seconds is None:
+            is_compiled = is_own_code and variant.capture.global_size == capture.global_size
             seconds = _SLOWER * self.seconds + (_LONGEST_REPEAT if is_compiled else LONGEST_RUN)
-        if self.has_local_redzones and variant.local_fill is None:
-            variant = variant._replace(local_fill=0)  # or what earlier runs left there would vary
-        return run_on(self.runner, variant._replace(regions=self.regions), seconds)
+        runner.call(LONGEST_BUILD, "prepare", variant._replace(regions=self.regions))
+        is_cpu = runner.opened().is_cpu
+        runner.begin("launch")
+        result: Result = runner.receive(seconds + capture.size / (100 << 20))  # for its digests
+        if isinstance(result, Lost) and not is_cpu:
+            fault = Fault(capture.checksum(), is_own_code and not result.has_hung)
+            _faults[runner, capture.kernel, capture.source] = fault
+        return result
 
     def read(self, variant: Variant, blocks: Blocks) -> dict[int, Bytes]:
         """Run it once more, and return what it leaves in some blocks."""
@@ -90,40 +110,24 @@ class Trial:
         return found
 
     def run_control(self) -> None:
-        """Try local redzones first, since a write beyond local memory could crash the worker."""
-        if not any(self.capture.of_kind("local")):
-            self._run_as_given()
-            return
-        if isinstance(result := self._run_with_local_redzones(), Outcome):
-            return
-        self._run_as_given()
-        if result is not None and result.has_hung and self.control is not None:
-            self._run_with_local_redzones()  # now that its time is known
-        if self.control is not None and not self.has_local_redzones:
-            self.skip(Skip.LOCAL)
-
-    def _run_with_local_redzones(self) -> Result | None:
-        try:
-            seconds = LONGEST_RUN + _SLOWER * self.seconds
-            result = self.run(Variant(self.capture, local_fill=0), seconds)
-        except NotReplayedError:  # if it is not for the redzones, the next run will fail too
-            return None
-        if isinstance(result, Outcome):
-            self.control, self.has_local_redzones = result, True
-        return result
-
-    def _run_as_given(self) -> None:
-        may_wait = any(each.is_volatile for each in self.capture.arguments)
-        for is_second in False, True:
-            result = self.run(Variant(self.capture), LONGEST_RUN if may_wait else LONGEST_FIRST_RUN)
+        capture = self.capture
+        if self.fault is not None:
+            if self.fault != Fault(capture.checksum(), is_proved=True):
+                raise NotReplayedError(Skip.FAULTED)
+        elif self.runner.call(LONGEST_BUILD, "may_have_variables", capture.source):
+            raise NotReplayedError(Skip.VARIABLES)
+        may_wait, crashes = any(each.is_volatile for each in capture.arguments), 0
+        while crashes < 2 and self.fault is None:
+            result = self.run(Variant(capture), LONGEST_RUN if may_wait else LONGEST_FIRST_RUN)
             if isinstance(result, Outcome):
-                if is_second:  # so the crash was not this kernel's, or does not come every time
+                if crashes:  # so the crash was not this kernel's, or does not come every time
                     self.skip(Skip.NO_WORKER)
                 self.control = result
                 return
             if result.has_hung:
                 raise NotReplayedError(Skip.WAITS if may_wait else Skip.HUNG)
-        if pointers.may_be_in(self.capture):
+            crashes += 1
+        if pointers.may_be_in(capture):
             raise NotReplayedError(Skip.POINTERS)
         self.has_crashed = True
 

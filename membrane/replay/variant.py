@@ -54,8 +54,9 @@ class Variant(NamedTuple):
     capture: Capture
     edits: Mapping[int, Edit] = {}  # by segment
     redzones: Mapping[Edge, int] = {}  # the byte that fills each; zero for the others
-    # The byte that fills local memory. With None that is left as it is, and has no redzones.
+    # The byte that fills the arguments in local memory. With None they have no redzones.
     local_fill: int | None = None
+    stale: int = 0  # the byte that an earlier launch leaves in local and private memory
     # By segment: a larger region for an image. The further pixels are its redzone.
     regions: Mapping[int, tuple[int, int, int]] = {}
     gap: int = 0  # the bytes next to a buffer in which its redzones have zeros, and not their fill

@@ -78,6 +78,11 @@ class WorkingCopy:
         spare = max(queue.device.max_mem_alloc_size - segment.size, 0) // 2
         self._redzone = min(redzone_for(segment), spare - spare % _ALIGNMENT)
         self.has_redzones = bool(self._redzone or segment.image)
+        # A const argument may be in constant memory, of which a GPU has as little as 64 KiB.
+        consts = [each.size for _, each in capture.of_kind("memory") if self._is_small_const(each)]
+        room = (queue.device.max_constant_buffer_size - sum(consts)) // max(len(consts), 1)
+        is_limited = any(map(self._is_small_const, self._arguments))
+        self._redzone_inside = min(max(room, 0), self._redzone) if is_limited else self._redzone
         self._fills, self._gap, self._has_intact_redzones = (0, 0), 0, False
         self._captured: NDArray[np.uint64] | None = None  # the digests of the segment as it was
         self.is_changed = True
@@ -100,11 +105,17 @@ class WorkingCopy:
         except cl.Error as error:
             raise NotReplayedError(Skip.NO_DEVICE_ROOM, str(error)) from None
 
+    def _is_small_const(self, argument: Argument) -> bool:
+        return argument.is_const and argument.size <= self._queue.device.max_constant_buffer_size
+
     def part(self, argument: Argument) -> Any:
         """Return what to give a kernel. Arguments that were one object are one again."""
         if self._image is not None:
             return self._image
         start, size = self._redzone + argument.offset, argument.size
+        # Some GPUs hide what lies outside the buffer that a kernel was given.
+        if argument.offset + size == self._segment.size:
+            size += self._redzone_inside
         if (start, size) not in self._parts:
             self._parts[start, size] = (
                 self._whole.get_sub_region(start, size)

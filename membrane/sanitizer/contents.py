@@ -233,6 +233,13 @@ def mapped_dtype(command: Command) -> np.dtype[Any] | None:
     return dtype
 
 
+def read_as(command: Command) -> np.dtype[Any] | None:
+    """Return the type that a download or a map takes the memory for."""
+    if command.kind == "download" and isinstance(host := command.accesses[-1].host, np.ndarray):
+        return np.dtype(host.dtype)
+    return mapped_dtype(command) if command.kind == "map" else None
+
+
 class Maps:
     def __init__(self) -> None:
         self.shadows = StateKey[Shadow]()  # on the record of each map

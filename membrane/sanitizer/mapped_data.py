@@ -42,7 +42,7 @@ def _is_everyday(values: NDArray[Any]) -> NDArray[np.bool_]:
     with np.errstate(all="ignore"):
         sizes = np.abs(values.astype(float))
     if values.dtype.kind == "f":
-        return (sizes > 1e-9) & (sizes < 1e9)
+        return np.asarray((sizes > 1e-9) & (sizes < 1e9))
     return np.asarray((sizes > 0) & (sizes < 2.0 ** (6 * values.dtype.itemsize)))
 
 

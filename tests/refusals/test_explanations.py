@@ -147,12 +147,14 @@ def test_the_pitches_of_a_transfer_need_not_be_multiples(rig, shape, row, plane,
 
 @pytest.mark.parametrize("width, text", [(100, "pad each row to 2,048 bytes"), (128, "")])
 def test_a_gpu_aligns_the_rows_of_an_image_on_a_buffer(rig, monkeypatch, width, text):
-    limits = {"image2d_max_width": 999, "image2d_max_height": 999, "image_pitch_alignment": 64}
-    monkeypatch.setattr(Refusal, "devices", [SimpleNamespace(**limits)])
+    on_intel = rig.queue.device.platform.name == "Intel(R) OpenCL"
+    assert not on_intel or driver.image_pitch_alignment(rig.queue.device._mb_native) > 0
+    monkeypatch.setattr(driver, "image_pitch_alignment", lambda _: 64)
     desc = cl.ImageDescriptor()
     desc.image_type, desc.shape = cl.mem_object_type.IMAGE2D, (width, 2)
     desc.buffer = memory = rig.buffer()
-    found = explained("clCreateImage", "INVALID_IMAGE_DESCRIPTOR", desc=desc, format=RGBA)
+    given = {"context": rig.ctx, "desc": desc, "format": RGBA}
+    found = explained("clCreateImage", "INVALID_IMAGE_DESCRIPTOR", **given)
     assert memory and text in found and bool(found) == bool(text)
 
 

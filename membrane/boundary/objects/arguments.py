@@ -47,7 +47,7 @@ class KernelState(Stateful):
         self.name = function_name.removeprefix(RENAMED)  # the source's, as messages give it
         # Those of its program, which a driver may not give back.
         self.build_inputs: BuildInputs | None = None
-        self.devices_left_out: Collection[int] = ()  # as from `programs.devices_left_out_of`
+        self.devices_left_out = frozenset[int]()  # as from `programs.devices_left_out_of`
         self.bound: dict[int, Binding] = {}  # its objects; replaced, and never changed in place
         # The indices that set_arg has set, or None if others may have been set unseen.
         self.set_singly: set[int] | None = None

@@ -17,7 +17,7 @@ from ...registry.listeners import of_commands
 from .. import driver, errors, redzones
 from ..commands import SPECS
 from ..crossing import Call
-from ..driver import native
+from ..driver import native, typed
 from ..refused import on_error
 from ..submit import notify, submit
 from ..wrapper import Wrapper, refuse, to_wrapper
@@ -65,7 +65,7 @@ def enqueue_nd_range_kernel(
     ]
     state = kernel._mb_state
     if state.devices_left_out:
-        _check_device(state, args[0])
+        _check_device(state, typed(args[0], native.CommandQueue))
     if wait_for is not None:
         args[5], launch.events = unwrap_waits(wait_for, timeline, operation)
     if journal:

@@ -9,26 +9,35 @@ import re
 
 from attrs import evolve
 
-from ..capture import ATOMIC_FUNCTION, Source
+from ..capture import ATOMIC_FUNCTION
 from ..skips import NotReplayedError
 from ..trial import Trial
 from ..variant import Outcome, Variant
 
-_CALL = rf"({ATOMIC_FUNCTION})\w*\s*\("
+# A lock needs one of these, and so does a work-item that takes over what others have finished.
+_ORDERING = r"\b(__)?atom(ic)?_(\s*##|(cmp)?xchg\b|(compare_)?exchange|flag_)|\b\w*mem_fence\b"
 # Millions of prints would be slow, so all work-items print only if a few have shown no atomic.
 _FEW = "(get_global_id(0) + 31 * get_global_id(1) + 977 * get_global_id(2)) % 1021 == 0"
 
 
 def may_be_executed(trial: Trial) -> bool:
-    source = trial.capture.source
-    if not source.has_atomics():
+    return _may_call(trial, ATOMIC_FUNCTION)
+
+
+def may_order_work_items(trial: Trial) -> bool:
+    return _may_call(trial, _ORDERING) and may_be_executed(trial)
+
+
+def _may_call(trial: Trial, function: str) -> bool:
+    source, call = trial.capture.source, re.compile(rf"({function})\w*\s*\(")
+    if not source.mentions(function):
         return False
     # One that is named without a call, as by a macro or in assembly language, cannot be marked.
-    if trial.control is None or _with_calls_as(source, "").has_atomics():
+    if trial.control is None or source.substituted(call, "").mentions(function):
         return True
     for condition in _FEW, "1":
-        # The zero is added to the pointer that each of them takes first.
-        marked = _with_calls_as(source, rf'\g<0>({condition} ? 0 * printf("a") : 0) + ')
+        # The zero is added to the pointer or the flags that each of them takes first.
+        marked = source.substituted(call, rf'\g<0>({condition} ? 0 * printf("a") : 0) + ')
         try:
             result = trial.run(Variant(evolve(trial.capture, source=marked)))
         except NotReplayedError:
@@ -36,8 +45,3 @@ def may_be_executed(trial: Trial) -> bool:
         if not isinstance(result, Outcome) or result.printed:
             return True
     return False
-
-
-def _with_calls_as(source: Source, replacement: str) -> Source:
-    headers = (evolve(each, text=re.sub(_CALL, replacement, each.text)) for each in source.headers)
-    return evolve(source, text=re.sub(_CALL, replacement, source.text), headers=tuple(headers))

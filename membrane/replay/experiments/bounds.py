@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 
 from ...workers.messages import Lost
 from ..capture import Argument, Capture
+from ..skips import NotReplayedError, Skip
 from ..trial import Result, Run, Trial
 from ..variant import NAN, Edge, Outcome, Variant, differing, large_in_redzone
 from ..worker_memory import redzone_for
@@ -24,9 +26,8 @@ _MAPPED_ALONE = 128 << 10  # bytes
 _MARGINS = {"Portable Computing Language": 64}
 
 
-def edges_of(trial: Trial) -> list[Edge]:
-    capture = trial.capture
-    local = [at for at, _ in capture.of_kind("local")] if trial.has_local_redzones else []
+def edges_of(capture: Capture, has_local_redzones: bool) -> list[Edge]:
+    local = [at for at, _ in capture.of_kind("local")] if has_local_redzones else []
     buffers = [at for at, segment in enumerate(capture.segments) if not segment.image]
     owners = [(True, at) for at in local] + [(False, at) for at in buffers]
     return [Edge(*owner, is_end) for owner in owners for is_end in (True, False)]
@@ -36,8 +37,32 @@ def fills(edges: Sequence[Edge], is_large: bool) -> dict[Edge, int]:
     return {edge: large_in_redzone(at) if is_large else NAN for at, edge in enumerate(edges)}
 
 
+def add_local_redzones(trial: Trial) -> None:
+    """A copy that does not agree with the real kernel proves nothing."""
+    if trial.control is None or not any(trial.capture.of_kind("local")):
+        return
+    with suppress(NotReplayedError):
+        result = trial.run(Variant(trial.capture, local_fill=0))
+        if isinstance(result, Outcome) and not differing(trial.control, result):
+            trial.control, trial.has_local_redzones = result, True
+            return
+        if isinstance(result, Outcome):
+            filled = Variant(trial.capture, {}, fills(edges_of(trial.capture, True), True), 0)
+            _note_local_write(trial, trial.run(filled))
+    trial.skip(Skip.LOCAL)
+
+
+def _note_local_write(trial: Trial, result: Result) -> None:
+    for edge in result.stray_writes if isinstance(result, Outcome) else ():
+        if edge.is_local:
+            argument = argument_at(trial.capture, edge)
+            remedy = f"{_remedy(edge)} All is well if membrane's copy was compiled wrongly."
+            trial.report(RULE, False, f"may write {side(edge)} {argument}", remedy, argument)
+
+
 def of_redzones(trial: Trial) -> None:
-    if (control := trial.control) is None or not (edges := edges_of(trial)):
+    edges = edges_of(trial.capture, trial.has_local_redzones)
+    if (control := trial.control) is None or not edges:
         return
     variants = [Variant(trial.capture, redzones=fills(edges, each)) for each in (False, True)]
     runs = [(each, trial.run(each)) for each in variants]

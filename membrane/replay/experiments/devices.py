@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
-from .. import rounding
+from .. import macros, rounding
 from ..capture import Bytes
 from ..rounding import Tolerance, numbers_in
 from ..runners import RemoteRunner
 from ..skips import NotReplayedError, Skip
-from ..trial import LONGEST_BUILD, LONGEST_FIRST_RUN, Trial, run_on
+from ..trial import LONGEST_BUILD, LONGEST_FIRST_RUN, Trial
 from ..variant import BLOCK, MOST_BLOCKS, Blocks, Edit, Outcome, Variant, differing, sample_of
 from . import atomics
 
@@ -21,39 +21,44 @@ _REMEDY = (
 _DIGITS = 0.5
 
 
-def compare(trial: Trial, other: RemoteRunner) -> None:
+def compare(trial: Trial, runner: RemoteRunner) -> None:
     if trial.control is None or trial.control.stray_writes:
         return
     # What comes of poison differs from device to device, and another rule reports its use.
     segments = enumerate(trial.capture.segments)
     variant = Variant(trial.capture, {at: Edit(unwritten=0) for at, s in segments if s.unwritten})
     own = trial.run(variant) if variant.edits else trial.control
+    other = Trial(macros.as_compiled_by(trial.runner, trial.capture), runner, {})
     try:
-        theirs = run_on(other, variant, LONGEST_FIRST_RUN)
+        theirs = other.run(variant._replace(capture=other.capture), LONGEST_FIRST_RUN)
     except NotReplayedError as error:
         raise NotReplayedError(Skip.OTHER_DEVICE, error.detail) from None
     try:
         if not (isinstance(own, Outcome) and isinstance(theirs, Outcome)):
             raise NotReplayedError(Skip.OTHER_DEVICE)
         if blocks := differing(own, theirs):
+            other.control = theirs
             _compare_blocks(trial, other, (variant, own), blocks)
     finally:
-        other.release()
+        runner.release()
 
 
 def _compare_blocks(
-    trial: Trial, other: RemoteRunner, run: tuple[Variant, Outcome], blocks: Blocks
+    trial: Trial, other: Trial, run: tuple[Variant, Outcome], blocks: Blocks
 ) -> None:
-    capture, (variant, _), sample = trial.capture, run, sample_of(blocks)
-    near = [trial.read(each, sample) for each in rounding.nudged(variant)]
-    own = trial.read(variant, sample)  # last, so that its worker has this result for what follows
+    capture, sample = trial.capture, sample_of(blocks)
+    # Other inputs can make a correct kernel hang, so only a CPU gets them.
+    cpu = next((each for each in (trial, other) if each.runner.opened().is_cpu), None)
+    variant = run[0]._replace(capture=(cpu or trial).capture)
+    near = [cpu.read(each, sample) for each in rounding.nudged(variant)] if cpu else []
+    own = (cpu or trial).read(variant, sample)  # last, so that its worker has this result again
     found = []
     for at in blocks:
         number = capture.argument_for(at).number
         first, *others = (numbers_in(each[at], number) for each in (own, *near))
         noise = rounding.effects(first, others).max(initial=0)
         tolerance = Tolerance.of(capture.source, first, noise, _DIGITS)
-        if text := _difference(trial, other, at, blocks, tolerance):
+        if text := _difference(trial, other.runner, at, blocks, tolerance):
             found.append((capture.argument_for(at), text))
     if found:
         trial.repeat([run])
@@ -61,9 +66,12 @@ def _compare_blocks(
         # Atomics may fill slots in any order, while their sums only round differently.
         is_varying = argument.segment in trial.varying
         if not is_varying or argument.number.startswith("float"):
-            message = f"gives other results on {other.device().name.strip()} in {argument}: {text}"
+            name = other.runner.device().name.strip()
+            message = f"gives other results on {name} in {argument}: {text}"
             # Each device may have an order of atomics of its own, and keep to it on every run.
             is_proved = argument.number and not (is_varying or atomics.may_be_executed(trial))
+            if cpu is None and capture.source.mentions("float|double"):
+                is_proved = False
             unless = " All is well if this is rounding, or the order of atomics."
             trial.report(
                 RULE, is_proved, message, _REMEDY + ("" if is_proved else unless), argument

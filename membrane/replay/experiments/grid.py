@@ -1,30 +1,31 @@
-"""Other work sizes show a grid that does not fit its kernel, or the image that it writes."""
+"""Other work sizes show a grid that does not fit its kernel.
+
+A correct kernel may hang or crash on a grid that it was not written for, so no GPU gets one.
+"""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from contextlib import suppress
 
 import numpy as np
 from attrs import evolve
 
-from ..capture import Argument, Capture, Sizes
+from .. import macros, oclgrind, runners
+from ..capture import Capture, Sizes
 from ..skips import NotReplayedError
 from ..trial import Trial
-from ..variant import BLOCK, Edge, Outcome, Variant, differing
-from ..worker_memory import DIMENSIONS, LARGEST_REDZONE
-from . import bounds
+from ..variant import BLOCK, Outcome, Variant, differing
+from ..worker_memory import LARGEST_REDZONE
 
 RULE = "grid"
+# Oclgrind takes a GPU's place for a launch with no more work-items, bytes and seconds than these.
+_MOST_ITEMS, _LARGEST, _LONGEST_RUN = 4096, 256 << 10, 2.0
 _COUNTS = {
     "get_global_id": "get_global_size",
     "get_local_id": "get_local_size",
     "get_group_id": "get_num_groups",
 }
-_IMAGE_REMEDY = (
-    "An image's shape is (width, height, depth), the reverse of NumPy's order. "
-    "Give the grid that shape, or let the work-items outside the image return at once."
-)
 
 
 def _replaced(sizes: Sizes, dimension: int, value: int) -> Sizes:
@@ -52,7 +53,6 @@ def _with_last_ids(capture: Capture, dimension: int) -> Capture:
 
 
 def _try(trial: Trial, capture: Capture) -> Outcome | None:
-    """A correct kernel need not survive a grid that it was not written for."""
     try:
         result = trial.run(Variant(capture))
     except NotReplayedError:
@@ -67,7 +67,26 @@ def of_dimensions(trial: Trial) -> None:
     capture, control = trial.capture, trial.control
     if control is None or trial.varying or control.stray_writes or not control.changed:
         return
-    sizes = capture.global_size
+    if trial.runner.opened().is_cpu:
+        _of_dimensions(trial, control)
+    elif oclgrind.library() and math.prod(capture.global_size) <= _MOST_ITEMS:
+        if capture.size <= _LARGEST:
+            _on_oclgrind(trial)
+
+
+def _on_oclgrind(trial: Trial) -> None:
+    with suppress(NotReplayedError):
+        capture = macros.as_compiled_by(trial.runner, trial.capture)
+        simulated = Trial(capture, runners.on_device("oclgrind"), {})
+        if isinstance(control := simulated.run(Variant(capture), _LONGEST_RUN), Outcome):
+            simulated.control = control
+            _of_dimensions(simulated, control)
+        trial.findings += simulated.findings
+        simulated.runner.release()
+
+
+def _of_dimensions(trial: Trial, control: Outcome) -> None:
+    capture, sizes = trial.capture, trial.capture.global_size
     for dimension, length in enumerate(sizes if sum(each > 1 for each in sizes) > 1 else ()):
         # One slice is also enough for a kernel that strides by the size, or has only one to do.
         variants = _slice_of(capture, dimension, 0), _with_last_ids(capture, dimension)
@@ -110,37 +129,3 @@ def _of_further_dimension(trial: Trial, control: Outcome) -> None:
         )
         remedy = "Give the grid that dimension. All is well if the rest is not wanted."
         trial.report(RULE, False, message, remedy, argument)
-
-
-def _images_under_grid(capture: Capture) -> Iterator[tuple[Argument, Sizes]]:
-    """Yield each written image that its grid passes in some dimension, with the image's shape."""
-    for _, argument in capture.of_kind("memory"):
-        image, grid = capture.segments[argument.segment].image, capture.global_size
-        if image is not None and not argument.is_const:
-            shape = image.region[: DIMENSIONS.get(image.type, 1)]
-            if len(grid) == len(shape) and any(a > b for a, b in zip(grid, shape, strict=True)):
-                yield argument, shape
-
-
-def enlarge_images(trial: Trial) -> None:
-    """Make each as large as the grid in every run, since a write outside can corrupt a worker."""
-    capture = trial.capture
-    if capture.source.mentions("get_image_"):  # it would rightly fill a larger one
-        return
-    for argument, shape in _images_under_grid(capture):
-        width, height, depth = (*map(max, shape, capture.global_size), 1, 1)[:3]
-        size = capture.segments[argument.segment].size
-        is_cheap = size // math.prod(shape) * width * height * depth <= 4 * max(size, 4 << 20)
-        if is_cheap and len(capture.in_segment(argument.segment)) == 1:
-            trial.regions[argument.segment] = width, height, depth
-
-
-def of_images(trial: Trial) -> None:
-    grid = trial.capture.global_size
-    for argument, shape in _images_under_grid(trial.capture):
-        sizes = f"its grid is {grid}, and the image's shape is {shape}"
-        if trial.control and Edge(False, argument.segment, True) in trial.control.stray_writes:
-            message = f"writes outside {argument}: {sizes}"
-            trial.report(bounds.RULE, True, message, _IMAGE_REMEDY, argument)
-        elif any(items < pixels for items, pixels in zip(grid, shape, strict=True)):
-            trial.report(RULE, False, f"does not fit {argument}: {sizes}", _IMAGE_REMEDY, argument)

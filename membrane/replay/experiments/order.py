@@ -49,7 +49,7 @@ def _safe_order(capture: Capture) -> int | None:
 def reversed_if_possible(trial: Trial) -> Capture:
     if (order := _safe_order(trial.capture)) is None:
         trial.skip(Skip.ORDER)
-    return prelude.in_order(trial.capture, order) if order else trial.capture
+    return prelude.in_order(trial.capture, order, trial.has_warnings) if order else trial.capture
 
 
 def _is_rounding(capture: Capture, own: Numbers, other: Numbers, near: list[Numbers]) -> bool:
@@ -76,7 +76,8 @@ def of_order(trial: Trial) -> None:
 
 def _shows_race(trial: Trial, control: Outcome, order: int) -> bool:
     capture = trial.capture
-    same, other = (Variant(prelude.in_order(capture, each)) for each in (prelude.AS_GIVEN, order))
+    orders = prelude.AS_GIVEN, order
+    same, other = (Variant(prelude.in_order(capture, each, trial.has_warnings)) for each in orders)
     try:
         first, second = trial.run(same), trial.run(other)
     except NotReplayedError:
@@ -91,9 +92,9 @@ def _shows_race(trial: Trial, control: Outcome, order: int) -> bool:
         return False
     sample = sample_of(blocks)
     own, theirs = trial.read(same, sample), trial.read(other, sample)
-    # Only a work-item that has another place in its group can round in another way.
+    # Only a work-item that has another place in its group can round in another way, on a CPU.
     has_floats = any(each.number.startswith("float") for each in capture.arguments)
-    may_round = has_floats and order == prelude.ITEMS_REVERSED
+    may_round = has_floats and order == prelude.ITEMS_REVERSED and trial.runner.opened().is_cpu
     near = [trial.read(each, sample) for each in rounding.nudged(same)] if may_round else []
     for at in sorted(blocks, key=lambda at: not capture.argument_for(at).number):
         argument = capture.argument_for(at)
@@ -107,7 +108,7 @@ def _shows_race(trial: Trial, control: Outcome, order: int) -> bool:
             remedy += f" {OF_LIBRARY}"
         elif _may_be_stray(trial, control, first, at):
             remedy += " All is well if this comes of the kernel's access out of bounds."
-        elif differing(control, first).keys() - blocks.keys() - trial.varying.keys():
+        elif differing(control, first).keys() - trial.varying.keys():
             remedy += " All is well if membrane's macros for the ids have changed the kernel."
         is_proved = remedy == _REMEDY
         evidence = f"its results in {argument}, change with the order of its work-items"

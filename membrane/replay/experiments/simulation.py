@@ -13,12 +13,13 @@ from contextlib import suppress
 from attrs import evolve
 
 from ...workers.messages import Lost
-from .. import oclgrind, runners
+from .. import macros, oclgrind, runners
 from ..capture import Capture, Segment, Sizes
 from ..runners import RemoteSimulator
 from ..skips import NotReplayedError, Skip
 from ..trial import LONGEST_BUILD, Trial
-from .complaints import Log, LogReader
+from . import complaints
+from .evidence import Evidence, Log
 
 LONGEST_RUN, SHORT_RUN = 5.0, 1.0  # seconds; a kernel that has used up the first gets the second
 _MOST_ITEMS = 4096  # a grid with no more is searched for races whole
@@ -85,7 +86,7 @@ class Simulation:
     def __init__(self, trial: Trial, library: str) -> None:
         self._trial = trial
         group = trial.capture.local_size or _small_group(trial.capture.global_size)
-        whole = evolve(trial.capture, local_size=group)
+        whole = evolve(macros.as_compiled_by(trial.runner, trial.capture), local_size=group)
         near = _neighbours(whole, group)
         near = _start_of(near, near.global_size[-1] / whole.global_size[-1])
         self._is_whole = (near.global_size, near.size) == (whole.global_size, whole.size)
@@ -121,7 +122,7 @@ class Simulation:
             reply = Lost("")
             with suppress(NotReplayedError):
                 runner.release()  # its mapping would keep the shared file's memory
-        if isinstance(reply, Lost) and len(runner.log) <= runners.LONGEST_LOG:
+        if isinstance(reply, Lost) and not runner.is_log_full:
             self._trial.skip(Skip.OCLGRIND_SLOW if reply.has_hung else Skip.OCLGRIND)
         return reply
 
@@ -135,4 +136,4 @@ class Simulation:
         for runner, capture, addresses in self._running:
             is_cut = isinstance(self._receive(runner, seconds), Lost)
             logs.append(Log(oclgrind.parse(runner.log), capture, addresses, is_cut))
-        LogReader(self._trial, logs).report(self._is_whole and bool(logs))
+        complaints.report(Evidence(self._trial, logs), self._is_whole and bool(logs))

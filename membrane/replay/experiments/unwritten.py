@@ -9,25 +9,30 @@ import numpy as np
 
 from ...findings.finding import Finding, Location, Severity
 from ...sanitizer import poison
-from .. import taint
+from .. import stale_memory, taint
 from ..capture import Argument, Segment
 from ..skips import NotReplayedError, Skip
 from ..taint import Taint, UnwrittenUse
 from ..trial import Run, Trial
 from ..variant import BLOCK, MOST_BLOCKS, NAN, Blocks, Edit, Outcome, Variant, differing, large_in
+from . import bounds, complaints, order
 
-# The sources to vary are segments, by their numbers, and these two.
+# The sources to vary are segments, by their numbers, and these two. The second is all local and
+# private memory.
 _TAINTS, _LOCAL = -1, -2
 _LOCAL_REMEDY = (
     "Write each element before it is read, with a barrier between the two. "
     "Local memory starts with old data."
 )
+_DECLARED_REMEDY = "Write each element before it is read. Both kinds of memory start with old data."
 
 
 def of_unwritten_memory(trial: Trial) -> None:
     sources = [_TAINTS] if trial.taints else []
     sources += [at for at, segment in enumerate(trial.capture.segments) if segment.unwritten]
-    sources += [_LOCAL] if trial.has_local_redzones else []
+    is_suspect = trial.capture.source.builder != "pyopencl"
+    if trial.has_local_redzones or (is_suspect and stale_memory.may_be_read_by(trial.capture)):
+        sources.append(_LOCAL)
     if trial.control is None:
         _explain_crash(trial, sources)
         return
@@ -51,14 +56,15 @@ def _variant(trial: Trial, sources: Collection[int], is_large: bool) -> Variant:
         for at, each in trial.taints.items():
             patch = each.offsets, each.alternatives[int(is_large)]
             edits[at] = edits.get(at, Edit())._replace(patch=patch)
-    fill = large_in(-1) if is_large and _LOCAL in sources else None
-    return Variant(trial.capture, edits, local_fill=fill)
+    byte = large_in(-1) if is_large and _LOCAL in sources else 0
+    local_fill = byte if trial.has_local_redzones else None
+    return Variant(trial.capture, edits, local_fill=local_fill, stale=byte)
 
 
 def _runs(trial: Trial, sources: Collection[int]) -> list[Run]:
     """Run it as it is, and with both alternatives."""
     assert trial.control is not None
-    first = Variant(trial.capture, local_fill=NAN if _LOCAL in sources else None)
+    first = Variant(trial.capture, stale=NAN if _LOCAL in sources else 0)
     others = (_variant(trial, sources, is_large) for is_large in (False, True))
     runs: list[Run] = [(first, trial.run(first) if _LOCAL in sources else trial.control)]
     return runs + [(each, trial.run(each)) for each in others]
@@ -89,7 +95,9 @@ def _taints(trial: Trial, runs: list[Run], blocks: Blocks, sources: list[int]) -
             mask &= ~(poison.poison_mask(real, 0) & (zeros == 0) & (large == large_in(at)))
         if len(places := np.flatnonzero(mask)):
             offsets = numbers[places // BLOCK] * BLOCK + places % BLOCK
-            found[at] = Taint(offsets, np.stack([zeros[mask], large[mask]]), use, is_proved)
+            alternatives = np.stack([zeros[mask], large[mask]])
+            is_of_structs = not trial.capture.argument_for(at).number
+            found[at] = Taint(offsets, alternatives, use, is_proved, is_of_structs)
     return found
 
 
@@ -139,9 +147,18 @@ class _Unwritten(NamedTuple):
         return self.total / size if is_rounded or len(self.spacings) == 1 else 0.0
 
 
-def _subject(trial: Trial, source: int) -> tuple[Argument, str, _Unwritten | None]:
+def _depends_on_local_arguments(trial: Trial) -> bool:
+    if trial.control is None or not trial.has_local_redzones:
+        return False
+    results = (trial.run(Variant(trial.capture, local_fill=each)) for each in (large_in(-1), NAN))
+    return any(not isinstance(each, Outcome) or differing(trial.control, each) for each in results)
+
+
+def _subject(trial: Trial, source: int) -> tuple[Argument | None, str, _Unwritten | None]:
     """Return the argument of a source, a clause on what was never written, and those bytes."""
     capture = trial.capture
+    if source == _LOCAL and not _depends_on_local_arguments(trial):
+        return None, "local or private memory before it has written there", None
     if source == _LOCAL:
         local = [argument for _, argument in capture.of_kind("local")]
         names = " or ".join(repr(each.name) for each in local)
@@ -162,7 +179,7 @@ def _use(trial: Trial, source: int) -> UnwrittenUse:
     argument, clause, unwritten = _subject(trial, source)
     locations = [Location(str(capture), capture.site)]
     is_all_unwritten, padding = False, 0.0
-    if unwritten is not None:
+    if unwritten is not None and argument is not None:
         segment = capture.segments[source]
         is_all_unwritten = segment.writer is None and unwritten.total == segment.size
         padding = unwritten.share_of_padding(segment.size)
@@ -170,15 +187,27 @@ def _use(trial: Trial, source: int) -> UnwrittenUse:
         locations += [Location("the memory was made", argument.made)] if argument.made else []
     if capture.source.builder != "user" and not is_all_unwritten:
         padding = 1.0  # a library's kernel cannot know which part of an array is wanted
-    words = f"{capture} reads {clause}", tuple(locations), _remedy(source) + taint.UNWANTED
-    note = Finding(
-        taint.RULE, Severity.NOTE, *words, kernel=capture.kernel, parameter=argument.name
-    )
+    words = f"{capture} reads {clause}", tuple(locations), _remedy(argument) + taint.UNWANTED
+    name = argument.name if argument else ""
+    note = Finding(taint.RULE, Severity.NOTE, *words, kernel=capture.kernel, parameter=name)
     return UnwrittenUse(note, padding, is_all_unwritten)
 
 
-def _remedy(source: int) -> str:
-    return _LOCAL_REMEDY if source == _LOCAL else poison.REMEDY
+def _remedy(argument: Argument | None) -> str:
+    if argument is None:
+        return _DECLARED_REMEDY
+    return _LOCAL_REMEDY if argument.kind == "local" else poison.REMEDY
+
+
+def forget_if_explained(trial: Trial) -> None:
+    """A stray read, a race or a variable without a value also gets old local or private memory."""
+    rules = bounds.RULE, bounds.OVERFLOW, order.RULE, complaints.BARRIER, taint.RULE
+    found = (each for each in trial.findings if each.rule in rules)
+    if any(each.is_error or any(at.is_in_kernel for at in each.locations) for each in found):
+        earlier = {each.use for each in trial.taints.values()}
+        for at, each in list((trial.taints_after or {}).items()):
+            if trial.taints_after and not each.use.note.parameter and each.use not in earlier:
+                del trial.taints_after[at]
 
 
 def _explain_crash(trial: Trial, sources: list[int]) -> None:
@@ -192,5 +221,5 @@ def _explain_crash(trial: Trial, sources: list[int]) -> None:
             if trial.has_crashed or not survives(source, True):
                 argument, clause, _ = _subject(trial, source)
                 message = f"reads {clause}, and can crash or hang on what lies there"
-                trial.report(taint.RULE, True, message, _remedy(source), argument, is_fatal=True)
+                trial.report(taint.RULE, True, message, _remedy(argument), argument, is_fatal=True)
                 return

@@ -8,14 +8,14 @@ from attrs import evolve
 
 from .. import prelude, taint
 from ..capture import HEADER_NUMBER, Source
-from ..skips import NotReplayedError, Skip
+from ..skips import NotReplayedError
 from ..trial import LONGEST_BUILD, Trial
 from ..variant import Outcome, Variant
 
-_WARNING = re.compile(
+_ERROR = re.compile(
     rf"(?:{HEADER_NUMBER})?:(\d+):(\d+)"
     r"(?: <Spelling=.*>)?"  # PoCL adds this for a use inside a macro
-    r": (?:warning: )?variable '(\w+)' is uninitialized when used"
+    r": (?:error: )?variable '(\w+)' is uninitialized when used"
 )
 _MARK = "membrane has reached it"
 _MOST = 8
@@ -25,11 +25,9 @@ def of_private_variables(trial: Trial) -> None:
     source = trial.capture.source
     if source.builder == "pyopencl":
         return
-    try:
-        log = trial.runner.call(LONGEST_BUILD, "build_log", prelude.added_to(source))
-    except NotReplayedError:
-        raise NotReplayedError(Skip.ORDER) from None
-    for number, row, column, name in [*dict.fromkeys(_WARNING.findall(log))][:_MOST]:
+    log = trial.runner.call(LONGEST_BUILD, "errors", prelude.added_to(source, False))
+    trial.has_warnings = bool(log)
+    for number, row, column, name in [*dict.fromkeys(_ERROR.findall(log))][:_MOST]:
         header = int(number) if number else None
         line = int(row) - (prelude.LINES if header is None else 0)
         is_reached = _is_reached(trial, _marked(source, header, line, int(column), name))

@@ -82,7 +82,7 @@ class ArgumentData(Rule):
         for access in accesses:
             if (mistyped := self._mistyped.get(access)) is not None:
                 yield from self._check_argument(command, access, mistyped)
-            elif (dtype := _read_as(command)) is not None and access.reads:
+            elif (dtype := contents.read_as(command)) is not None and access.reads:
                 yield from self._check_read(command, access, dtype)
             elif access.writes and access.index is None and self._doubts.get(access.shadow):
                 self._doubts.set(access.shadow, None)  # the kernel's result is being replaced
@@ -156,13 +156,6 @@ def _is_wrong(number: np.dtype[Any] | None, found: _Mistyped) -> bool:
 
 def _as_note(finding: Finding) -> Finding:
     return evolve(finding, remedy=f"{finding.remedy} All is well if the kernel only writes there.")
-
-
-def _read_as(command: Command) -> np.dtype[Any] | None:
-    """Return the type that a download or a map takes the memory for."""
-    if command.kind == "download" and isinstance(host := command.accesses[-1].host, np.ndarray):
-        return np.dtype(host.dtype)
-    return contents.mapped_dtype(command) if command.kind == "map" else None
 
 
 def _mistyped_data(

@@ -1,0 +1,45 @@
+"""Give another driver the macros of the program's own, so that it compiles the same branches.
+
+Oclgrind, for one, defines `cl_khr_fp64` and its own version, whatever the real device has.
+"""
+
+from __future__ import annotations
+
+import re
+from functools import lru_cache
+
+from attrs import evolve
+
+from .capture import Capture
+from .runners import RemoteRunner
+from .trial import LONGEST_BUILD
+
+_CONDITION = re.compile(r"^[ \t]*#[ \t]*(?:el)?if\w*((?:.*\\\r?\n)*.*)", re.MULTILINE)
+_OF_OPENCL = re.compile(r"\b(?:cl_[a-z]+_|__OPENCL_|__opencl_|CL_VERSION_)\w+")
+_OF_PREPROCESSOR = re.compile(r"defined|__(has|is)_\w+|__(LINE|FILE|COUNTER|INCLUDE_LEVEL)__")
+
+
+def as_compiled_by(runner: RemoteRunner, capture: Capture) -> Capture:
+    """Raise NotReplayedError if its compiler cannot be asked."""
+    source = capture.source
+    text = "\n".join([source.text, source.options, *(each.text for each in source.headers)])
+    names = re.findall(r"\b[A-Za-z_]\w*", " ".join(_CONDITION.findall(text)))
+    names += _OF_OPENCL.findall(text)
+    if not (asked := sorted({name for name in names if not _OF_PREPROCESSOR.fullmatch(name)})):
+        return capture
+    definitions = _definitions(runner, tuple(asked), source.options)
+    return evolve(capture, source=evolve(source, text=f"{definitions}#line 1\n{source.text}"))
+
+
+@lru_cache(maxsize=256)
+def _definitions(runner: RemoteRunner, names: tuple[str, ...], options: str) -> str:
+    values: dict[str, str] = runner.call(LONGEST_BUILD, "macros", names, options)
+    text = ""
+    for name in names:
+        if name not in values:
+            text += f"#undef {name}\n"
+        elif re.fullmatch(r"-?\d\w*", values[name]):
+            text += f"#undef {name}\n#define {name} {values[name]}\n"
+        else:  # it may be how this driver makes a built-in function, which means nothing elsewhere
+            text += f"#ifndef {name}\n#define {name} {name}\n#endif\n"
+    return text

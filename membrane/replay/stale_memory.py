@@ -1,0 +1,49 @@
+"""Fill the local and private memory that the next kernel will get, by a launch just before it.
+
+The host cannot reach that memory, and what the last run has left there is just what a missing
+barrier or a missing initializer needs to go unseen. The real kernel stays as it is.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+import pyopencl as cl
+
+from ..boundary import driver
+from .capture import Capture, Source
+from .compiler import Compiler
+
+# On a CPU each thread has its own, so each group waits for the others, to be on another thread. The
+# first that gives up ends the wait for all, since there may be fewer threads than compute units.
+_TEXT = """
+kernel void fill(volatile local uint *p, uint count, uint word,
+                 volatile global uint *begun, int wait) {
+    volatile uint own[WORDS];
+    for (uint at = 0; at < WORDS; at++) own[at] = word;
+    for (uint at = get_local_id(0); at < count; at += get_local_size(0)) p[at] = own[at % WORDS];
+    atomic_inc(begun);
+    for (int i = 0; i < wait && *begun < get_global_size(0); i++) {}
+    atomic_max(begun, (uint)get_global_size(0));
+}"""
+_ON_CPU, _ON_GPU = (Source(_TEXT, f"-DWORDS={words}", "user") for words in (1 << 14, 64))
+_LONGEST_WAIT = 1 << 28  # rounds; longer than a busy machine takes to schedule a thread
+_PADDING = 1024  # bytes, that a driver may put between arrays
+
+
+def may_be_read_by(capture: Capture) -> bool:
+    """Tell whether its source has local memory, or what looks like the declaration of an array."""
+    return capture.source.mentions(r"local\b|\w[ \t]+\w+[ \t]*\[") or any(capture.of_kind("local"))
+
+
+def fill(queue: cl.CommandQueue, compiler: Compiler, local_size: int, byte: int) -> None:
+    device = queue.device
+    if driver.is_oclgrind(device):  # each launch has new memory there
+        return
+    size = min(local_size + _PADDING, device.local_mem_size - _PADDING // 8)
+    source, group, groups, wait = _ON_CPU, 1, device.max_compute_units, _LONGEST_WAIT
+    if not device.type & cl.device_type.CPU:
+        source, group, groups, wait = _ON_GPU, min(32, device.max_work_group_size), 32 * groups, 0
+    begun = cl.Buffer(queue.context, cl.mem_flags.COPY_HOST_PTR, hostbuf=np.zeros(1, np.uint32))
+    words = np.uint32(size // 4), np.uint32(byte * 0x01010101)
+    values = cl.LocalMemory(size), *words, begun, np.int32(wait)
+    compiler.helper(source)(queue, (group * groups,), (group,), *values).wait()
