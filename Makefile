@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
-# DRIVER=pocl, intel or oclgrind chooses one. Without it, the first that works is used.
+# DRIVER=pocl, intel, rusticl or oclgrind chooses one. Without it, the first that works is used.
 ON_DRIVER = $(BIN)/python tools/driver.py $(if $(DRIVER),--only $(DRIVER))
 
 # PYTHON_VERSION=3.10 runs a target on that Python, in an environment of its own.

@@ -147,6 +147,11 @@ ABILITIES = {
     "redzones": lambda rig: rig.queue.device.platform.name != "Oclgrind",
     "stray writes": lambda rig: rig.queue.device.platform.name != "Oclgrind",  # it drops them
     "memory before a buffer": lambda rig: get_pocl_version(rig.queue.device.platform),
+    "doubles": lambda rig: "cl_khr_fp64" in rig.queue.device.extensions,
+    "long loops": lambda rig: "llvmpipe" not in rig.queue.device.name,  # it ends each after 65,535
+    # Intel's runtime keeps them at the top of a thread's stack, which it uses between launches.
+    "old local arrays": lambda rig: not re.match("Oclgrind|Intel", rig.queue.device.platform.name),
+    "old private arrays": lambda rig: rig.queue.device.platform.name != "Oclgrind",
     "threads": _has_threads,
     "speed": lambda rig: rig.queue.device.platform.name != "Oclgrind",  # for a million work-items
     "writes that overtake": _has_writes_that_overtake,

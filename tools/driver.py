@@ -1,6 +1,6 @@
 """Fetch an OpenCL driver unless `membrane doctor` finds one that works, and run a command on it.
 
-Usage: python tools/driver.py [--only pocl|intel|oclgrind] [COMMAND ...]
+Usage: python tools/driver.py [--only pocl|intel|rusticl|oclgrind] [COMMAND ...]
 
 It tries the machine's own drivers, then the PoCL wheel, then Intel's CPU runtime. The last two
 are installed into the environment of the Python that runs this file, which needs no root.
@@ -19,6 +19,7 @@ from pathlib import Path
 BUILD = Path(__file__).resolve().parent.parent / "build"
 HAS_WHEELS = sys.platform == "linux" and platform.machine() == "x86_64"
 POCL_WHEEL = "pocl-binary-distribution"
+RUSTICL_PACKAGE, RUSTICL_LIBRARY = "mesa-opencl-icd", "usr/lib/*/libRusticlOpenCL.so.1"
 
 
 def say(text):
@@ -103,6 +104,26 @@ def pocl():
     return library(entry.read_text().strip())
 
 
+def rusticl():
+    """Unpack Debian's package. Installing it would give every program two more platforms."""
+    folder = BUILD / "rusticl"
+    if not any(folder.glob(RUSTICL_LIBRARY)):
+        if shutil.which("apt-get") is None:
+            sys.exit(f"rusticl comes from the package {RUSTICL_PACKAGE} of Debian or Ubuntu.")
+        say(f"Unpacking {RUSTICL_PACKAGE} into {folder}.")
+        folder.mkdir(parents=True, exist_ok=True)
+        subprocess.run(["apt-get", "download", "-qq", RUSTICL_PACKAGE], cwd=folder, check=True)
+        subprocess.run(["dpkg", "-x", max(folder.glob("*.deb")), folder], check=True)
+    path = next(folder.glob(RUSTICL_LIBRARY))
+    # Mesa 22 needs the first variable for its CPU device, and later releases need the second.
+    found = working({"LP_CL": "1", "RUSTICL_ENABLE": "llvmpipe", "OCL_ICD_VENDORS": str(path)})
+    if found is None:
+        package = max(folder.glob("*.deb"))
+        needs = f'"$(dpkg -f {package} Depends)"'
+        sys.exit(f"rusticl does not work. Install what it depends on: apt-get satisfy {needs}")
+    return found
+
+
 def oclgrind():
     found = re.search("^Oclgrind: found, (.*)", doctor({}).stdout, re.M)
     if found is None:
@@ -111,7 +132,7 @@ def oclgrind():
 
 
 def main():
-    named = {"pocl": pocl, "intel": intel, "oclgrind": oclgrind}
+    named = {"pocl": pocl, "intel": intel, "rusticl": rusticl, "oclgrind": oclgrind}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--only", choices=named, help="use this driver and no other")
     parser.add_argument("command", nargs=argparse.REMAINDER)

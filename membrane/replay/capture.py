@@ -43,9 +43,11 @@ class Source:
     builder: Literal["user", "library", "pyopencl"]  # whose code it is
     headers: tuple[Header, ...] = ()
 
+    def all_text(self) -> str:
+        return "\n".join([self.text, self.options, *(header.text for header in self.headers)])
+
     def mentions(self, pattern: str) -> bool:
-        texts = self.text, self.options, *(header.text for header in self.headers)
-        return any(re.search(pattern, text) for text in texts)
+        return re.search(pattern, self.all_text()) is not None
 
     def substituted(
         self, pattern: re.Pattern[str], new: str | Callable[[re.Match[str]], str]

@@ -30,7 +30,7 @@ kernel void mb_macros(global char *mb_out) {
 # Clang refuses to put a variable into the section of a constant. OpenCL C 1 has no such variables.
 _ONLY_CONSTANTS = """
 #if __OPENCL_C_VERSION__ >= 200
-#if !__has_extension(pragma_clang_attribute)
+#if !__has_extension(pragma_clang_attribute_namespaces)
 #error
 #endif
 constant int mb_constant __attribute__((section("membrane"))) = 1;

@@ -101,7 +101,7 @@ def _judge(trial: Trial, plan: Plan) -> None:
             experiment(trial)
     if simulated is not None:
         simulated.finish(plan.oclgrind_seconds)
-    unwritten.forget_if_explained(trial)
+    unwritten.choose_cause(trial)
     _conclude(trial, is_suspect)
 
 
@@ -172,8 +172,8 @@ def _conclude(trial: Trial, is_suspect: bool) -> None:
         if not fault.is_proved:
             remedy += " All is well if the device was busy, or membrane's copy is at fault."
         trial.report(CRASH, fault.is_proved, message, remedy, is_fatal=True)
-    elif trial.varying and is_suspect:
-        argument = trial.capture.argument_for(min(trial.varying))
+    elif is_suspect and (varying := trial.varying.keys() - (trial.taints_after or {}).keys()):
+        argument = trial.capture.argument_for(min(varying))
         message = f"leaves other results in {argument}, from one run to the next"
         remedy = (
             "Look for a race between work-items, or for local memory that is read before it is "

@@ -117,7 +117,7 @@ def _attributes(source: Source) -> str:
     """The size of a sub-group may decide how much local memory is needed, and no query gives it."""
     if not source.mentions("sub_group"):
         return ""
-    required = set(_SUB_GROUP_SIZE.findall(source.text))
+    required = set(_SUB_GROUP_SIZE.findall(source.all_text()))
     if len(required) != 1:
         raise NotReplayedError(Skip.LOCAL)
     return f"__attribute__(({required.pop()}))"

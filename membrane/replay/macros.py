@@ -15,19 +15,29 @@ from .runners import RemoteRunner
 from .trial import LONGEST_BUILD
 
 _CONDITION = re.compile(r"^[ \t]*#[ \t]*(?:el)?if\w*((?:.*\\\r?\n)*.*)", re.MULTILINE)
-_OF_OPENCL = re.compile(r"\b(?:cl_[a-z]+_|__OPENCL_|__opencl_|CL_VERSION_)\w+")
+_EXTENSION = re.compile(r"\b(?:cl_[a-z]+_|__opencl_c_)\w+")
+_VERSION = re.compile(r"\b(?:__OPENCL_|CL_VERSION_)\w+")
 _OF_PREPROCESSOR = re.compile(r"defined|__(has|is)_\w+|__(LINE|FILE|COUNTER|INCLUDE_LEVEL)__")
 
 
 def as_compiled_by(runner: RemoteRunner, capture: Capture) -> Capture:
-    """Raise NotReplayedError if its compiler cannot be asked."""
-    source = capture.source
-    text = "\n".join([source.text, source.options, *(each.text for each in source.headers)])
-    names = re.findall(r"\b[A-Za-z_]\w*", " ".join(_CONDITION.findall(text)))
-    names += _OF_OPENCL.findall(text)
-    if not (asked := sorted({name for name in names if not _OF_PREPROCESSOR.fullmatch(name)})):
+    """Raise NotReplayedError if its compiler cannot be asked, here and in the next function."""
+    text = capture.source.all_text()
+    tested = re.findall(r"\b[A-Za-z_]\w*", " ".join(_CONDITION.findall(text)))
+    names = {*tested, *_EXTENSION.findall(text), *_VERSION.findall(text)}
+    return _with(runner, capture, {name for name in names if not _OF_PREPROCESSOR.fullmatch(name)})
+
+
+def with_extensions_of(runner: RemoteRunner, capture: Capture) -> Capture:
+    """The host has chosen its types by those. Other macros are left as the driver has them."""
+    return _with(runner, capture, set(_EXTENSION.findall(capture.source.all_text())))
+
+
+def _with(runner: RemoteRunner, capture: Capture, names: set[str]) -> Capture:
+    if not names:
         return capture
-    definitions = _definitions(runner, tuple(asked), source.options)
+    source = capture.source
+    definitions = _definitions(runner, tuple(sorted(names)), source.options)
     return evolve(capture, source=evolve(source, text=f"{definitions}#line 1\n{source.text}"))
 
 

@@ -23,7 +23,6 @@ _QUIET, _BETWEEN_MESSAGES, _POLL = 5.0, 30.0, 0.1
 # races than that for a correct loop around atomic_cmpxchg.
 _LONGEST_LOG, _MOST_INVALID = 16 << 20, 1000
 _MOST_FAILED_STARTS = 2
-_RUNNER = "membrane.replay.runner:Runner"
 # A worker that is killed must leave no lock in pyopencl's cache. It has no use for NumPy's threads.
 _VARIABLES = {"PYOPENCL_NO_CACHE": "1", "OPENBLAS_NUM_THREADS": "1"}
 _WAITING_FOR = {  # by method
@@ -225,7 +224,7 @@ def new_on_device(device: DeviceName | str) -> RemoteRunner:
     is_oclgrind = isinstance(device, str) and device.lower() == "oclgrind"
     library = oclgrind.library() if is_oclgrind else None
     variables = {} if library is None else oclgrind.as_only_driver(library)
-    return RemoteRunner(_RUNNER, device, variables)
+    return RemoteRunner("membrane.replay.runner:Runner", device, variables)
 
 
 def on_device(device: DeviceName | str) -> RemoteRunner:

@@ -6,6 +6,8 @@ barrier or a missing initializer needs to go unseen. The real kernel stays as it
 
 from __future__ import annotations
 
+import os
+
 import numpy as np
 import pyopencl as cl
 
@@ -13,20 +15,20 @@ from ..boundary import driver
 from .capture import Capture, Source
 from .compiler import Compiler
 
-# On a CPU each thread has its own, so each group waits for the others, to be on another thread. The
-# first that gives up ends the wait for all, since there may be fewer threads than compute units.
-_TEXT = """
-kernel void fill(volatile local uint *p, uint count, uint word,
-                 volatile global uint *begun, int wait) {
+# On a CPU each thread has its own, so each group waits until all the threads have begun one. The
+# wait is longer than a busy machine needs, and the first group that gives up ends it for all.
+# Without the hint, Intel's compiler makes a private array for each lane of a vector, and fills one.
+_TEXT = """kernel __attribute__((vec_type_hint(uint4)))
+void fill(volatile local uint *p, uint count, uint word, global uint *begun, uint threads) {
     volatile uint own[WORDS];
     for (uint at = 0; at < WORDS; at++) own[at] = word;
-    for (uint at = get_local_id(0); at < count; at += get_local_size(0)) p[at] = own[at % WORDS];
+    for (uint at = get_local_id(0); at < count; at += get_local_size(0)) p[at] = word;
+    if (threads == 0) return;
     atomic_inc(begun);
-    for (int i = 0; i < wait && *begun < get_global_size(0); i++) {}
-    atomic_max(begun, (uint)get_global_size(0));
+    for (int i = 0; i < 1 << 25 && atomic_min(begun, threads) < threads; i++) {}
+    atomic_max(begun, threads);
 }"""
 _ON_CPU, _ON_GPU = (Source(_TEXT, f"-DWORDS={words}", "user") for words in (1 << 14, 64))
-_LONGEST_WAIT = 1 << 28  # rounds; longer than a busy machine takes to schedule a thread
 _PADDING = 1024  # bytes, that a driver may put between arrays
 
 
@@ -40,10 +42,12 @@ def fill(queue: cl.CommandQueue, compiler: Compiler, local_size: int, byte: int)
     if driver.is_oclgrind(device):  # each launch has new memory there
         return
     size = min(local_size + _PADDING, device.local_mem_size - _PADDING // 8)
-    source, group, groups, wait = _ON_CPU, 1, device.max_compute_units, _LONGEST_WAIT
+    source, group, groups = _ON_CPU, 1, device.max_compute_units
+    threads = min(groups, os.cpu_count() or 1)
     if not device.type & cl.device_type.CPU:
-        source, group, groups, wait = _ON_GPU, min(32, device.max_work_group_size), 32 * groups, 0
+        source, group, groups = _ON_GPU, min(32, device.max_work_group_size), 32 * groups
+        threads = 0
     begun = cl.Buffer(queue.context, cl.mem_flags.COPY_HOST_PTR, hostbuf=np.zeros(1, np.uint32))
     words = np.uint32(size // 4), np.uint32(byte * 0x01010101)
-    values = cl.LocalMemory(size), *words, begun, np.int32(wait)
+    values = cl.LocalMemory(size), *words, begun, np.uint32(threads)
     compiler.helper(source)(queue, (group * groups,), (group,), *values).wait()

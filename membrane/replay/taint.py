@@ -32,6 +32,7 @@ class UnwrittenUse:
     padding: float  # the share of a result that may come of padding, and be ignored by the host
     is_all_unwritten: bool  # no command has had the chance to write that memory
     is_cut: bool = False  # so much came of it that only the start has a taint
+    is_owed_note: bool = False  # it stands in the place of another finding
     is_noted: bool = False  # its `note` is waiting for the end, or has been taken back
     allowance: int = _FOLLOWED
 

@@ -91,7 +91,7 @@ class TaintedMemory:
                 self._taints.set(access.shadow, evolve(old, is_proved=False))
 
     def _note_use(self, use: UnwrittenUse, is_shared: bool) -> None:
-        may_go_unseen = use.is_all_unwritten or use.is_cut or is_shared
+        may_go_unseen = use.is_all_unwritten or use.is_cut or use.is_owed_note or is_shared
         if may_go_unseen and len(self._doubts) < _MOST_DOUBTS:
             use.is_noted, self._doubts[use.note] = True, use
 

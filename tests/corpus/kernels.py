@@ -149,6 +149,7 @@ def indices_that_start_at_one(t):
     "out-of-bounds",
     "reads past the end of 'rows'",
     is_refused=True,
+    needs=("long loops",),
 )
 def sparse_rows_without_the_last_offset(t):
     rows = t.n // 4
@@ -304,6 +305,17 @@ def none_for_an_output(t):
 
 
 @case(
+    "kernel void k(global const int *index, global float *out) { out[I] = index[I]; }",
+    "out-of-bounds|crash",
+    "kernel 'k'",
+    is_refused=True,
+    needs=("stray writes",),
+)
+def none_beside_indices_that_look_like_addresses(t):
+    t.run(N, None, t.data(np.arange(40_000), i32), t.either(None, t.blank(N)))
+
+
+@case(
     "kernel void k(global const int *v, global int *bins) { atomic_inc(bins + v[I] / 16); }",
     "overflow",
     "wrote 4 bytes past the end of 'bins'",
@@ -394,6 +406,37 @@ def local_array_smaller_than_its_group(t):
 )
 def local_histogram_not_zeroed(t):
     t.run(t.n, 64, t.data(None, i32), out := t.blank(t.n // 4), LOCAL(64))
+    t.get(out)
+
+
+@case(
+    """kernel void k(global const int *v, global int *out) {
+        local int bins[256];
+        <<|for (int j = L; j < 256; j += 64) bins[j] = 0;>>
+        SYNC; atomic_inc(bins + v[I] % 16); SYNC;
+        if (L < 16) out[16 * get_group_id(0) + L] = bins[L];
+    }""",
+    "uninitialized",
+    "reads local or private memory before it has written there",
+    needs=("old local arrays",),
+)
+def declared_histogram_not_zeroed(t):
+    t.run(t.n, 64, t.data(None, i32), out := t.blank(t.n // 4))
+    t.get(out)
+
+
+@case(
+    """kernel void k(global const int *v, global int *out) {
+        int seen[512]<<| = {0}>>;
+        seen[v[I] % 2] = 1;
+        out[I] = seen[0] + seen[1] + seen[v[I] % 8];
+    }""",
+    "uninitialized",
+    "reads local or private memory before it has written there",
+    needs=("old private arrays",),
+)
+def private_flags_not_zeroed(t):
+    t.run(t.n // 64, 4, t.data(None, i32), out := t.blank(t.n // 64))
     t.get(out)
 
 
@@ -634,6 +677,47 @@ def counter_reset_by_its_own_launch(t):
 
 
 @case(
+    """kernel void k(global const int *v, global int *out) {
+        local int bins[64];
+        bins[L] = 0; SYNC;
+        atomic_inc(bins + v[I] % 16); <<|SYNC;>>
+        out[I] = bins[L];
+    }
+    kernel void lock(global int *p) { atomic_xchg(p, 1); }""",
+    "kernel-race",
+    "the read at <kernel source>:8: out[I] = bins[L];",
+    needs=OCLGRIND,
+)
+def histogram_read_before_its_barrier(t):
+    t.run(t.n, 64, t.data(None, i32), t.blank())
+
+
+@case(
+    IN_OUT
+    + """, local float *tile) {
+        event_t copied = async_work_group_copy(tile, a + 64 * get_group_id(0), 64, 0);
+        <<|wait_group_events(1, &copied);>>
+        out[I] = tile[L];
+    }""",
+    "undefined-behavior",
+    "makes Oclgrind say: Work-item finished without waiting for events",
+    needs=OCLGRIND,
+)
+def copy_that_is_never_waited_for(t):
+    t.run(t.n, 64, t.data(), t.blank(), LOCAL(256))
+
+
+@case(
+    "kernel void k(global char *p, int at) { atomic_inc((global int *)(p + at)); }",
+    "undefined-behavior",
+    "makes Oclgrind say: Unaligned address on atomic_inc",
+    needs=OCLGRIND,
+)
+def atomic_in_a_packed_record(t):
+    t.run(t.n, 64, t.data(np.zeros(16), np.uint8), t.either(1, 4))
+
+
+@case(
     "kernel void k(global float *p) { p[I] *= 2; }",
     "kernel-race",
     "its grid (16, 16) has too many dimensions",
@@ -692,6 +776,19 @@ def one_image_for_input_and_output(t):
     t.run(image.shape, None, image, t.either(image, other), t.rig.sampler())
 
 
+@case(
+    """kernel void k(read_only image2d_t from, global float *out) {
+        int x = I, y = get_global_id(1), width = get_image_width(from);
+        out[y * width + x] = read_imagef(from, (int2)(<<x + 1|min(x + 1, width - 1)>>, y)).x;
+    }""",
+    "out-of-bounds",
+    "reads outside 'from', an image of 1,024 bytes, without a sampler",
+    reads_far=True,
+)
+def neighbour_beyond_an_images_edge(t):
+    t.run((t.side, t.side), None, t.image((t.side, t.side)), t.blank(t.side**2))
+
+
 @case(IN_OUT + ") { out[I] = a[I]; }", "access", "reads 'a', a buffer of 1,024 bytes, which was")
 def input_that_is_write_only(t):
     t.run(t.n, None, t.data(flags=t.either(cl.mem_flags.WRITE_ONLY, RW)), t.blank())
@@ -736,6 +833,7 @@ def packed_records(t):
     "typedef double real; kernel void k(global const real *a, global float *b) { b[I] = a[I]; }",
     "argument-type",
     "an element has 4 bytes, and not 8",
+    needs=("doubles",),
     reads_far=True,
 )
 def floats_for_a_typedef_of_double(t):

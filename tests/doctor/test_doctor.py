@@ -40,7 +40,7 @@ def test_without_oclgrind_its_rules_are_not_tried(need):
     need("redzones")
     done = doctor(MEMBRANE_OCLGRIND="none")
     assert done.returncode == 0 and "Oclgrind: not found" in done.stdout
-    assert done.stdout.count("not tried: its sample needs Oclgrind") == 2
+    assert done.stdout.count("not tried: its sample needs Oclgrind") == 3
 
 
 def test_without_a_driver_it_says_what_to_install(tmp_path):
@@ -90,6 +90,19 @@ def test_a_broken_driver_is_reported(break_driver, function, statement, text):
     break_driver(function, statement)
     done = doctor()
     assert done.returncode == 1 and text in done.stdout and "apt install" in done.stdout
+
+
+def test_an_oclgrind_that_cannot_be_loaded_is_not_said_to_be_found(break_driver, with_oclgrind):
+    """pyopencl's wheel for macOS lists Apple's platform, whatever the variables say."""
+    break_driver("get_platforms", "return [type('', (), dict(name='Apple', version='1.2'))]")
+    done = doctor("--no-rules")
+    assert "Oclgrind: not usable, since pyopencl cannot load" in done.stdout
+
+
+def test_the_sample_for_grids_needs_a_cpu_or_oclgrind():
+    gpu = devices.TestedDevice("0:0", "a GPU", "", "GPU", "")
+    cases = (gpu, False), (gpu, True), (gpu._replace(kind="CPU"), False)
+    assert [bool(rules._lack(SAMPLES["grid"], *each)) for each in cases] == [True, False, False]
 
 
 def test_a_driver_that_hangs_is_given_up(break_driver):

@@ -168,11 +168,9 @@ def set_by_c_code(t, monkeypatch):
 
 
 def an_extension(t, monkeypatch):
-    source = """#if __OPENCL_VERSION__ < 200
-    #error "lacking"
-    #endif
-    kernel void k(global int *p) { *p = 1; }"""
-    Bench(t.rig, source, False).run(1, None, t.zeros())
+    source = "kernel void k(global int *p) { *p = get_global_linear_id(); }"
+    t.program = cl.Program(t.ctx, source).build("-cl-std=CL3.0")
+    t.run(1, None, t.zeros())
 
 
 def a_broken_oclgrind(t, monkeypatch):

@@ -178,15 +178,15 @@ def test_a_bad_option_is_refused_at_once(options, message):
 
 
 def test_results_that_vary_by_themselves_are_a_note_and_no_error(lab, monkeypatch):
-    run_on, runs = trial.run_on, itertools.count()
+    run, runs = trial.Trial.run, itertools.count()
 
     def varying(*args):
         """A real race need not show on two cores."""
-        outcome = run_on(*args)
+        outcome = run(*args)
         outcome.digests[1][0] = next(runs)
         return outcome
 
-    monkeypatch.setattr(trial, "run_on", varying)
+    monkeypatch.setattr(trial.Trial, "run", varying)
     t = Bench(lab.rig, IN_OUT + ") { out[I] = a[I]; }", False)
     with replaying() as found:
         t.run(N, None, t.data(), t.zeros())

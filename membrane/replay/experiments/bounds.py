@@ -22,7 +22,7 @@ REMEDIES = {
 _LOCAL_REMEDY = "LocalMemory takes bytes: multiply the number of elements by the size of one."
 # Smaller memory lies among other memory on a heap. Larger memory has pages of its own, so a read
 # outside it can be a page fault. Only PoCL is known to leave some bytes of those pages around it.
-_MAPPED_ALONE = 128 << 10  # bytes
+MAPPED_ALONE = 128 << 10  # bytes
 _MARGINS = {"Portable Computing Language": 64}
 
 
@@ -38,18 +38,29 @@ def fills(edges: Sequence[Edge], is_large: bool) -> dict[Edge, int]:
 
 
 def add_local_redzones(trial: Trial) -> None:
-    """A copy that does not agree with the real kernel proves nothing."""
-    if trial.control is None or not any(trial.capture.of_kind("local")):
+    """Give them to every later run, if the copy that has them agrees with the real kernel."""
+    capture = trial.capture
+    if trial.control is None or not any(capture.of_kind("local")):
         return
     with suppress(NotReplayedError):
-        result = trial.run(Variant(trial.capture, local_fill=0))
-        if isinstance(result, Outcome) and not differing(trial.control, result):
-            trial.control, trial.has_local_redzones = result, True
-            return
+        result = trial.run(Variant(capture, local_fill=0))
+        if isinstance(result, Outcome) and _agree(trial.control, result):
+            # A stray write of zeros shows only in a redzone that is filled.
+            filled = Variant(capture, redzones=fills(edges_of(capture, False), True))
+            real = trial.run(filled)
+            if isinstance(real, Lost) or _agree(real, trial.run(filled._replace(local_fill=0))):
+                trial.control, trial.has_local_redzones = result, True
+                return
         if isinstance(result, Outcome):
-            filled = Variant(trial.capture, {}, fills(edges_of(trial.capture, True), True), 0)
+            filled = Variant(capture, {}, fills(edges_of(capture, True), True), local_fill=0)
             _note_local_write(trial, trial.run(filled))
     trial.skip(Skip.LOCAL)
+
+
+def _agree(real: Outcome, copy: Result) -> bool:
+    if isinstance(copy, Lost) or differing(real, copy):
+        return False
+    return real.stray_writes == {e: n for e, n in copy.stray_writes.items() if not e.is_local}
 
 
 def _note_local_write(trial: Trial, result: Result) -> None:
@@ -127,7 +138,7 @@ def _report_read(trial: Trial, control: Outcome, filled: Run) -> bool:
 
 def _may_fault(trial: Trial, control: Outcome, variant: Variant, edge: Edge) -> bool:
     """Tell whether a stray read reaches where the program's own launch may have no memory."""
-    if edge.is_local or (segment := trial.capture.segments[edge.number]).size < _MAPPED_ALONE:
+    if edge.is_local or (segment := trial.capture.segments[edge.number]).size < MAPPED_ALONE:
         return False
     room = segment.room if edge.is_end else segment.room_before
     room += _MARGINS.get(trial.runner.device().platform, 0)

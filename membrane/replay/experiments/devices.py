@@ -28,13 +28,13 @@ def compare(trial: Trial, runner: RemoteRunner) -> None:
     segments = enumerate(trial.capture.segments)
     variant = Variant(trial.capture, {at: Edit(unwritten=0) for at, s in segments if s.unwritten})
     own = trial.run(variant) if variant.edits else trial.control
-    other = Trial(macros.as_compiled_by(trial.runner, trial.capture), runner, {})
+    other = Trial(macros.with_extensions_of(trial.runner, trial.capture), runner, {})
     try:
         theirs = other.run(variant._replace(capture=other.capture), LONGEST_FIRST_RUN)
     except NotReplayedError as error:
         raise NotReplayedError(Skip.OTHER_DEVICE, error.detail) from None
     try:
-        if not (isinstance(own, Outcome) and isinstance(theirs, Outcome)):
+        if not (isinstance(own, Outcome) and isinstance(theirs, Outcome)) or theirs.stray_writes:
             raise NotReplayedError(Skip.OTHER_DEVICE)
         if blocks := differing(own, theirs):
             other.control = theirs

@@ -10,7 +10,7 @@ from attrs import evolve
 
 from ..capture import Argument, Capture, Sizes, Source
 from ..trial import Trial
-from ..variant import Edge, Outcome, Variant, differing
+from ..variant import Edge, Outcome, Variant
 from ..worker_memory import DIMENSIONS
 from . import bounds, grid
 
@@ -100,18 +100,22 @@ def _giving_outside(source: Source, value: str) -> Source:
 def of_reads(trial: Trial) -> None:
     """A sampler says what lies outside an image. Without one that is undefined."""
     capture, source = trial.capture, trial.capture.source
-    if trial.control is None or source.substituted(_READ, _tested_if_without_sampler) == source:
+    if source.substituted(_READ, _tested_if_without_sampler) == source:
         return
     images = [each for _, each in capture.of_kind("memory") if capture.segments[each.segment].image]
-    values = "7777", f'0 * printf("{_MARK.decode()}")'
-    large, marked = (Variant(evolve(capture, source=_giving_outside(source, v))) for v in values)
-    if not images or not isinstance(first := trial.run(large), Outcome):
+    values = f'0 * printf("{_MARK.decode()}")', "7777"
+    marked, large = (Variant(evolve(capture, source=_giving_outside(source, v))) for v in values)
+    if not images or not isinstance(first := trial.run(marked), Outcome):
         return
-    if not differing(trial.control, first) or not isinstance(second := trial.run(marked), Outcome):
+    if _MARK not in first.printed:
         return
-    if _MARK in second.printed and trial.differ((large, first), (marked, second)):
-        read = [each for each in images if each.is_const] or images
-        names = str(read[0]) if len(read) == 1 else " or ".join(repr(each.name) for each in read)
-        message = f"reads outside {names}, without a sampler, and has a result that depends on that"
-        remedy = "Test the position, or read through a sampler that clamps it."
-        trial.report(bounds.RULE, True, message, remedy, read[0])
+    read = [each for each in images if each.is_const] or images
+    names = str(read[0]) if len(read) == 1 else " or ".join(repr(each.name) for each in read)
+    message = f"reads outside {names}, without a sampler"
+    remedy = "Test the position first, or read through a sampler that clamps it."
+    if matters := trial.differ((marked, first), (large, trial.run(large))):
+        message += ", and has a result that depends on that"
+    else:
+        remedy += " The value is not used, but on a CPU the read can crash."
+    can_crash = trial.runner.opened().is_cpu and read[0].size >= bounds.MAPPED_ALONE
+    trial.report(bounds.RULE, matters or trial.has_crashed, message, remedy, read[0], (), can_crash)

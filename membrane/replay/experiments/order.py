@@ -67,6 +67,15 @@ def _may_be_stray(trial: Trial, control: Outcome, unchanged: Outcome, at: int) -
     return bool(trial.errors(bounds.RULE)) and not is_absorbed
 
 
+def _is_same_kernel(trial: Trial, control: Outcome, *of_copy: Outcome) -> bool:
+    """Tell whether the copy gives the real kernel's steady results, in either order."""
+
+    def agrees() -> bool:
+        return any(differing(control, each).keys() <= trial.varying.keys() for each in of_copy)
+
+    return agrees() or (trial.repeat([(Variant(trial.capture), control)]) and agrees())
+
+
 def of_order(trial: Trial) -> None:
     safe = _safe_order(trial.capture) or prelude.AS_GIVEN
     for order in prelude.GROUPS_REVERSED, prelude.ITEMS_REVERSED:
@@ -108,7 +117,7 @@ def _shows_race(trial: Trial, control: Outcome, order: int) -> bool:
             remedy += f" {OF_LIBRARY}"
         elif _may_be_stray(trial, control, first, at):
             remedy += " All is well if this comes of the kernel's access out of bounds."
-        elif differing(control, first).keys() - trial.varying.keys():
+        elif not _is_same_kernel(trial, control, first, second):
             remedy += " All is well if membrane's macros for the ids have changed the kernel."
         is_proved = remedy == _REMEDY
         evidence = f"its results in {argument}, change with the order of its work-items"

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import random
 from collections.abc import Collection
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +22,7 @@ from . import bounds, complaints, order
 # The sources to vary are segments, by their numbers, and these two. The second is all local and
 # private memory.
 _TAINTS, _LOCAL = -1, -2
+_SHUFFLED_PAIRS = 20
 _LOCAL_REMEDY = (
     "Write each element before it is read, with a barrier between the two. "
     "Local memory starts with old data."
@@ -47,6 +50,31 @@ def of_unwritten_memory(trial: Trial) -> None:
             raise NotReplayedError(Skip.NO_WORKER)
         blocks = _dependent(trial, runs, sources)
     trial.taints_after = _taints(trial, runs, blocks, sources) if blocks else {}
+    if _LOCAL in sources and trial.varying and not (trial.taints_after or _is_explained(trial)):
+        trial.taints_after = _taint_among_varying(trial, min(trial.varying))
+
+
+def _taint_among_varying(trial: Trial, at: int) -> dict[int, Taint]:
+    """Old local memory also passes from one group to the next, and so makes results vary.
+
+    But some bytes then follow its fill in every run. In a shuffled order of so many runs, chance
+    does that to fewer than one byte in ten billion.
+    """
+    number = min(trial.varying[at])
+    block = {at: np.array([number])}
+    variants = [Variant(trial.capture, stale=byte) for byte in (0, large_in(-1))]
+    zeros, large = firsts = [trial.read(each, block)[at] for each in variants]
+    mask = zeros != large
+    for which in random.Random(0).sample([0, 1] * _SHUFFLED_PAIRS, 2 * _SHUFFLED_PAIRS):
+        mask &= trial.read(variants[which], block)[at] == firsts[which]
+        if not mask.any():
+            return {}
+    # Only whole words show whether they were computed.
+    places = np.flatnonzero(np.isin(np.arange(len(mask)) // 4, np.flatnonzero(mask) // 4))
+    alternatives, use = np.stack([zeros[places], large[places]]), _use(trial, _LOCAL)
+    use.is_cut = use.is_owed_note = True
+    is_of_structs = not trial.capture.argument_for(at).number
+    return {at: Taint(number * BLOCK + places, alternatives, use, True, is_of_structs)}
 
 
 def _variant(trial: Trial, sources: Collection[int], is_large: bool) -> Variant:
@@ -107,6 +135,8 @@ def _cause(trial: Trial, sources: list[int]) -> tuple[UnwrittenUse, bool]:
     for source in sources[:-1]:
         runs = _runs(trial, [source])
         is_lost = not all(isinstance(each, Outcome) for _, each in runs)
+        if _LOCAL in sources and not is_lost and _dependent(trial, runs, [source]):
+            trial.repeat(runs)  # old local memory may make any runs differ, now and then
         if is_lost or _dependent(trial, runs, [source]):
             culprit = source
             break
@@ -148,10 +178,16 @@ class _Unwritten(NamedTuple):
 
 
 def _depends_on_local_arguments(trial: Trial) -> bool:
-    if trial.control is None or not trial.has_local_redzones:
+    """This only chooses the words of a finding, so the local redzones need not agree."""
+    if trial.control is None or not any(trial.capture.of_kind("local")):
         return False
-    results = (trial.run(Variant(trial.capture, local_fill=each)) for each in (large_in(-1), NAN))
-    return any(not isinstance(each, Outcome) or differing(trial.control, each) for each in results)
+    with suppress(NotReplayedError):
+        fills = 0, large_in(-1), NAN
+        zeros, *others = (trial.run(Variant(trial.capture, local_fill=each)) for each in fills)
+        return isinstance(zeros, Outcome) and any(
+            not isinstance(each, Outcome) or differing(zeros, each) for each in others
+        )
+    return False
 
 
 def _subject(trial: Trial, source: int) -> tuple[Argument | None, str, _Unwritten | None]:
@@ -199,15 +235,39 @@ def _remedy(argument: Argument | None) -> str:
     return _LOCAL_REMEDY if argument.kind == "local" else poison.REMEDY
 
 
-def forget_if_explained(trial: Trial) -> None:
+def _is_explained(trial: Trial) -> bool:
     """A stray read, a race or a variable without a value also gets old local or private memory."""
     rules = bounds.RULE, bounds.OVERFLOW, order.RULE, complaints.BARRIER, taint.RULE
     found = (each for each in trial.findings if each.rule in rules)
-    if any(each.is_error or any(at.is_in_kernel for at in each.locations) for each in found):
-        earlier = {each.use for each in trial.taints.values()}
-        for at, each in list((trial.taints_after or {}).items()):
-            if trial.taints_after and not each.use.note.parameter and each.use not in earlier:
-                del trial.taints_after[at]
+    return any(
+        each.is_error or _has_kernel_line(each) for each in found if each not in _effects(trial)
+    )
+
+
+def _effects(trial: Trial) -> list[Finding]:
+    """Return the races that may be old data, which passes from one work-item to the next.
+
+    Private memory can have no race. In local memory, one that is proved is the likelier cause.
+    """
+    has_local = trial.capture.source.mentions(r"local\b")
+    races = (each for each in trial.findings if each.rule == order.RULE)
+    return [each for each in races if not (_has_kernel_line(each) or (each.is_error and has_local))]
+
+
+def _has_kernel_line(finding: Finding) -> bool:
+    return any(each.is_in_kernel for each in finding.locations)
+
+
+def choose_cause(trial: Trial) -> None:
+    """Keep either the taints that come of a kernel's own arrays, or else what explains them."""
+    earlier, after = {each.use for each in trial.taints.values()}, trial.taints_after or {}
+    own = [at for at, each in after.items() if not (each.use.note.parameter or each.use in earlier)]
+    if own and _is_explained(trial):
+        trial.taints_after = {at: each for at, each in after.items() if at not in own}
+    elif own:
+        for race in _effects(trial):
+            trial.findings.remove(race)
+            after[own[0]].use.is_owed_note = True
 
 
 def _explain_crash(trial: Trial, sources: list[int]) -> None:
