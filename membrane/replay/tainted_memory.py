@@ -56,6 +56,10 @@ class TaintedMemory:
         expected: list[tuple[Origin, Taint | None]] = []
         for number, origin in enumerate(origins):
             new = (trial.taints_after or {}).get(number)
+            content = contents.pieces(origin.shadow, origin.span)[0][1]
+            dtype = content.dtype if content and content.is_declared else origin.shadow.declared
+            if new is not None and dtype is not None and dtype.fields:
+                new = new.without_padding(0, dtype)  # to follow padding would only cost time
             has_gaps = trial.capture.segments[number].size != len(origin.span)  # as an image may
             if new is None or has_gaps:
                 expected.append((origin, None))

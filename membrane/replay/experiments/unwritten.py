@@ -140,9 +140,12 @@ def _cause(trial: Trial, sources: list[int]) -> tuple[UnwrittenUse, bool]:
         if is_lost or _dependent(trial, runs, [source]):
             culprit = source
             break
-    if culprit != _TAINTS:
-        return _use(trial, culprit), True
     earlier = trial.taints.values()
+    if culprit != _TAINTS:
+        use = _use(trial, culprit)
+        if culprit == _LOCAL:  # or a kernel that makes a new taint each time is followed for ever
+            use.allowance = min([use.allowance, *(each.use.allowance for each in earlier)])
+        return use, True
     worst = max(earlier, key=lambda each: each.is_computed)
     return worst.use, all(each.is_proved for each in earlier)
 
