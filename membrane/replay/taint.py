@@ -36,6 +36,11 @@ class UnwrittenUse:
     is_noted: bool = False  # its `note` is waiting for the end, or has been taken back
     allowance: int = _FOLLOWED
 
+    @property
+    def is_of_own_arrays(self) -> bool:
+        """No argument is to blame. A driver may leave more than the fill in such an array."""
+        return not self.note.parameter
+
     def spend(self, size: int) -> bool:
         """Tell whether one more launch may be replayed, to follow what has come of this use."""
         self.allowance -= min(1 + (size >> 20), _COSTLIEST)
@@ -75,7 +80,8 @@ class Taint:
             return self._part(_has_data(dtype)[(self.offsets - start) % dtype.itemsize])
         # Without their fields, all that is known of padding is that it shares 16 bytes with data.
         is_in_short_runs = np.unique(self.offsets // 16, return_counts=True)[1].max() < 16
-        return None if self.is_of_structs and is_in_short_runs and not self.is_computed else self
+        is_old_data = self.use.is_of_own_arrays or not self.is_computed
+        return None if self.is_of_structs and is_in_short_runs and is_old_data else self
 
     @property
     def is_computed(self) -> bool:
@@ -90,7 +96,8 @@ class Taint:
             size = min(size, int(self.offsets[-1] - self.offsets[0]))
         is_whole = 8 * (1 + int(np.count_nonzero(np.diff(self.offsets >> 3)))) >= size
         if self.is_computed:
-            is_error = is_whole or len(self.offsets) > math.ceil(use.padding * size)
+            padding = 1.0 if self.is_of_structs and use.is_of_own_arrays else use.padding
+            is_error = is_whole or len(self.offsets) > math.ceil(padding * size)
         else:
             is_error = use.is_all_unwritten and is_whole
         remedy = note.remedy.removesuffix(UNWANTED)

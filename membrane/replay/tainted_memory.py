@@ -58,7 +58,7 @@ class TaintedMemory:
             new = (trial.taints_after or {}).get(number)
             content = contents.pieces(origin.shadow, origin.span)[0][1]
             dtype = content.dtype if content and content.is_declared else origin.shadow.declared
-            if new is not None and dtype is not None and dtype.fields:
+            if new is not None and (new.use.is_of_own_arrays or getattr(dtype, "fields", None)):
                 new = new.without_padding(0, dtype)  # to follow padding would only cost time
             has_gaps = trial.capture.segments[number].size != len(origin.span)  # as an image may
             if new is None or has_gaps:
@@ -115,8 +115,11 @@ class TaintedMemory:
         is_read = as_size(command.arguments.get("flags", _READ)) & _READ  # a map has flags
         if found is None or not (is_to_host and access.reads and is_read):
             return None
-        found = found.within(access.spans)
-        found = found and found.without_padding(access.span.start, contents.read_as(command))
+        use, found = found.use, found.within(access.spans)
+        if found is not None:
+            found = found.without_padding(access.span.start, contents.read_as(command))
+            if found is None:
+                self._doubts.pop(use.note, None)
         return evolve(found, is_proved=False) if found and _is_shared(access) else found
 
     def check_reads(self, command: Command, accesses: Accesses) -> Iterator[Finding]:

@@ -30,14 +30,14 @@ Result = Outcome | Lost
 Run = tuple[Variant, Result]
 
 
-class Fault(NamedTuple):
+class DeviceFault(NamedTuple):
     """A crash or a hang on a GPU. Each resets the device, and Windows survives only five."""
 
     launch: int  # the checksum of its capture
     is_proved: bool  # it was a crash, of the program's own code
 
 
-_faults: dict[tuple[RemoteRunner, str, Source], Fault] = {}  # by device and kernel
+_faults: dict[tuple[RemoteRunner, str, Source], DeviceFault] = {}  # by device and kernel
 
 
 class Trial:
@@ -66,7 +66,7 @@ class Trial:
         return 0.0 if self.control is None else self.control.seconds
 
     @property
-    def fault(self) -> Fault | None:
+    def fault(self) -> DeviceFault | None:
         """After one, the kernel is not run on this device again."""
         return _faults.get((self.runner, self.capture.kernel, self.capture.source))
 
@@ -98,7 +98,7 @@ class Trial:
         runner.begin("launch")
         result: Result = runner.receive(seconds + capture.size / (100 << 20))  # for its digests
         if isinstance(result, Lost) and not is_cpu:
-            fault = Fault(capture.checksum(), is_own_code and not result.has_hung)
+            fault = DeviceFault(capture.checksum(), is_own_code and not result.has_hung)
             _faults[runner, capture.kernel, capture.source] = fault
         return result
 
@@ -112,7 +112,7 @@ class Trial:
     def run_control(self) -> None:
         capture = self.capture
         if self.fault is not None:
-            if self.fault != Fault(capture.checksum(), is_proved=True):
+            if self.fault != DeviceFault(capture.checksum(), is_proved=True):
                 raise NotReplayedError(Skip.FAULTED)
         elif self.runner.call(LONGEST_BUILD, "may_have_variables", capture.source):
             raise NotReplayedError(Skip.VARIABLES)

@@ -182,6 +182,21 @@ def test_padding_is_no_unwritten_member(lab, need, tag, read_as, expected):
     assert found == expected
 
 
+@pytest.mark.parametrize("read_as", [ITEM, np.uint8])
+def test_padding_from_private_memory_is_no_mistake(lab, read_as):
+    source = """typedef struct { short tag; int value; } item;
+    kernel void k(global item *out) {
+        item own[4];
+        for (int j = 0; j < 4; j++) { own[j].tag = j; own[j].value = I; }
+        out[I] = own[I % 4];
+    }"""
+    with replaying() as found:
+        (t := built(lab, source)).run(N, 64, out := t.blank(2 * N))
+        t.get(out, read_as)
+    # On some drivers the padding really varies, and these notes say that it may be that.
+    assert set(found) <= {"kernel-race?", "nondeterminism?"}
+
+
 @pytest.mark.parametrize(
     "text, has_variables",
     [

@@ -69,11 +69,11 @@ def _taint_among_varying(trial: Trial, at: int) -> dict[int, Taint]:
         mask &= trial.read(variants[which], block)[at] == firsts[which]
         if not mask.any():
             return {}
-    # Only whole words show whether they were computed.
-    places = np.flatnonzero(np.isin(np.arange(len(mask)) // 4, np.flatnonzero(mask) // 4))
+    places, is_of_structs = np.flatnonzero(mask), not trial.capture.argument_for(at).number
+    if not is_of_structs:  # only whole words show that numbers were computed
+        places = np.flatnonzero(np.isin(np.arange(len(mask)) // 4, places // 4))
     alternatives, use = np.stack([zeros[places], large[places]]), _use(trial, _LOCAL)
     use.is_cut = use.is_owed_note = True
-    is_of_structs = not trial.capture.argument_for(at).number
     return {at: Taint(number * BLOCK + places, alternatives, use, True, is_of_structs)}
 
 
@@ -264,7 +264,9 @@ def _has_kernel_line(finding: Finding) -> bool:
 def choose_cause(trial: Trial) -> None:
     """Keep either the taints that come of a kernel's own arrays, or else what explains them."""
     earlier, after = {each.use for each in trial.taints.values()}, trial.taints_after or {}
-    own = [at for at, each in after.items() if not (each.use.note.parameter or each.use in earlier)]
+    own = [
+        at for at, each in after.items() if each.use.is_of_own_arrays and each.use not in earlier
+    ]
     if own and _is_explained(trial):
         trial.taints_after = {at: each for at, each in after.items() if at not in own}
     elif own:
