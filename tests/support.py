@@ -171,6 +171,9 @@ ABILITIES = {
     "variables in programs": lambda rig: cl.Program(rig.ctx, "global int x;").build(
         "-cl-std=CL3.0"
     ),
+    "widths of image buffers": lambda rig: cl.Program(
+        rig.ctx, "kernel void k(image1d_buffer_t i, global int *p) { *p = get_image_width(i); }"
+    ).build(),
     "context checks": _checks_contexts,
     "context checks of events": _checks_contexts_of_events,
     "dropped programs": lambda rig: cl.Program(rig.ctx, SOURCE).build().stamp.program,

@@ -19,7 +19,7 @@ def test_a_launch_on_a_device_that_its_program_was_not_built_for(rig):
         ctx = cl.Context(devices)
         def launch(program, device):
             queue = cl.CommandQueue(ctx, device)
-            for kernel in program.stamp, *program.all_kernels():
+            for kernel in cl.Kernel(program, "stamp"), *program.all_kernels():
                 kernel(queue, (1,), None, cl.Buffer(ctx, RW, 4)).wait()
         source = "kernel void stamp(global int *p) { *p = 1; }"
         for_one = cl.Program(ctx, source).build(devices=[first])

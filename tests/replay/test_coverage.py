@@ -307,7 +307,9 @@ def test_an_array_of_images_and_an_image_on_a_buffer(lab, need):
             layers = cl.create_image(t.ctx, flags, form, (2, 2, 3), hostbuf=host, is_array=True)
             line = cl.create_image(t.ctx, 1, form, (4,), buffer=t.data([9, 9, 9, last]))
             t.run(N, None, layers, line, t.data(), t.blank())
-        assert found == expected and not found.coverage.not_replayed
+        # PoCL 3.0 cannot give the width of the line, which the test of its reads needs.
+        gaps = 0 if lab.rig.offers("widths of image buffers") else 1
+        assert found == expected and len(found.coverage.not_replayed) == gaps
 
 
 def test_a_mistake_is_still_found_once_the_schedule_is_full(t, without_oclgrind, monkeypatch):
