@@ -15,7 +15,7 @@ endif
 unexport PYTHONDONTWRITEBYTECODE
 INSTALL = $(BIN)/python -m pip install -q --no-input --no-compile
 
-.PHONY: bench check-install compat compat-all coverage demo driver lint soak test test-all
+.PHONY: bench check-install compat compat-all coverage demo driver lint measure soak test test-all
 
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
@@ -45,9 +45,11 @@ lint: $(VENV)/linters
 	$(BIN)/mypy --strict
 	$(BIN)/python tools/check_examples.py
 
-coverage: $(VENV)/installed
-	$(BIN)/coverage erase
-	$(ON_DRIVER) $(BIN)/coverage run -m pytest -q -m "not unmeasured"
+# Several runs of `measure`, as on different drivers, add up until `coverage` has judged them.
+measure: $(VENV)/installed
+	$(ON_DRIVER) $(BIN)/coverage run -m pytest -q -m "not unmeasured" $(TESTS)
+
+coverage: measure
 	$(BIN)/coverage combine -q
 	$(BIN)/python tools/check_coverage.py
 

@@ -8,7 +8,7 @@ from hazards import replaying
 from membrane.replay import oclgrind, runners
 from membrane.replay.skips import Skip
 
-pytestmark = pytest.mark.sampled(6)
+pytestmark = pytest.mark.sampled(13)
 
 BINS = "kernel void k(global int *out) { local int bins[1]; if (L == 0) *bins = 0; SYNC;\n%s }"
 ADD = "int old; do { old = *bins; } while (atomic_cmpxchg(bins, old, old + 1) != old);\n"

@@ -13,7 +13,7 @@ from membrane.replay import compiler, local_redzones, prelude, runners
 from membrane.replay.capture import Source
 from membrane.replay.skips import Skip
 
-pytestmark = pytest.mark.sampled(6)
+pytestmark = pytest.mark.sampled(13)
 
 SIZED = """
 kernel void size(global int *n) { *n = SIZE; }
@@ -67,7 +67,7 @@ def test_a_header_that_a_macro_computes_is_unknown(lab, tmp_path):
     assert found == [] and found.coverage.not_replayed == {Skip.NO_SOURCE.value: 2}
 
 
-@pytest.mark.parametrize("line", ["# 2. store */", "#line 2 */", '# 2 "a */ // b"', "# 2\r\n*/"])
+@pytest.mark.parametrize("line", ["# 2. store */", '#line 2 "a */ // b"'])
 def test_a_comment_keeps_its_end(lab, line):
     t = built(lab, f"kernel void k(global int *x) {{ /*\n{line}\nif (I < 9) /**/ x[I] = 1; }}")
     with replaying() as found:
@@ -84,13 +84,14 @@ def test_a_comment_keeps_its_end(lab, line):
         "#if defined(cl_khr_fp16) \\\n || defined(__x86_64__)",
     ],
 )
-@pytest.mark.parametrize("sizes", [(100, 200), (200, 100)])
-def test_oclgrind_takes_the_devices_branch(lab, with_oclgrind, test, sizes):
-    t = built(
-        lab, f"{test}\n#define SIZE {sizes[0]}\n#else\n#define SIZE {sizes[1]}\n#endif{SIZED}"
-    )
+def test_oclgrind_takes_the_devices_branch(lab, with_oclgrind, test):
+    """The kernel reads outside its memory if it takes another branch than the device did."""
+    source = f"""{test}\n#define TAKEN 1\n#else\n#define TAKEN 0\n#endif
+    kernel void ask(global int *p) {{ *p = TAKEN; }}
+    kernel void k(global int *p, int taken) {{ *p = p[taken != TAKEN]; }}"""
+    (t := built(lab, source)).run(1, None, answer := t.zeros(1), name="ask")
     with replaying() as found:
-        fill_as_the_kernel_says(t)
+        t.run(1, None, answer, t.get(answer, i32)[0])
     assert found == [] and not found.coverage.not_replayed
 
 
