@@ -151,7 +151,8 @@ ABILITIES = {
     "long loops": lambda rig: "llvmpipe" not in rig.queue.device.name,  # it ends each after 65,535
     # Intel's runtime keeps them at the top of a thread's stack, which it uses between launches.
     "old local arrays": lambda rig: not re.match("Oclgrind|Intel", rig.queue.device.platform.name),
-    "old private arrays": lambda rig: rig.queue.device.platform.name != "Oclgrind",
+    # rusticl takes new memory from the heap for them.
+    "old private arrays": lambda rig: rig.queue.device.platform.name not in ("Oclgrind", "rusticl"),
     "threads": _has_threads,
     "speed": lambda rig: rig.queue.device.platform.name != "Oclgrind",  # for a million work-items
     "writes that overtake": _has_writes_that_overtake,
