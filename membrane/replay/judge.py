@@ -168,8 +168,9 @@ def _conclude(trial: Trial, is_suspect: bool) -> None:
         trial.report(CRASH, True, "crashes the driver", remedy)
     elif (fault := trial.fault) is not None:  # so it could not be narrowed down
         trial.skips.insert(0, NotReplayedError(Skip.FAULTED))
-        message = "crashes or hangs with other bytes outside its arguments, or in unwritten memory"
+        message = "crashes with other bytes outside its arguments, or in unwritten memory"
         if not fault.is_proved:
+            message = "has crashed or hung in a replay in which something was changed"
             remedy += " All is well if the device was busy, or membrane's copy is at fault."
         trial.report(CRASH, fault.is_proved, message, remedy, is_fatal=True)
     elif is_suspect and (varying := trial.varying.keys() - (trial.taints_after or {}).keys()):

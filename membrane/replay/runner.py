@@ -106,7 +106,7 @@ class Runner(BaseRunner):
         self._copies: list[WorkingCopy] = []
         self._copied: object = None  # what they are of
         self._locals: list[int] = []  # the arguments that have a row in the table
-        self._stale: tuple[int, int] | None = None  # the size of local memory, and its byte
+        self._fill_stale: Callable[[], None] | None = None
 
     def errors(self, source: Source) -> str:
         return self._compiler.errors(source)
@@ -150,15 +150,16 @@ class Runner(BaseRunner):
             )
             self._values.append(cl.Buffer(self._context, cl.mem_flags.COPY_HOST_PTR, hostbuf=table))
             self._locals = list(padded)
-        self._stale = None
+        self._fill_stale = None
         if stale_memory.may_be_read_by(capture):
-            self._stale = declared + sum(padded.values()), variant.stale
+            size = declared + sum(padded.values())
+            self._fill_stale = stale_memory.filler(self._queue, self._compiler, size, variant.stale)
         self._set(kernel, capture)
 
     def launch(self) -> Outcome | Lost:
         assert self._enqueue is not None
-        if self._stale is not None:  # only now, since Intel's runtime uses this thread's stack
-            stale_memory.fill(self._queue, self._compiler, *self._stale)
+        if self._fill_stale is not None:  # only now, since Intel's runtime uses this thread's stack
+            self._fill_stale()
         os.ftruncate(1, os.lseek(1, 0, os.SEEK_SET))
         start = time.monotonic()
         event = self._enqueue()

@@ -7,6 +7,7 @@ barrier or a missing initializer needs to go unseen. The real kernel stays as it
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 
 import numpy as np
 import pyopencl as cl
@@ -37,10 +38,12 @@ def may_be_read_by(capture: Capture) -> bool:
     return capture.source.mentions(r"local\b|\w[ \t]+\w+[ \t]*\[") or any(capture.of_kind("local"))
 
 
-def fill(queue: cl.CommandQueue, compiler: Compiler, local_size: int, byte: int) -> None:
-    device = queue.device
-    if driver.is_oclgrind(device):  # each launch has new memory there
-        return
+def filler(
+    queue: cl.CommandQueue, compiler: Compiler, local_size: int, byte: int
+) -> Callable[[], None] | None:
+    """Return the function that runs that launch, or None if each launch gets new memory."""
+    if driver.is_oclgrind(device := queue.device):
+        return None
     size = min(local_size + _PADDING, device.local_mem_size - _PADDING // 8)
     source, group, groups = _ON_CPU, 1, device.max_compute_units
     threads = min(groups, os.cpu_count() or 1)
@@ -50,4 +53,5 @@ def fill(queue: cl.CommandQueue, compiler: Compiler, local_size: int, byte: int)
     begun = cl.Buffer(queue.context, cl.mem_flags.COPY_HOST_PTR, hostbuf=np.zeros(1, np.uint32))
     words = np.uint32(size // 4), np.uint32(byte * 0x01010101)
     values = cl.LocalMemory(size), *words, begun, np.uint32(threads)
-    compiler.helper(source)(queue, (group * groups,), (group,), *values).wait()
+    kernel = compiler.helper(source)
+    return lambda: kernel(queue, (group * groups,), (group,), *values).wait()
