@@ -10,7 +10,7 @@ from membrane.replay import runners, trial
 from membrane.replay.skips import Skip
 from membrane.workers.messages import Lost
 
-pytestmark = [pytest.mark.sampled(13), pytest.mark.unmeasured]
+pytestmark = pytest.mark.sampled(13)
 
 
 @pytest.fixture(scope="module")
