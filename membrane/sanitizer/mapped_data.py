@@ -33,7 +33,9 @@ def likelier_type(
     # Two everyday floats also make an everyday double, but the halves of a double are no such pair.
     for number in sorted((own, other), key=lambda each: each.itemsize):
         if _is_everyday(words.view(number)).mean() >= _CLEAR_SHARE:
-            return None if number is own and _may_make_view(content) else number
+            # Floats of which every other is zero have the very bytes of round doubles.
+            is_ambiguous = number.kind == "f" and (words.view(np.uint32) == 0).mean() > 0.1
+            return None if number is own and is_ambiguous and not _is_stored(content) else number
     return None
 
 
@@ -46,7 +48,14 @@ def _is_everyday(values: NDArray[Any]) -> NDArray[np.bool_]:
     return np.asarray((sizes > 0) & (sizes < 2.0 ** (6 * values.dtype.itemsize)))
 
 
-def _may_make_view(content: Content) -> bool:
-    """Floats of which every other is zero have the very bytes of round doubles."""
-    near = (linecache.getlines(file)[line - 1 :][:_NEAR] for file, line, _ in content.origin)
-    return any(_VIEW.search("".join(lines)) for lines in near)
+def _is_stored(content: Content) -> bool:
+    """Tell whether the lines from the map on store data straight into it, and make no view."""
+    for file, line, _ in content.origin[:1]:
+        text = "".join(linecache.getlines(file)[line - 1 :][:_NEAR])
+        named = re.match(r"\s*(\w+)[\w, ]*= ", text)
+        target = rf"\b{named[1]}" if named else r"\)\[0\]"
+        stores = re.findall(rf"{target}\[.*?\] = (.*)", text)
+        return any(not re.match(r"0\.?0?\s*(#|$)", each) for each in stores) and not _VIEW.search(
+            text
+        )
+    return False

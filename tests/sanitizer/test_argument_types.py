@@ -180,6 +180,20 @@ def test_a_map_that_is_filled_through_a_view(lab, mapped_as, host, expected):
     assert found == expected
 
 
+def test_a_view_that_is_made_far_from_the_map(lab):
+    def fill(array):
+        array.view(f32)[1::2] = 2
+
+    with checking() as found:
+        buffer = lab.blank(size=256)
+        array, _ = cl.enqueue_map_buffer(lab.queue, buffer, cl.map_flags.WRITE, 0, 32, np.float64)
+        array[:] = 0
+        fill(array)
+        array.base.release()
+        lab.scale(lab.queue, (64,), None, lab.zeros(), buffer, f32(1)).wait()
+    assert found == NOTE
+
+
 @pytest.mark.parametrize("host", [NOISE, np.arange(64), np.arange(-32, 32, dtype=i32)])
 def test_a_map_that_is_filled_as_its_own_type(lab, host):
     with checking() as found:
