@@ -50,7 +50,7 @@ def explains(cause: Finding, other: Finding) -> bool:
         return cause.rule in _CAUSES
     if cause.rule in _OF_ORDER:
         is_early_read = other.rule == "uninitialized" and bool(other.parameter)
-        return is_early_read or (other.rule == "kernel-race" != cause.rule)
+        return is_early_read or (other.rule == "kernel-race" and cause.rule != "kernel-race")
     return not cause.parameter and other.rule in _OF_VARIABLE.get(cause.rule, ())
 
 

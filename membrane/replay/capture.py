@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Literal
 
 import numpy as np
@@ -131,6 +131,13 @@ class Argument:
 
     def __str__(self) -> str:
         return f"{self.name!r}, {self.noun}"
+
+
+def one_of(arguments: Sequence[Argument]) -> str:
+    """Name an argument for a finding that cannot tell which of several it is."""
+    if len(arguments) == 1:
+        return str(arguments[0])
+    return " or ".join(repr(each.name) for each in arguments)
 
 
 @frozen(eq=False)

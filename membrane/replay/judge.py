@@ -20,6 +20,7 @@ from .experiments import (
     grid,
     images,
     order,
+    own_arrays,
     simulation,
     unwritten,
     variables,
@@ -101,7 +102,7 @@ def _judge(trial: Trial, plan: Plan) -> None:
             experiment(trial)
     if simulated is not None:
         simulated.finish(plan.oclgrind_seconds)
-    unwritten.choose_cause(trial)
+    own_arrays.choose_cause(trial)
     _conclude(trial, is_suspect)
 
 

@@ -19,6 +19,7 @@ from .shadow import Content
 _MOST_WORDS, _FEWEST_WORDS = 1024, 2  # of 8 bytes that are not all zeros
 _CLEAR_SHARE = 0.8
 _NEAR = 20  # lines, from that of the map
+_ZERO = re.compile(r"0\.?0?\s*(#|$)")
 _VIEW = re.compile(r"\b(view|frombuffer|ndarray|cast)\(|\.dtype = ")
 
 
@@ -50,12 +51,12 @@ def _is_everyday(values: NDArray[Any]) -> NDArray[np.bool_]:
 
 def _is_stored(content: Content) -> bool:
     """Tell whether the lines from the map on store data straight into it, and make no view."""
-    for file, line, _ in content.origin[:1]:
-        text = "".join(linecache.getlines(file)[line - 1 :][:_NEAR])
-        named = re.match(r"\s*(\w+)[\w, ]*= ", text)
-        target = rf"\b{named[1]}" if named else r"\)\[0\]"
-        stores = re.findall(rf"{target}\[.*?\] = (.*)", text)
-        return any(not re.match(r"0\.?0?\s*(#|$)", each) for each in stores) and not _VIEW.search(
-            text
-        )
-    return False
+    if not content.origin:
+        return False
+    file, line, _ = content.origin[0]
+    text = "".join(linecache.getlines(file)[line - 1 :][:_NEAR])
+    named = re.match(r"\s*(\w+)[\w, ]*= ", text)
+    target = rf"\b{named[1]}" if named else r"\)\[0\]"
+    values = re.findall(rf"{target}\[.*?\] = (.*)", text)
+    has_data = any(not _ZERO.match(each) for each in values)
+    return has_data and not _VIEW.search(text)

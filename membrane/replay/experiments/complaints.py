@@ -7,6 +7,7 @@ import re
 from attrs import evolve
 
 from .. import pointers
+from ..capture import one_of
 from ..oclgrind import Complaint
 from ..skips import Skip
 from ..variant import Edge
@@ -87,8 +88,7 @@ def _other(evidence: Evidence, complaint: Complaint, known: set[str]) -> None:
         # A store to one component of a vector is compiled to a load and a store of it all.
         if access.RULE not in known and not any("load <" in i.text for i in complaint.instructions):
             given = [each for each in evidence.capture.arguments if each.is_write_only]
-            names = str(given[0]) if len(given) == 1 else " or ".join(repr(a.name) for a in given)
-            message = f"reads {names}, which was made WRITE_ONLY"
+            message = f"reads {one_of(given)}, which was made WRITE_ONLY"
             evidence.report(access.RULE, message, access.WRITE_ONLY_REMEDY, lines, given[0])
     elif "not aligned" in title:
         message = "uses a pointer that is not aligned to its type"

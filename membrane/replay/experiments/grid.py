@@ -67,11 +67,11 @@ def of_dimensions(trial: Trial) -> None:
     capture, control = trial.capture, trial.control
     if control is None or trial.varying or control.stray_writes or not control.changed:
         return
+    is_small = math.prod(capture.global_size) <= _MOST_ITEMS and capture.size <= _LARGEST
     if trial.runner.opened().is_cpu:
         _of_dimensions(trial, control)
-    elif oclgrind.library() and math.prod(capture.global_size) <= _MOST_ITEMS:
-        if capture.size <= _LARGEST:
-            _on_oclgrind(trial)
+    elif is_small and oclgrind.library():
+        _on_oclgrind(trial)
 
 
 def _on_oclgrind(trial: Trial) -> None:

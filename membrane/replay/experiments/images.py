@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from attrs import evolve
 
-from ..capture import Argument, Capture, Sizes, Source
+from ..capture import Argument, Capture, Sizes, Source, one_of
 from ..trial import Trial
 from ..variant import Edge, Outcome, Variant
 from ..worker_memory import DIMENSIONS
@@ -110,8 +110,7 @@ def of_reads(trial: Trial) -> None:
     if _MARK not in first.printed:
         return
     read = [each for each in images if each.is_const] or images
-    names = str(read[0]) if len(read) == 1 else " or ".join(repr(each.name) for each in read)
-    message = f"reads outside {names}, without a sampler"
+    message = f"reads outside {one_of(read)}, without a sampler"
     remedy = "Test the position first, or read through a sampler that clamps it."
     if matters := trial.differ((marked, first), (large, trial.run(large))):
         message += ", and has a result that depends on that"

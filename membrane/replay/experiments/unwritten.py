@@ -17,7 +17,7 @@ from ..skips import NotReplayedError, Skip
 from ..taint import Taint, UnwrittenUse
 from ..trial import Run, Trial
 from ..variant import BLOCK, MOST_BLOCKS, NAN, Blocks, Edit, Outcome, Variant, differing, large_in
-from . import bounds, complaints, order
+from . import own_arrays
 
 # The sources to vary are segments, by their numbers, and these two. The second is all local and
 # private memory.
@@ -50,7 +50,11 @@ def of_unwritten_memory(trial: Trial) -> None:
             raise NotReplayedError(Skip.NO_WORKER)
         blocks = _dependent(trial, runs, sources)
     trial.taints_after = _taints(trial, runs, blocks, sources) if blocks else {}
-    if _LOCAL in sources and trial.varying and not (trial.taints_after or _is_explained(trial)):
+    if (
+        _LOCAL in sources
+        and trial.varying
+        and not (trial.taints_after or own_arrays.is_explained(trial))
+    ):
         trial.taints_after = _taint_among_varying(trial, min(trial.varying))
 
 
@@ -135,9 +139,11 @@ def _cause(trial: Trial, sources: list[int]) -> tuple[UnwrittenUse, bool]:
     for source in sources[:-1]:
         runs = _runs(trial, [source])
         is_lost = not all(isinstance(each, Outcome) for _, each in runs)
-        if _LOCAL in sources and not is_lost and _dependent(trial, runs, [source]):
+        matters = is_lost or _dependent(trial, runs, [source])
+        if matters and not is_lost and _LOCAL in sources:
             trial.repeat(runs)  # old local memory may make any runs differ, now and then
-        if is_lost or _dependent(trial, runs, [source]):
+            matters = _dependent(trial, runs, [source])
+        if matters:
             culprit = source
             break
     earlier = trial.taints.values()
@@ -236,43 +242,6 @@ def _remedy(argument: Argument | None) -> str:
     if argument is None:
         return _DECLARED_REMEDY
     return _LOCAL_REMEDY if argument.kind == "local" else poison.REMEDY
-
-
-def _is_explained(trial: Trial) -> bool:
-    """A stray read, a race or a variable without a value also gets old local or private memory."""
-    rules = bounds.RULE, bounds.OVERFLOW, order.RULE, complaints.BARRIER, taint.RULE
-    found = (each for each in trial.findings if each.rule in rules)
-    return any(
-        each.is_error or _has_kernel_line(each) for each in found if each not in _effects(trial)
-    )
-
-
-def _effects(trial: Trial) -> list[Finding]:
-    """Return the races that may be old data, which passes from one work-item to the next.
-
-    Private memory can have no race. In local memory, one that is proved is the likelier cause.
-    """
-    has_local = trial.capture.source.mentions(r"local\b")
-    races = (each for each in trial.findings if each.rule == order.RULE)
-    return [each for each in races if not (_has_kernel_line(each) or (each.is_error and has_local))]
-
-
-def _has_kernel_line(finding: Finding) -> bool:
-    return any(each.is_in_kernel for each in finding.locations)
-
-
-def choose_cause(trial: Trial) -> None:
-    """Keep either the taints that come of a kernel's own arrays, or else what explains them."""
-    earlier, after = {each.use for each in trial.taints.values()}, trial.taints_after or {}
-    own = [
-        at for at, each in after.items() if each.use.is_of_own_arrays and each.use not in earlier
-    ]
-    if own and _is_explained(trial):
-        trial.taints_after = {at: each for at, each in after.items() if at not in own}
-    elif own:
-        for race in _effects(trial):
-            trial.findings.remove(race)
-            after[own[0]].use.is_owed_note = True
 
 
 def _explain_crash(trial: Trial, sources: list[int]) -> None:
