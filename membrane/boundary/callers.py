@@ -18,8 +18,10 @@ from ..registry.frames import (
     LIBRARY,
     MEMBRANE,
     PYOPENCL,
+    STANDARD,
     USER,
     assign_role,
+    ignoring,
     roles,
 )
 
@@ -31,6 +33,7 @@ _BUILDING_FOR_OTHERS = "__init__.py", "_monkeypatch.py", "cache.py", "tools.py",
 PYOPENCL_FOLDER = os.path.dirname(pyopencl.__file__) + os.sep
 assign_role(_INVOKER, PYOPENCL)
 assign_role(PYOPENCL_FOLDER, PYOPENCL)
+assign_role("<generated", STANDARD)  # any other code that pytools has made, as for loopy
 
 
 def is_ours(frame: FrameType) -> bool:
@@ -66,6 +69,21 @@ def builder() -> int:
             return role
         frame = frame.f_back
     return USER
+
+
+class BuildStack:
+    """Where a program is being built, as is needed to find its source later. It holds no frame."""
+
+    def __init__(self) -> None:
+        self.frames: list[tuple[CodeType, int]] = []  # each with its line, innermost first
+        self.folder = os.curdir
+        with ignoring(OSError):  # it has been removed
+            self.folder = os.getcwd()
+        frame: FrameType | None = sys._getframe(1)
+        while frame is not None and (role := roles[frame.f_code.co_filename]) != LAUNCHER:
+            if role in (USER, LIBRARY, PYOPENCL):
+                self.frames.append((frame.f_code, frame.f_lineno or 0))
+            frame = frame.f_back
 
 
 def arrays_in_call() -> list[Any]:

@@ -21,7 +21,7 @@ from ..registry.records import Record
 from . import driver, typedefs
 from .driver import native, typed
 from .objects.arguments import KernelBase
-from .objects.programs import BuildInputs
+from .objects.programs import BuildInputs, as_written, text_of
 
 _MOST_PROGRAMS = 4096
 _INFO = cl.kernel_arg_info
@@ -160,7 +160,9 @@ def _of_kernels(
 
 def parameters_of(kernel: KernelBase) -> Parameters:
     kernels = [] if kernel._mb_native is None else [kernel._mb_native]
-    return _of_kernels(kernel._mb_record, kernels, kernel._mb_state.build_inputs)
+    inputs = kernel._mb_state.build_inputs
+    found, source = _of_kernels(kernel._mb_record, kernels, inputs), inputs.source if inputs else ""
+    return tuple(each._replace(name=as_written(each.name, text_of(source))) for each in found)
 
 
 def ask_early(record: Record, program: Any, inputs: BuildInputs) -> None:

@@ -23,6 +23,7 @@ from ..registry.listeners import Listener
 from . import (
     arguments,
     buffers,
+    builds,
     conversions,
     images,
     kernel_memory,
@@ -52,6 +53,7 @@ _NO_MEMORY = "MEM_OBJECT_ALLOCATION_FAILURE OUT_OF_HOST_MEMORY"
 _NO_RESOURCES = f"OUT_OF_RESOURCES {_NO_MEMORY}"
 _SHAPE = "INVALID_IMAGE_SIZE INVALID_IMAGE_DESCRIPTOR INVALID_OPERATION INVALID_VALUE"
 _FORMAT = "IMAGE_FORMAT_NOT_SUPPORTED INVALID_IMAGE_FORMAT_DESCRIPTOR INVALID_OPERATION"
+_NOT_COMPILED = "BUILD_PROGRAM_FAILURE COMPILE_PROGRAM_FAILURE"
 
 TABLE = [
     Row(arguments.SETTERS, "INVALID_MEM_OBJECT INVALID_SAMPLER", objects.in_several_contexts),
@@ -103,6 +105,8 @@ TABLE = [
     Row(f"{_LINEAR}|clEnqueueFillImage", "INVALID_MEM_OBJECT", objects.wrong_kind),
     Row(_LAUNCH, "INVALID_PROGRAM_EXECUTABLE", objects.not_built_for_queue),
     Row("clCreateKernel", "INVALID_KERNEL_NAME INVALID_PROGRAM_EXECUTABLE", objects.no_such_kernel),
+    Row("clBuildProgram", "BUILD_PROGRAM_FAILURE", builds.unknown_cpu),
+    Row("cl(Build|Compile)Program", _NOT_COMPILED, builds.first_errors),
     Row("clGetPlatformIDs", "PLATFORM_NOT_FOUND_KHR", objects.no_driver),
     Row(".*", "INVALID_CONTEXT", objects.by_context),
     Row(".*", _NO_MEMORY, memory_use.in_use),

@@ -65,12 +65,14 @@ def ipython_shell() -> Any:
     return getattr(getattr(module, "InteractiveShell", None), "_instance", None)
 
 
-def cell_name(file: str) -> str:
-    """Return such as ``In[7]`` if `file` stands for a cell, and else nothing.
+def cell_numbers() -> dict[str, int]:
+    """Return them by file. A cell has the same file each time that it is run, and its latest number."""
+    return getattr(getattr(ipython_shell(), "compile", None), "_filename_map", {})
 
-    A kernel gives a cell the same file each time that it is run, and this is its latest number.
-    """
-    number = getattr(getattr(ipython_shell(), "compile", None), "_filename_map", {}).get(file)
+
+def cell_name(file: str) -> str:
+    """Return such as ``In[7]`` if `file` stands for a cell, and else nothing."""
+    number = cell_numbers().get(file)
     return "" if number is None else f"In[{number}]"
 
 

@@ -7,7 +7,7 @@ import sys
 from types import CodeType, FrameType
 
 from .formatting import printable
-from .frames import LAUNCHER, LIBRARY, STANDARD, USER, cell_name, roles, skipped_files
+from .frames import LAUNCHER, LIBRARY, STANDARD, USER, cell_name, ignoring, roles, skipped_files
 
 Position = tuple[str, int, str]  # file, line and function
 # Innermost first: those of a library that the user's code has called, then the user's own.
@@ -110,3 +110,11 @@ def format_site(site: RawSite) -> str:
 
 def format_frame(file: str, line: int) -> str:
     return f"{cell_name(file) or printable(os.path.basename(file))}:{line}"
+
+
+def format_path(file: str) -> str:
+    """Name a file so that an editor can open it from the current folder."""
+    cell = cell_name(file)
+    with ignoring(OSError):  # that folder has been removed
+        file = file.removeprefix(os.path.join(os.getcwd(), ""))
+    return cell or printable(file)

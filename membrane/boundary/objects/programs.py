@@ -10,7 +10,7 @@ import os
 import re
 import time
 from contextlib import suppress
-from functools import wraps
+from functools import partial, wraps
 from typing import Any, NamedTuple, Protocol
 
 import pyopencl as cl
@@ -19,10 +19,10 @@ from ...registry import lifecycle, listeners, records
 from ...registry.frames import ignoring
 from ...registry.records import PROGRAM, Record
 from .. import driver, errors
-from ..callers import builder, filling_cache
+from ..callers import BuildStack, builder, filling_cache
 from ..crossing import Call, argument, constructor, wrap_callable
 from ..driver import native, typed
-from ..refused import add_to_message
+from ..refused import on_error
 from ..wrapper import (
     Wrapper,
     WrapperType,
@@ -36,15 +36,19 @@ from ..wrapper import (
 
 Program = cl.Program
 _Record: type[Record] = record_type("Program", PROGRAM)
-_plain_getattr, _plain_build = Program.__getattr__, Program.build
-RENAMED = "_cl_"  # PoCL puts this before the name of a kernel that a built-in function has too
+_plain_getattr, _plain_build, _plain_compile = Program.__getattr__, Program.build, Program.compile
+RENAMED = "_cl_"  # PoCL puts this before any name that a built-in function has too
 _CONSTRUCTOR_LISTS = {"devices": 1}
 _INCLUDE = re.compile(rb'include(?!\s*[<"]pyopencl-)')
-_UNKNOWN_CPU = (
-    "membrane: this driver's compiler is too old for this CPU, as the PoCL wheel's is for recent "
-    "ones. Install a current PoCL (from conda-forge, or your system's packages) or Intel's CPU "
-    "runtime. `membrane doctor` says which of your drivers work."
-)
+
+
+def text_of(source: str | bytes) -> str:
+    return source if isinstance(source, str) else source.decode(errors="replace")
+
+
+def as_written(text: str, source: str) -> str:
+    """Return a driver's text with the names that the source has, and not PoCL's."""
+    return re.sub(rf"\b{RENAMED}(\w+)", lambda name: name[0] if name[0] in source else name[1], text)
 
 
 class BuildInputs(NamedTuple):
@@ -52,6 +56,7 @@ class BuildInputs(NamedTuple):
     options: bytes
     began: float  # in seconds since the epoch, as the times of files are
     builder: int  # the role of the code that the source is from, as in `registry.frames`
+    stack: BuildStack
 
     @property
     def may_have_headers(self) -> bool:
@@ -139,13 +144,8 @@ class ProgramHandle(Wrapper, metaclass=WrapperType):
     def build(self: Any, *args: Any, **kwargs: Any) -> object:
         options = argument(args, kwargs, 0, "options_bytes")
         program = native_of(self, "Program.build")
-        vars(program)["_mb_build"] = options, time.time(), builder()
-        try:
-            built = driver.build_program(self, *args, **kwargs)
-        except cl.RuntimeError as error:
-            if "unknown target CPU" in str(error):
-                add_to_message(error, _UNKNOWN_CPU)
-            raise
+        vars(program)["_mb_build"] = options, time.time(), builder(), BuildStack()
+        built = driver.build_program(self, *args, **kwargs)
         devices = argument(args, kwargs, 1, "devices")
         with ignoring(cl.Error):  # a driver may not give back a context that was dropped
             _note_devices(program, devices if isinstance(devices, list | tuple) else None)
@@ -226,12 +226,28 @@ def _getattr(self: _Patched, attr: str) -> object:
 
 @wraps(_plain_build)
 def _build(self: Any, *args: Any, **kwargs: Any) -> object:
-    if not listeners.of_objects:
-        return _plain_build(self, *args, **kwargs)
-    source = vars(self).get("_source", self._mb_record.serial)  # a binary has none
-    build_inputs = hash(repr((source, argument(args, kwargs, 0, "options"))))
-    with listeners.building(self._mb_record, build_inputs):
-        return _plain_build(self, *args, **kwargs)
+    source = vars(self).get("_source")  # a binary has none
+    try:
+        if not listeners.of_objects:
+            return _plain_build(self, *args, **kwargs)
+        inputs = source or self._mb_record.serial, argument(args, kwargs, 0, "options")
+        with listeners.building(self._mb_record, hash(repr(inputs))):
+            return _plain_build(self, *args, **kwargs)
+    except cl.RuntimeError as error:  # only here has pyopencl added all that it adds
+        on_error(error, "Program.build", partial(dict, source=source))
+        raise
+
+
+@wraps(_plain_compile)
+def _compile(self: Any, *args: Any, **kwargs: Any) -> object:
+    try:
+        return _plain_compile(self, *args, **kwargs)
+    except cl.RuntimeError as error:
+        log = ""  # pyopencl leaves it out of this error
+        with ignoring(cl.Error):
+            log = "\n".join(each or "" for _, each in self._prg._get_build_logs())
+        on_error(error, "Program.compile", partial(dict, source=vars(self).get("_source"), log=log))
+        raise
 
 
 def _detach(self: _Patched) -> object:
@@ -317,6 +333,7 @@ PATCHES: dict[str, object] = {
     "__repr__": _repr,
     "__str__": _str,
     "build": _build,
+    "compile": _compile,
     "from_int_ptr": staticmethod(_from_int_ptr),
     "release": _Release(),
 }
