@@ -9,7 +9,7 @@ from __future__ import annotations
 import json
 import os
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -31,6 +31,11 @@ CHECK_FLAGS: dict[str, dict[str, Any]] = {
     "save-launches": {
         "metavar": "FOLDER",
         "help": "save each launch that has a finding, for `membrane replay`",
+    },
+    "save-launch": {
+        "action": "append",
+        "metavar": "KERNEL[:N]",
+        "help": "save that kernel's Nth launch (default: its first); may be repeated",
     },
 }
 SWITCHES = ("nan", "strict")  # those that take no value
@@ -56,6 +61,8 @@ class Settings(NamedTuple):
     nan: bool = False
     compare: str | None = None
     save_launches: str | None = None
+    save_launch: Sequence[str] = ()
+    launch_folder: str = ""  # for those: the one above, or else the current one at the start
     outputs: Mapping[str, str] = {}  # the files to write, by format
     every: float | None = None
     pytest: str = "off"
@@ -106,6 +113,10 @@ _REQUIREMENTS: dict[str, _Requirement] = {
     "nan": _TRUTH,
     "compare": ('a device as in PYOPENCL_CTX, such as "0:1"', _is_text),
     "save-launches": _FOLDER,
+    "save-launch": (
+        'a kernel such as "blur:3", or a list of them',
+        lambda value: all(map(_is_text, value if type(value) is list else [value])),
+    ),
     "json": _FILE,
     "html": _FILE,
     "sarif": _FILE,

@@ -38,7 +38,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     )
     for name, keywords in CHECK_FLAGS.items():
         action = "store_true" if name in SWITCHES else "store"
-        group.addoption(f"--membrane-{name}", action=action, **keywords)
+        group.addoption(f"--membrane-{name}", **{"action": action, **keywords})
     group.addoption(
         "--membrane-sarif",
         metavar="FILE",

@@ -36,7 +36,11 @@ def plain_message(error: Exception) -> str:
 def add_to_message(error: Exception, text: str) -> None:
     """Put `text` after an error's own, in the place of anything that was added earlier."""
     plain = vars(error)[_PLAIN] = plain_message(error)
-    joint = "\n" if "\n" in plain or text.startswith("\n") else "; " * (bool(plain) and not plain.endswith(": "))
+    joint = (
+        "\n"
+        if "\n" in plain or text.startswith("\n")
+        else "; " * (bool(plain) and not plain.endswith(": "))
+    )
     message = plain + joint + text
     what = driver.error_record(error)
     error.args = (

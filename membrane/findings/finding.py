@@ -88,6 +88,7 @@ class Location:
     queue: str = ""  # only for the two commands of a race
     is_in_kernel: bool = False  # its one frame is a line of OpenCL C
     is_effect: bool = False  # the mistake shows here, and may show in other places too
+    source_line: int = 0  # the number of a kernel's line in the source as it was compiled
 
 
 @frozen

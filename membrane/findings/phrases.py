@@ -6,7 +6,10 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import Literal
 
+from attrs import evolve
+
 from ..registry.formatting import counted, format_size, printable
+from ..registry.sites import format_path
 from .finding import Finding, Frame, Group, Location, Site
 from .suppression import can_be_suppressed, pattern_for
 
@@ -38,6 +41,16 @@ def function(frame: Frame) -> str:
 def position(frame: Frame) -> str:
     """Return such as ``solver.py:12 in step: x = x + 1``."""
     return f"{frame}{function(frame)}" + (f": {frame.source}" if frame.source else "")
+
+
+def place(location: Location) -> str:
+    """Return the `position` of its innermost frame. A file of OpenCL C is named with its folder."""
+    if not location.site:
+        return "an unknown place"
+    frame = location.site[0]
+    if location.is_in_kernel and not (frame.cell or frame.file.endswith(".py")):
+        return f"{format_path(frame.file)}:{frame.line}: {frame.source}"
+    return position(frame)
 
 
 def site_lines(site: Site) -> list[str]:
@@ -95,8 +108,24 @@ def times(finding: Finding) -> str:
 
 
 def shown_locations(finding: Finding) -> list[Location]:
-    """A leak whose site is unknown has none to show. A hazard's always names its command."""
-    return [each for each in finding.locations if each.site or finding.is_hazard]
+    """Return them without the callers that an earlier one has shown.
+
+    A leak whose site is unknown has none to show. A hazard's always names its command.
+    """
+    found: list[Location] = []
+    for each in finding.locations:
+        shown = [earlier.site[at:] for earlier in found for at in range(1, len(earlier.site))]
+        # Sites are cut at one depth, so of two that end alike either may be the longer.
+        ends = (
+            at for at in range(1, len(each.site)) if any(_agree(each.site[at:], s) for s in shown)
+        )
+        if each.site or finding.is_hazard:
+            found.append(evolve(each, site=each.site[: next(ends, None)]))
+    return found
+
+
+def _agree(first: Site, second: Site) -> bool:
+    return all(a == b for a, b in zip(first, second, strict=False))
 
 
 def lines(finding: Finding, offers_pattern: bool = True) -> Iterator[tuple[LineKind, str]]:
@@ -106,7 +135,7 @@ def lines(finding: Finding, offers_pattern: bool = True) -> Iterator[tuple[LineK
     for location in shown_locations(finding):
         site = location.site
         lead = f"{location.role}, on {location.queue}," if location.queue else location.role
-        yield "detail", f"{lead} at {position(site[0]) if site else 'an unknown place'}"
+        yield "detail", f"{lead} at {place(location)}"
         yield from (("detail", f"  inside {text}") for text in library_lines(site))
         yield from (("detail", f"  called from {text}") for text in site_lines(site[1:]))
     groups = finding.retained.groups

@@ -21,6 +21,7 @@ def _key(finding: Finding) -> object:
     if finding.kind is not FindingKind.LEAK:
         # The callers of a helper, and their buffers, stay apart unless the helper alone is wrong.
         locations = [at for at in finding.locations if not (at.is_in_kernel or at.is_effect)]
+        locations = locations or [*finding.locations[:1]]  # it is about a line of a source
         functions = {(at.file, at.function) for each in locations for at in each.site[:1]}
         depth = 1 if finding.is_error and len(functions) == 1 else None
         places = tuple((location.role, location.site[:depth]) for location in locations)

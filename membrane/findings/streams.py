@@ -102,12 +102,20 @@ def complain(message: str) -> None:
         print(f"membrane: {printable(message)}", file=stream)
 
 
-def print_stack_on_crash() -> None:
+def print_stack_on_crash(stream: Stream | None = None) -> None:
+    """Without a `stream`, it goes to standard error."""
     # On Windows faulthandler also prints the exceptions that a driver raises and handles itself.
     if sys.platform != "win32" and not faulthandler.is_enabled():
         with suppress(OSError, RuntimeError):
-            faulthandler.enable(standard_error().descriptor())
-            _for_crashes[:] = [standard_error()]
+            stream = stream or standard_error()
+            faulthandler.enable(stream.descriptor())
+            _for_crashes[:] = [stream]
+
+
+def stop_printing_to(stream: Stream) -> None:
+    if stream in _for_crashes and faulthandler.is_enabled():
+        faulthandler.disable()
+        print_stack_on_crash()
 
 
 def renew_crash_stream() -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Callable, Iterable, Sequence
+from typing import Literal
 
 from attrs import evolve, frozen
 
@@ -16,6 +17,9 @@ _MOST_CHARTS = 16  # of child processes
 
 # The names of the chart's layers that have no site.
 POOLS, QUEUED, OTHER = "unused in pools", "waiting for queued work", "other sites"
+
+# By an exception that was not caught, by a crash, or at once for a cause that is not known.
+Ending = Literal["", "error", "crash", "unknown"]
 
 
 @frozen
@@ -96,6 +100,7 @@ class RunSummary:
     at_end: tuple[Group, ...] = ()  # unlike the live objects, it has all that the chart has
     coverage: Coverage | None = None  # None if the sanitizer was off
     project: str = ""  # its root folder, if that is known
+    ending: Ending = ""  # if it was a bad one
 
     def _of_rule(self, rule: str, is_error: bool) -> tuple[Finding, ...]:
         found = (each for each in self.findings if not each.is_hazard and each.rule == rule)

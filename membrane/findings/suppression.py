@@ -9,7 +9,8 @@ from fnmatch import fnmatchcase
 
 from attrs import evolve
 
-from .finding import CYCLE, Finding, Frame, Retained, Site
+from ..registry.sites import KERNEL_SOURCE, format_path
+from .finding import CYCLE, Finding, Frame, Location, Retained, Site
 
 # Those of the project's settings and of the command line. They apply everywhere.
 of_project: list[str] = []
@@ -61,7 +62,8 @@ def unsuppressed(finding: Finding, patterns: Sequence[str]) -> Finding | None:
     if not (patterns and can_be_suppressed(finding)):
         return finding
     if finding.is_hazard:
-        return None if _matches(_names_of_hazard(finding), patterns) else finding
+        is_named = not _kernel_lines(finding).isdisjoint(patterns)
+        return None if is_named or _matches(_names_of_hazard(finding), patterns) else finding
     # A leak's rule is not among its names: *leak* may mean a file.
     holders = tuple(each for each in finding.retained.holders if not _matches([each], patterns))
     groups = finding.retained.groups
@@ -79,13 +81,36 @@ def _rule_name(finding: Finding) -> str:
     return finding.rule if finding.is_error else f"{finding.rule} note"
 
 
+def _rule_names(finding: Finding, rule: str) -> list[str]:
+    """Return a rule's name, and then that with the kernel if the command at fault is a launch."""
+    role = finding.locations[0].role if finding.locations else ""
+    return [rule, f"{rule} in {role}"] if role.startswith("kernel ") else [rule]
+
+
 def _names_of_hazard(finding: Finding) -> Iterator[str]:
-    yield f"{finding.rule}: {finding.message}"
-    for name in {finding.rule, _rule_name(finding)}:
-        yield name
-        yield from (f"{name} at {text}" for text in _spellings(finding.site))
+    # What follows a semicolon may depend on the data, and on whether Oclgrind is installed.
+    for message in finding.message, finding.message.partition("; ")[0]:
+        yield f"{finding.rule}: {message}"
+    for rule in finding.rule, _rule_name(finding):
+        for name in _rule_names(finding, rule):
+            yield name
+            yield from (f"{name} at {text}" for text in _spellings(finding.site))
     for location in finding.locations:
-        yield from _spellings(location.site)
+        yield from _spellings(_as_compiled(location) if location.is_in_kernel else location.site)
+
+
+def _as_compiled(location: Location) -> Site:
+    """A pattern for a Python file means its commands, and not the kernels in its strings."""
+    if location.source_line:
+        return (Frame(KERNEL_SOURCE, location.source_line, ""),)
+    names = ((os.path.basename(each.file).strip("<>"), each.line) for each in location.site)
+    return tuple(Frame(f"<{name}>", line, "") for name, line in names)
+
+
+def _kernel_lines(finding: Finding) -> set[str]:
+    """Return them as they are shown, and by their files' names alone."""
+    frames = [each.site[0] for each in finding.locations if each.is_in_kernel and each.site]
+    return {*map(str, frames), *(f"{format_path(each.file)}:{each.line}" for each in frames)}
 
 
 def split(
@@ -113,7 +138,7 @@ def pattern_for(finding: Finding) -> str:
     """Return a narrow pattern that suppresses a finding."""
     by_site = [_pattern_of_frame(frame) for frame in finding.site[:1]]
     if finding.is_hazard:
-        return " at ".join([_rule_name(finding), *by_site])
+        return " at ".join([_rule_names(finding, _rule_name(finding))[-1], *by_site])
     holders = finding.retained.holders
     has_one_name = len(set(map(_pattern_of_holder, holders))) == 1
     if by_site and (not has_one_name or holders[0].startswith(_PROSE)):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any, Literal
 
@@ -14,10 +14,11 @@ from ..registry.formatting import parse_size
 from ..registry.locks import holding, new_lock
 from ..replay.stage import Replay
 from ..sanitizer import reporting, switch
+from ..sanitizer.launch_notes import LaunchNotes
 from ..sanitizer.reporting import Period
 from .options import CHECK, CHECK_OPTIONS, path_for_children, verified
 
-_STAGES = (Replay,)
+_STAGES = (Replay, LaunchNotes)
 
 # Held here, since dropping one would end it.
 _whole_process: list[ExitStack] = []
@@ -94,6 +95,7 @@ def check(
     nan: bool | None = None,
     compare: str | None = None,
     save_launches: str | os.PathLike[str] | None = None,
+    save_launch: str | Sequence[str] | None = None,
 ) -> AbstractContextManager[object]:
     """Look for mistakes that give wrong numbers, from now on or until a ``with`` block ends.
 
@@ -107,6 +109,7 @@ def check(
         "nan": nan,
         "compare": compare,
         "save_launches": save_launches,
+        "save_launch": save_launch,
     }
     changes = {name: value for name, value in given.items() if value is not None}
     options = verified(reporting.options()._replace(check=True, **changes))

@@ -7,9 +7,7 @@ import os
 import shutil
 import sys
 import tempfile
-import threading
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -20,8 +18,6 @@ from _membrane_settings import Settings
 
 from ..findings.summary import Child, RunSummary
 from ..leakcheck.census import Stats, stats
-from ..registry.background import start_thread
-from ..registry.locks import holding, new_lock
 from ..reports import snapshot_file
 from ..reports.files import write_atomically
 from ..reports.formats import Report
@@ -32,7 +28,6 @@ from .options import path_for_children
 VARIABLE = "MEMBRANE_PARENT"
 
 _PAUSE = 0.5  # seconds between files, unless there has been a heap scan
-_LONGEST_WRITE = 5.0  # seconds
 
 
 def new_file(folder: str) -> str:
@@ -55,8 +50,7 @@ class ChildMonitor(Monitor):
         super().__init__(options)
         assert options.reports is not None
         self._file = new_file(options.reports)
-        self._writing = new_lock()
-        self._written_at = self._scanned_for = 0.0
+        self._written_at = 0.0
         self._name, self._has_ended = "", False
 
     def on_progress(self) -> None:
@@ -65,28 +59,12 @@ class ChildMonitor(Monitor):
             self.report_at_any_end()
             atexit.register(self._at_exit)  # later than pyopencl's, so it sees the caches
         super().on_progress()
-        scanned_for = 0.0 if self.watch is None else self.watch.scheduler.seconds
-        # The process may be killed outright, so it writes as it goes.
-        if time.monotonic() > self._written_at + _PAUSE or scanned_for > self._scanned_for:
-            self._written_at, self._scanned_for = time.monotonic(), scanned_for
-            self._start_write(lambda: None)
 
-    def on_hazard(self) -> None:
-        """Save it before the program goes on: on Windows a pool kills its workers outright."""
-        written = threading.Event()
-        if self._start_write(written.set):
-            written.wait(_LONGEST_WRITE)
-
-    def _start_write(self, then: Callable[[], None]) -> bool:
-        """In this thread, code that expects an OSError would swallow a handler's TimeoutError."""
-
-        def write(totals: Stats) -> None:
-            try:
-                self._write(totals, False)
-            finally:
-                then()
-
-        return start_thread(write, stats())
+    def is_due_to_save(self) -> bool:
+        """Its parent also lists its memory, so it saves that as it goes."""
+        if is_due := super().is_due_to_save() or time.monotonic() > self._written_at + _PAUSE:
+            self._written_at = time.monotonic()
+        return is_due
 
     def _at_exit(self) -> None:
         if self in monitor.current:
@@ -95,14 +73,14 @@ class ChildMonitor(Monitor):
     def report(self, is_signalled: bool) -> None:
         if self._written_at:
             self.conclude()
-            self._write(stats(), True)
+            with self.saving():
+                self.save(stats(), is_last=True)
 
-    def _write(self, totals: Stats, is_last: bool) -> None:
-        with holding(self._writing, _LONGEST_WRITE):
-            if self.watch is not None and not self._has_ended:
-                self._has_ended = is_last
-                summary = self.watch.with_fatal_error(self.watch.with_hazards(self.summary("")))
-                save(self._file, self._name, summary, totals, is_last)
+    def save(self, totals: Stats, is_last: bool = False) -> None:
+        if self.watch is not None and not self._has_ended:
+            self._has_ended = is_last
+            summary = self.watch.with_fatal_error(self.watch.with_hazards(self.summary("")))
+            save(self._file, self._name, summary, totals, is_last)
 
 
 def _own_name() -> str:

@@ -101,7 +101,12 @@ def _parser() -> argparse.ArgumentParser:
         help="repeat a saved launch without its program",
         description="This runs the kernel in FILE, so it needs the trust that a program does.",
     )
-    replay.add_argument("file", metavar="FILE", help="as written by --save-launches")
+    replay.add_argument(
+        "file", metavar="FILE", help="as written by --save-launch or --save-launches"
+    )
+    replay.add_argument(
+        "--debug", metavar="ID", help="open Oclgrind's debugger at a work-item, such as 17,3"
+    )
     replay.add_argument(
         "--device", help="as in PYOPENCL_CTX (default: the one that it was saved on)"
     )
@@ -134,7 +139,8 @@ def main(argv: list[str] | None = None) -> int:
         lines, status = _doctor(flags)
         parts = map(text.line, lines)
     elif flags.command == "replay":
-        summary = _replay(flags)
+        if (summary := _replay(flags)) is None:
+            return 0
         parts = chain([text.line(summary.program)], text.hazards(summary))
         status = HAZARD_STATUS if summary.has_failing_hazards(bool(flags.strict)) else 0
     else:
@@ -160,7 +166,8 @@ def _doctor(flags: argparse.Namespace) -> tuple[list[str], int]:
     return lines, status
 
 
-def _replay(flags: argparse.Namespace) -> RunSummary:
+def _replay(flags: argparse.Namespace) -> RunSummary | None:
+    """Return None after the debugger."""
     from ..replay import launch_file
     from ..workers.shared_file import SharedFile
     from . import replay_command
@@ -168,6 +175,9 @@ def _replay(flags: argparse.Namespace) -> RunSummary:
     shared = SharedFile()  # it holds the launch's memory for as long as it lives
     launch = _read(lambda path: launch_file.load(path, shared), flags.file)
     try:
+        if flags.debug is not None:
+            replay_command.debug(launch, flags.device, flags.debug)
+            return None
         compare = verified(Settings(check=True, compare=flags.compare)).compare
         return replay_command.replay(launch, flags.device, compare)
     except ValueError as error:

@@ -107,8 +107,11 @@ def _show(error: BaseException) -> int | None:
     return None if isinstance(error, KeyboardInterrupt) else 1
 
 
-def run(target: str, args: list[str], is_module: bool) -> int | None:
-    """Run a program and its threads. Return its exit status, or None if Ctrl-C ended it."""
+def run(target: str, args: list[str], is_module: bool) -> tuple[int | None, bool]:
+    """Run a program and its threads.
+
+    Return its exit status, or None if Ctrl-C ended it, and whether an exception did.
+    """
     status: int | None = 0
     failure = None
     try:
@@ -125,7 +128,7 @@ def run(target: str, args: list[str], is_module: bool) -> int | None:
         threading._shutdown()  # type: ignore[attr-defined]
     except KeyboardInterrupt:
         status = None
-    return status
+    return status, failure is not None
 
 
 def _split_options(args: list[str]) -> tuple[list[str], list[str]]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import os
 import sys
 from contextlib import suppress
 from importlib import import_module
@@ -14,12 +15,14 @@ from _membrane_settings import Settings
 from ..findings import suppression
 from ..findings.coverage import Coverage
 from ..findings.streams import standard_error
-from ..findings.summary import RunSummary, WorkSeen
-from ..leakcheck.census import stats
+from ..findings.summary import Ending, RunSummary, WorkSeen
+from ..leakcheck.census import Stats, stats
 from ..registry.background import start_thread
+from ..registry.sites import RawSite
 from ..reports.formats import Report, report_now
 from . import children, launcher, monitor
 from .children import ChildReports
+from .crashes import CrashRecord
 from .monitor import Monitor
 from .outputs import Outputs
 from .signals import SignalHook
@@ -41,6 +44,8 @@ class MainMonitor(Monitor):
         self._path = sys.path[1:]  # without the program's folder, which may shadow a module
         self._program, self._failure = program, 0
         self._final: Report | None = None
+        self._crash: CrashRecord | None = None
+        self._ending: Ending = ""
         self._request = SignalHook("SIGUSR1", self._on_request, self._deliver_so_far)
         self._hooks.append(self._request)
 
@@ -49,13 +54,15 @@ class MainMonitor(Monitor):
         standard_error()  # before the program can replace it
         suppression.add_to_project(self.options.allow)
         self.start()
+        self._watch_for_crash()
         if self._children is not None and self.options.children:
             self._children.invite(self.options)
         self.report_at_any_end()
         if self.options.every is not None and self.options.outputs:
             self._outputs.keep_fresh(self.options.every, self._report_of_now)
         _import_membrane_with_pyopencl()
-        status = launcher.run(self._program, args, is_module)
+        status, has_raised = launcher.run(self._program, args, is_module)
+        self._ending = "error" if has_raised and status is not None else ""
         if self not in monitor.current:  # a forked child that ran to the end
             return status
         self._outputs.stop()
@@ -73,6 +80,7 @@ class MainMonitor(Monitor):
             return super().before_exec(path, args)
         self._outputs.stop()
         self.conclude()
+        self._stop_watching_for_crash()
         summary = self._with_hazards(self.summary(self._program))
         if summary.seen is not WorkSeen.NOTHING:
             self._children = self._children or ChildReports()
@@ -110,7 +118,9 @@ class MainMonitor(Monitor):
             summary = evolve(summary, findings=summary.findings + summary.coverage.notes())
         if self.watch is not None and summary.has_ended:
             summary = self.watch.with_fatal_error(summary)
-        return evolve(own, summary=evolve(summary, project=self.options.project))
+        return evolve(
+            own, summary=evolve(summary, project=self.options.project, ending=self._ending)
+        )
 
     def _on_request(self) -> None:
         # Not in the handler, which may have interrupted a write to the same stream.
@@ -118,16 +128,34 @@ class MainMonitor(Monitor):
             start_thread(self._deliver_so_far)
 
     def _deliver_so_far(self) -> None:
-        self._outputs.exclusively(lambda: self._deliver(self._report_of_now()))
+        outputs, is_verbose = self._outputs, self.options.verbose
+        outputs.exclusively(lambda: outputs.deliver(self._report_of_now(), is_verbose))
 
-    def _deliver(self, report: Report) -> bool:
-        """Write the files, so that they are there for whoever sees the report, and print it."""
-        from ..reports import text
+    def _watch_for_crash(self) -> None:
+        """When the first process of a container ends, all the others are killed."""
+        reports = self._children.folder if self._children else None
+        options = self.options._replace(outputs=self._outputs.paths, reports=reports)
+        with suppress(OSError):  # a crash then gets only its stack
+            self._crash = None if os.getpid() == 1 else CrashRecord(self._program, options)
 
-        is_written = self._outputs.write(report)
-        with suppress(OSError), standard_error().open_text() as stream:
-            text.show(text.of_report(report, self.options.verbose), stream)
-        return is_written
+    def _stop_watching_for_crash(self) -> None:
+        with self.saving():
+            crash, self._crash = self._crash, None
+            if crash is not None:
+                crash.close()
+
+    def save(self, totals: Stats) -> None:
+        if self._crash is not None:
+            self._crash.save(self._with_hazards(self.summary(self._program)), totals)
+
+    def on_launch(self, kernel: str, site: RawSite, is_running: bool) -> None:
+        if (crash := self._crash) is not None:
+            crash.note_launch(kernel, site, is_running)
+
+    def abandon(self) -> None:
+        super().abandon()
+        if self._crash is not None:
+            self._crash.abandon()
 
     def report(self, is_signalled: bool) -> None:
         self._outputs.stop()
@@ -142,7 +170,8 @@ class MainMonitor(Monitor):
                 with suppress(AttributeError, OSError, RuntimeError, ValueError):
                     stream.flush()
         path, sys.path[:] = sys.path[:], self._path
-        is_written = self._deliver(report)
+        self._stop_watching_for_crash()
+        is_written = self._outputs.deliver(report, self.options.verbose)
         sys.path[:] = path
         found = report.summary
         assert found is not None

@@ -7,8 +7,10 @@ imports either, and a monitor is attached only once the program has done that.
 from __future__ import annotations
 
 import os
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from functools import cache, wraps
 from typing import TYPE_CHECKING, NoReturn
 
@@ -16,11 +18,17 @@ from _membrane_settings import Settings
 
 from ..findings.streams import print_stack_on_crash
 from ..findings.summary import RunSummary, WorkSeen
+from ..leakcheck.census import Stats, stats
+from ..registry.background import start_thread
 from ..registry.faults import recent
+from ..registry.locks import holding, new_lock
+from ..registry.sites import RawSite
 from .signals import Termination, block_sigterm, unblock_sigterm
 
 if TYPE_CHECKING:
     from .watch import Watch
+
+_LONGEST_SAVE = 5.0  # seconds
 
 current: list[Monitor] = []  # one at most
 _applied: list[Settings] = []  # a forked child has those of its parent already
@@ -34,6 +42,7 @@ class Monitor(ABC):
         self.watch: Watch | None = None
         self.termination = Termination(self.report)
         self._hooks = [self.termination.hook]
+        self._saving, self._scanned_for = new_lock(), 0.0
 
     def start(self) -> None:
         current[:] = [self]
@@ -47,7 +56,7 @@ class Monitor(ABC):
             if not _applied:
                 _applied.append(self.options)
                 watch.apply(self.options)
-            self.watch = watch.Watch(self.on_progress, self.on_hazard)
+            self.watch = watch.Watch(self.on_progress, self.on_hazard, self.on_launch)
             self.watch.start()
 
     def report_at_any_end(self) -> None:
@@ -67,10 +76,43 @@ class Monitor(ABC):
     def on_progress(self) -> None:
         for hook in self._hooks:
             hook.listen()
+        if self.is_due_to_save():
+            self._start_saving(lambda: None)
+
+    def is_due_to_save(self) -> bool:
+        """The process may crash or be killed. What is known of leaks changes with a heap scan."""
+        before = self._scanned_for
+        self._scanned_for = 0.0 if self.watch is None else self.watch.scheduler.seconds
+        return self._scanned_for > before
 
     def on_hazard(self) -> None:
-        """Called in the program's own thread when this process has a new hazard."""
+        """Save it before the program goes on, whose next launch may be its end."""
+        saved = threading.Event()
+        if self._start_saving(saved.set):
+            saved.wait(_LONGEST_SAVE)
+
+    def on_launch(self, kernel: str, site: RawSite, is_running: bool) -> None:
+        """Called under the checks, before a launch and after it."""
         return
+
+    def _start_saving(self, then: Callable[[], None]) -> bool:
+        """In this thread, code that expects an OSError would swallow a handler's TimeoutError."""
+
+        def save(totals: Stats) -> None:
+            try:
+                with self.saving():
+                    self.save(totals)
+            finally:
+                then()
+
+        return start_thread(save, stats())
+
+    def saving(self) -> AbstractContextManager[object]:
+        return holding(self._saving, _LONGEST_SAVE)
+
+    @abstractmethod
+    def save(self, totals: Stats) -> None:
+        """Leave the findings so far where another process can read them."""
 
     def conclude(self) -> None:
         if self.watch is not None:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+import re
+from collections.abc import Sequence
 from functools import cache
 
 from _membrane_settings import REPLAYS, Settings
@@ -33,8 +35,25 @@ def verified(settings: Settings) -> Settings:
         settings = settings._replace(compare=_verified_device(settings.compare))
     if settings.check and settings.save_launches is not None:
         settings = settings._replace(save_launches=_verified_folder(settings.save_launches))
+    if settings.check and settings.save_launch:
+        launches = _verified_launches(settings.save_launch)
+        folder = settings.save_launches or settings.launch_folder or _verified_folder(os.curdir)
+        settings = settings._replace(save_launch=launches, launch_folder=folder)
     allow = tuple(suppression.parse(settings.allow))
     return settings._replace(budget=soft, hard_budget=hard, replay_limit=limit, allow=allow)
+
+
+def _verified_launches(given: Sequence[str]) -> tuple[str, ...]:
+    """Return each as ``KERNEL:N``."""
+    found = []
+    for each in [given] if isinstance(given, str) else given:
+        match = re.fullmatch(r"\s*(\w+)\s*(?::\s*0*([1-9][0-9]*)\s*)?", str(each))
+        if match is None:
+            raise ValueError(
+                f"save-launch takes a kernel's name and a number from 1, as in blur:3, not {each!r}"
+            )
+        found.append(f"{match[1]}:{match[2] or 1}")
+    return tuple(found)
 
 
 def _verified_folder(folder: str) -> str:

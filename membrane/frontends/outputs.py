@@ -5,8 +5,9 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 
-from ..findings.streams import Stream, complain
+from ..findings.streams import Stream, complain, standard_error
 from ..registry.background import start_thread
 from ..registry.locks import holding, new_lock
 from ..reports import files, formats
@@ -49,6 +50,15 @@ class Outputs:
                 complain(f"cannot write {path}: {getattr(error, 'strerror', error)}")
                 written = False
         return written
+
+    def deliver(self, report: Report, is_verbose: bool) -> bool:
+        """Write the files, so that they are there for whoever sees the report, and print it."""
+        from ..reports import text
+
+        is_written = self.write(report)
+        with suppress(OSError), standard_error().open_text() as stream:
+            text.show(text.of_report(report, is_verbose), stream)
+        return is_written
 
     def exclusively(self, step: Callable[[], object]) -> None:
         """Run a step that writes, unless the last report has begun."""

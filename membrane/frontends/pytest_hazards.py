@@ -15,6 +15,7 @@ from ..findings import phrases, suppression
 from ..findings.coverage import Coverage
 from ..findings.finding import Finding
 from ..findings.sets import distinct
+from ..replay import chosen
 from ..sanitizer import reporting, switch
 from ..sanitizer.reporting import Period
 from . import checking, children
@@ -71,7 +72,7 @@ class HazardCheck:
     def pytest_collection_finish(self) -> None:
         """What ran at an import belongs to no test, so it fails the run as a whole."""
         if (period := switch.so_far()) is not None:
-            self._summary.add_stray_errors(self._note("collection", period))
+            self._summary.add_stray_errors(self._note(None, period))
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None, None, None]:
@@ -90,16 +91,22 @@ class HazardCheck:
     pytest_runtest_call = pytest_runtest_teardown = pytest_runtest_setup
 
     def pytest_unconfigure(self) -> None:
+        chosen.tell_of_missing()
         reporting.reporters[:] = [each for each in reporting.reporters if each is not self]
         if self._children is not None:
             self._children.close()
 
     def _conclude(self, item: pytest.Item, period: Period, error: BaseException | None) -> None:
         switch.conclude(warns=False)
-        self._errors = self._note(item.nodeid, period, error)
+        self._errors = self._note(item, period, error)
 
-    def _note(self, test: str, period: Period, error: BaseException | None = None) -> list[str]:
-        """Give a period's findings to the summary, and return the text of each that fails."""
+    def _note(
+        self, test: pytest.Item | None, period: Period, error: BaseException | None = None
+    ) -> list[str]:
+        """Give a period's findings to the summary, and return the text of each that fails.
+
+        Without a `test`, the period is the collection.
+        """
         of_children, coverage = self._children.take() if self._children else ([], Coverage())
         found = reporting.proved_by(error, [*period.findings.standing(), *of_children])
         self._summary.add_coverage(coverage := period.coverage() + coverage)

@@ -183,7 +183,7 @@ class LeakCheck:
             found, suppressed = suppression.split(each.found, suppression.of_project)
             fails = self._mode != "warn"
             self._summary.add_judged_test()
-            self._summary.add_findings(each.item.nodeid, found, suppressed, fails)
+            self._summary.add_findings(each.item, found, suppressed, fails)
             each.failure = _message(found) if fails else ""
             if each.failure and each not in self._held_back:  # another plugin has reported it
                 lead = (

@@ -9,7 +9,7 @@ import pytest
 
 import _membrane_settings
 
-from ..findings.finding import Finding
+from ..findings.finding import Finding, Frame
 from ..findings.streams import complain
 from ..reports import files, sarif
 
@@ -24,8 +24,9 @@ class SarifFile:
         except OSError as error:
             raise ValueError(f"cannot write {path}: {error.strerror}") from None
 
-    def result(self, finding: Finding) -> sarif.Json:
-        return sarif.result(finding, self._project)
+    def result(self, finding: Finding, test: pytest.Item | None) -> sarif.Json:
+        file, line = ("", 0) if test is None else (str(test.path), test.location[1] or 0)
+        return sarif.result(finding, self._project, Frame(file, line + 1, ""))
 
     def write(self, by_test: Iterable[tuple[str, sarif.Json]], verdict: str) -> bool:
         """Merge the results with one rule and the same lines. Return whether it is written."""

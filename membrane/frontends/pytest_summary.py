@@ -67,8 +67,9 @@ class Summary:
         self._sarif = None if path is None else SarifFile(path, config)
 
     def add_findings(
-        self, test: str, found: Iterable[Finding], suppressed: Sized, fails: bool
+        self, item: pytest.Item | None, found: Iterable[Finding], suppressed: Sized, fails: bool
     ) -> None:
+        test = "collection" if item is None else item.nodeid
         self._outgoing["suppressed"].append(len(suppressed))
         for finding in found:
             # A test that is expected to fail, or that is skipped, does not show its hazards.
@@ -76,7 +77,7 @@ class Summary:
             listed = finding.is_hazard, finding.is_error, pattern_for(finding), test, text
             self._outgoing["findings"].append(listed)
             if self._sarif is not None:
-                self._outgoing["sarif"].append((test, self._sarif.result(finding)))
+                self._outgoing["sarif"].append((test, self._sarif.result(finding, item)))
 
     def add_allocations(self, sizes: Iterable[tuple[str, int]]) -> None:
         self._outgoing["allocated"] += sizes

@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 import os
+import re
+import sys
 from collections.abc import Iterator
 
 import numpy as np
 from attrs import evolve
 
+from ..findings import phrases
 from ..findings.coverage import Coverage, Replays
 from ..findings.sets import FindingSet
 from ..findings.summary import RunSummary
-from ..replay import judge, runners
-from ..replay.capture import Argument
+from ..registry.formatting import printable
+from ..replay import debugger, judge, macros, oclgrind, runners
+from ..replay.capture import Argument, Capture, Sizes
+from ..replay.kernel_lines import KernelLines, in_ranges
 from ..replay.launch_file import SavedLaunch
 from ..replay.rounding import Numbers, numbers_in
 from ..replay.runners import DeviceName, RemoteRunner
@@ -20,6 +25,7 @@ from ..replay.skips import NotReplayedError
 from ..replay.trial import LONGEST_BUILD, Trial
 from ..replay.variant import BLOCK, MOST_BLOCKS, Variant
 from ..sanitizer import floats
+from ..sanitizer.overruns import work_item
 
 _RECORDED = "(Found when the program ran, and not by this replay.)"
 
@@ -27,7 +33,8 @@ _RECORDED = "(Found when the program ran, and not by this replay.)"
 def replay(saved: SavedLaunch, device: str | None, compare: str | None) -> RunSummary:
     """Raise ValueError if nothing could be replayed."""
     runner = _runner(saved, device)
-    trial, name = Trial(saved.launch, runner, {}), runner.device().name.strip()
+    lines = KernelLines(saved.launch.source, in_ranges(saved.source_map))
+    trial, name = Trial(saved.launch, lines, runner, {}), runner.device().name.strip()
     judge.judge(trial, judge.Plan(compare=compare or saved.compare))
     if not trial.has_run:
         raise ValueError(f"cannot replay {saved.launch} on {name}: {trial.skips[-1]}")
@@ -46,6 +53,44 @@ def replay(saved: SavedLaunch, device: str | None, compare: str | None) -> RunSu
     coverage = Coverage(1, 0, {}, 1, 1, reasons, int(trial.lacks_oclgrind), kernels)
     title = f"A replay of {saved.launch} on {name}."
     return RunSummary(title, findings=found.standing(), coverage=coverage)
+
+
+def debug(saved: SavedLaunch, device: str | None, item: str) -> None:
+    """Raise ValueError if the debugger cannot be opened at that work-item."""
+    capture, library = saved.launch, oclgrind.library()
+    ids = _work_item(capture, item)
+    if library is None:
+        raise ValueError(
+            "--debug needs Oclgrind: install it, as with `apt install oclgrind`, "
+            "or set MEMBRANE_OCLGRIND"
+        )
+    try:
+        definitions = macros.definitions_on(_runner(saved, device), capture.source)
+    except NotReplayedError as error:
+        raise ValueError(f"cannot debug {capture}: {error}") from None
+    print(
+        f"Oclgrind's debugger is at {work_item(ids, ids)} of {capture}. Try next, print and help."
+    )
+    if start := KernelLines(capture.source, in_ranges(saved.source_map)).of_kernel(capture.kernel):
+        print(printable(f"Its line {start.source_line} is {phrases.place(start)}"))
+    sys.stdout.flush()
+    if not debugger.debug(capture, ids, library, definitions):
+        raise ValueError(f"Oclgrind cannot run {capture}")
+
+
+def _work_item(capture: Capture, text: str) -> Sizes:
+    sizes = capture.global_size
+    if not re.fullmatch(r"[\s(\[]*\d+([\s,]+\d+)*[\s,)\]]*", text):
+        raise ValueError(f"--debug takes a work-item's global id, such as 17,3, not {text!r}")
+    ids = tuple(map(int, re.findall(r"\d+", text)))
+    while len(ids) > len(sizes) and ids[-1] == 0:  # Oclgrind names each with three numbers
+        ids = ids[:-1]
+    starts = capture.global_offset or (0,) * len(sizes)
+    ranges = [range(start, start + size) for start, size in zip(starts, sizes, strict=True)]
+    if len(ids) != len(sizes) or not all(map(range.__contains__, ranges, ids)):
+        first, last = (",".join(str(each[at]) for each in ranges) for at in (0, -1))
+        raise ValueError(f"{capture} has no work-item {text}: its ids run from {first} to {last}")
+    return ids
 
 
 def _runner(saved: SavedLaunch, device: str | None) -> RemoteRunner:

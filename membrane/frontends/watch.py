@@ -15,7 +15,7 @@ from ..findings.summary import RunSummary
 from ..leakcheck.debug import LeakDetector
 from ..leakcheck.verdict import summarize
 from ..registry import sites
-from ..sanitizer import reporting, switch
+from ..sanitizer import launch_notes, reporting, switch
 
 
 def apply(options: Settings) -> None:
@@ -34,14 +34,21 @@ def apply(options: Settings) -> None:
 class Watch(LeakDetector):
     """The leak detector of a monitor, which also gets the hazards for it."""
 
-    def __init__(self, on_progress: Callable[[], None], on_hazard: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        on_progress: Callable[[], None],
+        on_hazard: Callable[[], None],
+        on_launch: Callable[[str, sites.RawSite, bool], None],
+    ) -> None:
         super().__init__(on_progress)
         reporting.on_finding[:] = [on_hazard]
+        launch_notes.on_launch[:] = [on_launch]
         reporting.reporters.append(self)
 
     def abandon(self) -> None:
         super().abandon()
         reporting.on_finding.clear()
+        launch_notes.on_launch.clear()
         reporting.reporters.clear()
 
     def conclude(self, is_signalled: bool) -> None:

@@ -1,4 +1,4 @@
-"""Repeat a build's first errors as a compiler would print them, at the lines where they were written."""
+"""Print a build's first errors as a compiler would, at the lines where they were written."""
 
 from __future__ import annotations
 
@@ -9,14 +9,13 @@ from ..boundary.callers import BuildStack
 from ..boundary.objects.programs import as_written, text_of
 from ..registry.formatting import counted, printable
 from ..registry.frames import ignoring
-from ..registry.sites import format_path
+from ..registry.sites import KERNEL_SOURCE, format_path
 from ..sourcemap.build_log import Diagnostic, LogPosition, diagnostics
 from ..sourcemap.matching import WrittenAt, lines_of, map_of
 from .refusal import Refusal
 
 _MOST = 3
 _WIDEST = 160  # characters of a line that are shown
-_SOURCE = "<kernel source>"
 
 
 def unknown_cpu(refusal: Refusal) -> str | None:
@@ -55,7 +54,9 @@ def _places(error: Diagnostic, source: str, stack: BuildStack) -> list[WrittenAt
     # A driver makes built-in functions of macros, in headers that it names by their full paths.
     macros = [each for each in error.macros if not Path(each.file).is_absolute()]
     places = [_place(each, source, stack) for each in (position, *macros[-1:])]
-    placed = {each[:2]: each for each in reversed(places) if each.text and each.file != _SOURCE}
+    placed = {
+        each[:2]: each for each in reversed(places) if each.text and each.file != KERNEL_SOURCE
+    }
     return [*reversed(placed.values())] or places[:1]
 
 
@@ -69,7 +70,7 @@ def _place(position: LogPosition, source: str, stack: BuildStack) -> WrittenAt:
     if text:
         column = len(text.encode()[: column - 1].decode(errors="replace")) + 1
     found = None if file else map_of(source, stack).origin(line, column)
-    return found or WrittenAt(file or _SOURCE, line, column, text)
+    return found or WrittenAt(file or KERNEL_SOURCE, line, column, text)
 
 
 def _quoted(at: WrittenAt, message: str) -> Iterator[str]:

@@ -147,7 +147,7 @@ def not_a_divisor(refusal: Refusal) -> Explanation | None:
     return _of_kernel(
         refusal,
         f"the local size {local} does not divide the global size {size} in {where}",
-        f"{remedy}. If you round it up, let the extra work-items return at once.",
+        f"{remedy}. If you round it up, let the extra work-items skip each access, but no barrier.",
     )
 
 

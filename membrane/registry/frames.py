@@ -66,7 +66,7 @@ def ipython_shell() -> Any:
 
 
 def cell_numbers() -> dict[str, int]:
-    """Return them by file. A cell has the same file each time that it is run, and its latest number."""
+    """Return them by file. A cell that is run again keeps its file, and gets a new number."""
     return getattr(getattr(ipython_shell(), "compile", None), "_filename_map", {})
 
 

@@ -14,6 +14,7 @@ Position = tuple[str, int, str]  # file, line and function
 RawSite = tuple[Position, ...]
 
 HOW_TO_DEBUG = "call membrane.debug(), set MEMBRANE_DEBUG=1 or use `membrane run`"
+KERNEL_SOURCE = "<kernel source>"  # stands for the file of a kernel's line that cannot be placed
 
 _depth = 4  # of the user's frames: enough to see past a few shared helpers
 _library_depth = 1

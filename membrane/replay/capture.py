@@ -11,9 +11,10 @@ import numpy as np
 from attrs import evolve, frozen
 from numpy.typing import NDArray
 
-from ..findings.finding import Frame, Location, Site
+from ..findings.finding import Location, Site
 from ..sanitizer.extents import common
 from ..sanitizer.poison import poison_mask
+from ..sourcemap.matching import lines_of
 from ..workers.shared_file import FileRange
 from .runners import DeviceName
 
@@ -32,6 +33,7 @@ ATOMIC_FUNCTION = (
 class Header:
     name: str  # as it was included
     text: str
+    path: str = ""
 
 
 @frozen
@@ -58,11 +60,10 @@ class Source:
     def has_atomics(self) -> bool:
         return self.mentions(ATOMIC_FUNCTION)
 
-    def location(self, role: str, header: int | None, line: int) -> Location:
+    def line(self, header: int | None, number: int) -> str:
         """Return a line of a header, or of the source itself."""
-        file = Header("kernel source", self.text) if header is None else self.headers[header]
-        text = "".join(file.text.split("\n")[max(line - 1, 0) : line]).strip()[:200]
-        return Location(role, (Frame(f"<{file.name}>", line, text),), is_in_kernel=True)
+        text = self.text if header is None else self.headers[header].text
+        return "".join(lines_of(text)[number - 1 : number]) if number > 0 else ""
 
 
 def header_file(index: int) -> str:
@@ -122,6 +123,7 @@ class Argument:
     segment: int = 0
     offset: int = 0
     number: str = ""  # the NumPy type of each number in it, if it has one
+    element: int = 0  # the size of the type that it points to, if that is known
     has_three: bool = False  # it holds vectors of three numbers, and a fourth that is undefined
     is_const: bool = False
     is_write_only: bool = False  # by its flags

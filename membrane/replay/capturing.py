@@ -232,6 +232,7 @@ def _memory_argument(
         segment=segment,
         offset=bounds.start - span.start,
         number="" if number is None else number.name,
+        element=parameter.size,
         has_three=parameter.has_three,
         is_const=parameter.is_const,
         is_write_only=bool(access.flags & cl.mem_flags.WRITE_ONLY),
@@ -247,7 +248,9 @@ def _other_argument(parameter: Parameter, value: Any) -> Argument:
         return Argument(name, "sampler", sampler=value.modes)
     if isinstance(value, native.LocalMemory):
         noun = f"local memory of {value.size:,} bytes"
-        return Argument(name, "local", size=value.size, number=number, noun=noun)
+        return Argument(
+            name, "local", size=value.size, number=number, element=parameter.size, noun=noun
+        )
     if type(value) is Packed:
         with ignoring(struct.error, OverflowError, TypeError):
             value = struct.pack(*value)

@@ -10,12 +10,14 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from ..findings.rules import CAUSES_OF_CRASH, CRASH
 from ..registry.locks import holding, new_lock
 from . import oclgrind, runners
 from .capture import Capture
 from .experiments import (
     access,
     bounds,
+    compiler_warnings,
     devices,
     grid,
     images,
@@ -29,7 +31,7 @@ from .skips import NotReplayedError, Skip
 from .trial import Trial
 from .variant import NAN, Edit, Outcome, Variant, differing, large_in
 
-CRASH, NONDETERMINISM = "crash", "nondeterminism"
+NONDETERMINISM = "nondeterminism"
 
 _lock = new_lock()  # for the workers. Checks that have ended may still run in another thread
 _LOCK_TIMEOUT = 10.0  # seconds
@@ -45,6 +47,7 @@ NARROWING: tuple[Experiment, ...] = (
 )
 FURTHER: tuple[Experiment, ...] = (
     images.of_writes,
+    compiler_warnings.of_compiler,
     variables.of_private_variables,
     images.of_reads,
     access.of_images_given_twice,
@@ -57,6 +60,7 @@ class Plan(NamedTuple):
     is_new_size: bool = True
     compare: str | None = None
     oclgrind_seconds: float = simulation.LONGEST_RUN
+    is_chosen: bool = False  # to be saved
 
     @property
     def runs_anything(self) -> bool:
@@ -102,8 +106,22 @@ def _judge(trial: Trial, plan: Plan) -> None:
             experiment(trial)
     if simulated is not None:
         simulated.finish(plan.oclgrind_seconds)
+    elif not is_suspect and trial.errors(bounds.RULE, bounds.OVERFLOW):
+        _find_line(trial, plan)
     own_arrays.choose_cause(trial)
     _conclude(trial, is_suspect)
+    for each in trial.findings:
+        if not any(location.is_in_kernel for location in each.locations):
+            trial.add_lines(each, filter(None, [trial.lines.of_kernel(each.kernel)]))
+
+
+def _find_line(trial: Trial, plan: Plan) -> None:
+    """One of pyopencl's kernels has gone astray, perhaps in a snippet that it was given."""
+    if (library := oclgrind.library()) is not None:
+        with trial.noting_skips():
+            simulated = simulation.Simulation(trial, library)
+            simulated.launch()
+            simulated.finish(plan.oclgrind_seconds)
 
 
 def _experiments(trial: Trial, plan: Plan) -> Iterator[Experiment]:
@@ -162,10 +180,11 @@ def _is_indifferent(trial: Trial, control: Outcome, in_reverse: Capture) -> bool
 
 
 def _conclude(trial: Trial, is_suspect: bool) -> None:
-    remedy = (
-        "The usual cause is an access far out of bounds, and the next is a large private array."
-    )
+    remedy = CAUSES_OF_CRASH
     if trial.has_crashed:
+        if nulls := [each for _, each in trial.capture.of_kind("null")]:
+            given = " and ".join(repr(each.name) for each in nulls)
+            remedy = f"It is given None for {given}. If it uses that, pass a buffer. {remedy}"
         trial.report(CRASH, True, "crashes the driver", remedy)
     elif (fault := trial.fault) is not None:  # so it could not be narrowed down
         trial.skips.insert(0, NotReplayedError(Skip.FAULTED))

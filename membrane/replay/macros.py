@@ -10,7 +10,7 @@ from functools import lru_cache
 
 from attrs import evolve
 
-from .capture import Capture
+from .capture import Capture, Source
 from .runners import RemoteRunner
 from .trial import LONGEST_BUILD
 
@@ -20,30 +20,33 @@ _VERSION = re.compile(r"\b(?:__OPENCL_|CL_VERSION_)\w+")
 _OF_PREPROCESSOR = re.compile(r"defined|__(has|is)_\w+|__(LINE|FILE|COUNTER|INCLUDE_LEVEL)__")
 
 
-def as_compiled_by(runner: RemoteRunner, capture: Capture) -> Capture:
-    """Raise NotReplayedError if its compiler cannot be asked, here and in the next function."""
-    text = capture.source.all_text()
+def definitions_on(runner: RemoteRunner, source: Source) -> str:
+    """Raise NotReplayedError if its compiler cannot be asked, here and in the next functions."""
+    text = source.all_text()
     tested = re.findall(r"\b[A-Za-z_]\w*", " ".join(_CONDITION.findall(text)))
     names = {*tested, *_EXTENSION.findall(text), *_VERSION.findall(text)}
-    return _with(runner, capture, {name for name in names if not _OF_PREPROCESSOR.fullmatch(name)})
+    asked = sorted(name for name in names if not _OF_PREPROCESSOR.fullmatch(name))
+    return _definitions(runner, tuple(asked), source.options)
+
+
+def as_compiled_by(runner: RemoteRunner, capture: Capture) -> Capture:
+    return _with(capture, definitions_on(runner, capture.source))
 
 
 def with_extensions_of(runner: RemoteRunner, capture: Capture) -> Capture:
     """The host has chosen its types by those. Other macros are left as the driver has them."""
-    return _with(runner, capture, set(_EXTENSION.findall(capture.source.all_text())))
+    names = sorted(set(_EXTENSION.findall(capture.source.all_text())))
+    return _with(capture, _definitions(runner, tuple(names), capture.source.options))
 
 
-def _with(runner: RemoteRunner, capture: Capture, names: set[str]) -> Capture:
-    if not names:
-        return capture
-    source = capture.source
-    definitions = _definitions(runner, tuple(sorted(names)), source.options)
-    return evolve(capture, source=evolve(source, text=f"{definitions}#line 1\n{source.text}"))
+def _with(capture: Capture, definitions: str) -> Capture:
+    source = evolve(capture.source, text=f"{definitions}#line 1\n{capture.source.text}")
+    return evolve(capture, source=source) if definitions else capture
 
 
 @lru_cache(maxsize=256)
 def _definitions(runner: RemoteRunner, names: tuple[str, ...], options: str) -> str:
-    values: dict[str, str] = runner.call(LONGEST_BUILD, "macros", names, options)
+    values: dict[str, str] = runner.call(LONGEST_BUILD, "macros", names, options) if names else {}
     text = ""
     for name in names:
         if name not in values:

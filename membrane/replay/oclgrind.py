@@ -17,7 +17,7 @@ _PREFIXES = "/usr/local", "/usr", "/opt/homebrew"
 _IN_PREFIX = "lib*/oclgrind/", "lib*/", "lib/*-linux-*/", "lib/*-linux-*/oclgrind/", "bin/"
 _FILE = "*oclgrind-rt-icd*"
 _SHARED = re.compile(r"\.(so|dylib|dll)\b")
-_LINE = re.compile(r"^\s*(.*)\n\s*At line (\d+) \(column \d+\) of (.*):$", re.MULTILINE)
+_LINE = re.compile(r"^\s*(.*)\n\s*At line (\d+) \(column (\d+)\) of (.*):$", re.MULTILINE)
 _ITEM = re.compile(r"Global\(([\d,]+)\) Local\([\d,]+\) Group\(([\d,]+)\)")
 
 
@@ -75,7 +75,8 @@ def settings(path: str, finds_races: bool) -> dict[str, str]:
 class Instruction(NamedTuple):
     text: str  # in LLVM's language
     file: str
-    line: int
+    line: int  # 0 for one that the optimizer has made of several
+    column: int
 
 
 class Complaint(NamedTuple):
@@ -93,7 +94,7 @@ def parse(log: str) -> list[Complaint]:
     return [
         Complaint(
             entry.partition("\n")[0],
-            [Instruction(text, file, int(line)) for text, line, file in _LINE.findall(entry)],
+            [Instruction(m[1], m[4], int(m[2]), int(m[3])) for m in _LINE.finditer(entry)],
             _ITEM.findall(entry),
         )
         for entry in entries

@@ -8,10 +8,14 @@ orders are the same compiled code, and a compiler's choices cannot make them dif
 from __future__ import annotations
 
 import re
+from typing import Literal
 
 from attrs import evolve
 
-from .capture import Capture, Source
+from ..sourcemap.build_log import LogPosition
+from .capture import HEADER_NUMBER, Capture, Source
+
+Warnings = Literal["all", "uninitialized", "none"]
 
 AS_GIVEN, ITEMS_REVERSED, GROUPS_REVERSED = 0, 1, 2
 LARGEST_OFFSET = 1 << 24  # with those bits it has to stay a small int
@@ -46,21 +50,30 @@ size_t membrane_id(uint mb_d) { return membrane_index(mb_d) + membrane_offset(mb
 #define get_global_linear_id() MB_LINEAR(membrane_index, get_global_size)
 #endif
 """
-LINES = _TEXT.count("\n")
+_LINES = _TEXT.count("\n")
 
 
-def added_to(source: Source, has_warnings: bool) -> Source:
-    """Unless it is known that it `has_warnings`, the build also fails for uninitialized variables.
+def added_to(source: Source, errors: Warnings) -> Source:
+    """`errors` are the warnings for which the build is to fail.
 
-    They are errors, since rusticl logs no warnings, and a driver's cache may keep none.
+    rusticl logs no warnings, and a driver's cache may keep none, but every driver logs an error.
     """
     options = re.sub(r"(?<!\S)-(w|Werror)(?!\S)", "", source.options)
-    text = _TEXT.replace("LEVEL", "ignored" if has_warnings else "error")
+    options = f"{options} -Werror".strip() if errors == "all" else options
+    text = _TEXT.replace("LEVEL", "ignored" if errors == "none" else "error")
     return evolve(source, text=text + source.text, options=options)
 
 
-def in_order(capture: Capture, order: int, has_warnings: bool) -> Capture:
+def position_in(source: Source, logged: LogPosition) -> tuple[int | None, int] | None:
+    """Return the header's index and the line for a position in a log, unless it is in neither."""
+    if header := re.search(HEADER_NUMBER, logged.file):
+        return int(header[1]), logged.line
+    is_own = not logged.file and source.line(None, logged.line - _LINES)
+    return (None, logged.line - _LINES) if is_own else None
+
+
+def in_order(capture: Capture, order: int, errors: Warnings) -> Capture:
     """The offset is never zero, for which PoCL would compile the kernel apart."""
     first, *others = capture.global_offset or (0,) * len(capture.global_size)
     offset = first << 3 | 4 | order, *others
-    return evolve(capture, source=added_to(capture.source, has_warnings), global_offset=offset)
+    return evolve(capture, source=added_to(capture.source, errors), global_offset=offset)

@@ -1,4 +1,4 @@
-"""Save each launch that has a finding, for ``--save-launches``, and keep its capture till then."""
+"""Save each launch that has a finding or that is asked for, and keep its capture till then."""
 
 from __future__ import annotations
 
@@ -20,6 +20,7 @@ from ..sanitizer import reporting
 from ..workers.shared_file import SharedFile
 from . import launch_file
 from .capture import Capture
+from .kernel_lines import KernelLines
 from .launch_file import SavedLaunch
 from .skips import NotReplayedError
 
@@ -31,8 +32,10 @@ class HeldLaunch:
     kernel: str
     file: SharedFile
     capture: Capture | None = None
+    lines: KernelLines | None = None
     problem: str = "its copy was given up to make room"  # why it may not be there to save
     of_replay: Sequence[Finding] = ()
+    is_chosen: bool = False  # it is yet to be saved, with or without a finding
     path: str = ""  # once it has been saved
     saved: dict[str, Any] = field(factory=dict)  # the fields of `SavedLaunch` that it has got
 
@@ -46,11 +49,11 @@ class LaunchSaver:
         self._saved = FindingSet()
 
     @contextmanager
-    def file_for(self, command: Command) -> Iterator[HeldLaunch]:
+    def file_for(self, command: Command, is_chosen: bool) -> Iterator[HeldLaunch]:
         """Give room for a capture. That goes with the block, unless launches are being saved."""
-        held = HeldLaunch(command.name, SharedFile())
+        held = HeldLaunch(command.name, SharedFile(), is_chosen=is_chosen)
         try:
-            if reporting.options().save_launches:
+            if is_chosen or reporting.options().save_launches:
                 self._held.set(command, held)
             yield held
         finally:
@@ -94,19 +97,23 @@ class LaunchSaver:
         """If one of the `findings` is new, write its file, or write it again with `more`."""
         options, name = reporting.options(), f"kernel {held.kernel!r}"
         is_new = [self._saved.add(each) for each in findings if reporting.stands(each)]
-        if options.save_launches is None or not any(is_new):
+        is_chosen, held.is_chosen = held.is_chosen, False
+        if not (is_chosen or (any(is_new) and (options.save_launches or held.path))):
             return
+        folder = options.save_launches or options.launch_folder
         if held.capture is None or not held.file.is_open:
             complain(f"cannot save {name}, because {held.problem}")
             return
         held.saved |= more
+        if held.lines is not None and not held.path:
+            held.saved["source_map"] = held.lines.ranges()
         try:
-            path = held.path or _new_file(options.save_launches, held.kernel)
+            path = held.path or _new_file(folder, held.kernel)
             launch_file.save(SavedLaunch(held.capture, options.compare, **held.saved), path)
         except OSError as error:
             if not is_own_failure(error):
                 raise
-            complain(f"cannot save {name} in {options.save_launches}: {error.strerror}")
+            complain(f"cannot save {name} in {folder}: {error.strerror}")
             return
         if not held.path:
             complain(f"saved {name} as {path}")

@@ -20,9 +20,13 @@ _ADDRESS_OF = Source(
 class Simulator(BaseRunner):
     def prepare(self, capture: Capture) -> dict[int, int]:
         """Return the address of each segment that is a buffer."""
+        return {at: self._address_of(each) for at, each in self.load(capture).items()}
+
+    def load(self, capture: Capture) -> dict[int, cl.Buffer]:
+        """Make it ready to run, and return the segments that are buffers."""
         kernel = self._compiler.kernel(capture.source, capture.kernel)
         wholes: list[Any] = []
-        addresses, mappings = {}, []
+        buffers, mappings = {}, []
         for at, segment in enumerate(capture.segments):
             # The mapping is private, so only the pages that the kernel writes are copied.
             data = np.memmap(segment.data.path, np.uint8, "c", segment.data.start, segment.size)
@@ -33,18 +37,18 @@ class Simulator(BaseRunner):
             is_write_only = all(each.is_write_only for each in capture.in_segment(at))
             flags = _FLAGS.WRITE_ONLY if is_write_only else _FLAGS.READ_WRITE
             wholes.append(cl.Buffer(self._context, flags | _FLAGS.USE_HOST_PTR, hostbuf=data))
-            addresses[at] = self._address_of(wholes[-1])
+            buffers[at] = wholes[-1]
 
         def part(argument: Argument) -> Any:
             whole = wholes[argument.segment]
-            if argument.size == whole.size or argument.segment not in addresses:
+            if argument.size == whole.size or argument.segment not in buffers:
                 return whole
             return whole.get_sub_region(argument.offset, argument.size)
 
         self._take_values(capture, part)
         self._set(kernel, capture)
         self._values += mappings  # neither a sub-buffer nor an image keeps its buffer's alive
-        return addresses
+        return buffers
 
     def simulate(self) -> None:
         assert self._enqueue is not None

@@ -59,7 +59,7 @@ class _Files:
             if path not in headers:
                 headers[path] = Header(name := os.path.basename(path), "")  # it may include itself
                 text = _INCLUDE.sub(partial(include, os.path.dirname(path)), text)
-                headers[path] = Header(name, text)
+                headers[path] = Header(name, text, path)
             return f'#include "{header_file([*headers].index(path))}"'
 
         text = _INCLUDE.sub(partial(include, None), self._text)

@@ -17,6 +17,7 @@ from ..boundary.objects.programs import BuildInputs
 from ..boundary.parameters import Parameters
 from ..findings.coverage import Replays
 from ..findings.finding import Finding, FindingKind, Severity, SiteReader
+from ..findings.streams import complain
 from ..registry.frames import USER
 from ..registry.listeners import Command
 from ..registry.state import StateKey
@@ -27,8 +28,10 @@ from ..sanitizer.rule import Findings, Stage, expected_seconds, shown_by
 from ..sanitizer.shadow import Accesses
 from . import judge, runners, taint
 from .capturing import GivenArguments, capture_of, plain_values
+from .chosen import is_chosen, tell_of_missing
 from .experiments import devices, simulation
 from .judge import Plan
+from .kernel_lines import KernelLines, in_program
 from .saving import LaunchSaver
 from .schedule import Place, Schedule
 from .skips import NotReplayedError, Skip
@@ -78,14 +81,14 @@ class Replay(Stage):
         is_due = options.replay == "all" or (is_sampled and options.replay != "none")
         compare = None if place.differs else options.compare
         seconds = simulation.SHORT_RUN if place.is_slow_on_oclgrind else simulation.LONGEST_RUN
-        return place, Plan(is_due, False, is_new_size, compare, seconds)
+        return place, Plan(is_due, False, is_new_size, compare, seconds, is_chosen(command.name))
 
     def launching(self, command: Command, accesses: Accesses) -> Findings:
         if (planned := self._plan(command, accesses)) is None:
             return ()
         place, plan = planned
         plan = plan._replace(follows_taint=self._tainted.should_follow(accesses))
-        if not (plan.runs_anything or reporting.options().save_launches):
+        if not (plan.runs_anything or plan.is_chosen or reporting.options().save_launches):
             return ()
         try:
             trial, skips = self._replay(command, accesses, place, plan)
@@ -111,16 +114,19 @@ class Replay(Stage):
     ) -> tuple[Trial | None, list[NotReplayedError]]:
         """Capture a launch, which may be wanted only for a file, and run the experiments."""
         options = reporting.options()
-        if place.hang is not None and not options.save_launches:
+        if place.hang is not None and not (options.save_launches or plan.is_chosen):
             raise NotReplayedError(place.hang)
         given = typed(self._given.get(command), GivenArguments)
         limit = math.inf if options.replay_limit is None else float(options.replay_limit)
-        with self._saver.file_for(command) as held:
+        with self._saver.file_for(command, plan.is_chosen) as held:
             capture, origins = capture_of(command, given, accesses, held.file, limit)
-            held.capture = capture
+            inputs = typed(_state_of(command).build_inputs, BuildInputs)
+            lines = KernelLines(capture.source, in_program(inputs))
+            held.capture, held.lines = capture, lines
             if place.hang is not None or not plan.runs_anything:
                 return None, [NotReplayedError(place.hang)] if place.hang else []
-            trial = Trial(capture, runners.on_device(capture.device), self._tainted.of(origins))
+            runner = runners.on_device(capture.device)
+            trial = Trial(capture, lines, runner, self._tainted.of(origins))
             judge.judge(trial, plan)
         reasons = {each.reason for each in trial.skips}
         place.hang = next(iter(reasons & {Skip.WAITS, Skip.HUNG}), None)
@@ -167,6 +173,10 @@ class Replay(Stage):
             return ()
         if self._results.get(command) is None and (planned := self._plan(command, accesses)):
             place, plan = planned
+            if plan.is_chosen:
+                complain(
+                    f"cannot save {command}, because {NotReplayedError(Skip.UNPROBED).in_brief}"
+                )
             if plan.is_due:
                 place.is_owed = True
                 self._note_result(command, None, [NotReplayedError(Skip.UNPROBED)])
@@ -183,6 +193,7 @@ class Replay(Stage):
     def concluded(self) -> Findings:
         notes = self._tainted.conclude()
         self._saver.close()
+        tell_of_missing()
         return notes
 
     def launched(self, command: Command) -> None:

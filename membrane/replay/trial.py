@@ -7,10 +7,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from attrs import evolve
+
 from ..findings.finding import Finding, Location, error_if
 from ..workers.messages import Lost
 from . import pointers
 from .capture import Argument, Bytes, Capture, Source
+from .kernel_lines import KernelLines
+from .prelude import Warnings
 from .runners import RemoteRunner
 from .skips import NotReplayedError, Skip
 from .taint import Taint
@@ -41,9 +45,11 @@ _faults: dict[tuple[RemoteRunner, str, Source], DeviceFault] = {}  # by device a
 
 
 class Trial:
-    def __init__(self, capture: Capture, runner: RemoteRunner, taints: dict[int, Taint]) -> None:
+    def __init__(
+        self, capture: Capture, lines: KernelLines, runner: RemoteRunner, taints: dict[int, Taint]
+    ) -> None:
         """`taints` are by segment."""
-        self.capture, self.runner, self.taints = capture, runner, taints
+        self.capture, self.lines, self.runner, self.taints = capture, lines, runner, taints
         self.findings: list[Finding] = []
         self.fatal: list[Finding] = []  # of those, the ones for which the launch must not run
         self.skips: list[NotReplayedError] = []
@@ -53,7 +59,7 @@ class Trial:
         self.taints_after: dict[int, Taint] | None = None  # None unless that was found out
         self.lacks_oclgrind = False
         self.has_local_redzones = False  # every run has them, unless it varies stale memory
-        self.has_warnings = False  # its source does not build if the prelude makes errors of them
+        self.warnings_as_errors: Warnings = "all"  # "none" if its source would not build with that
         self.regions: dict[int, tuple[int, int, int]] = {}  # every run has these, as in `Variant`
 
     @property
@@ -193,6 +199,10 @@ class Trial:
         self.findings.append(found)
         if is_proved and (is_fatal or self.has_crashed):
             self.fatal.append(found)
+
+    def add_lines(self, finding: Finding, lines: Iterable[Location]) -> None:
+        first, *others = finding.locations
+        self.replace(finding, evolve(finding, locations=(first, *lines, *others)))
 
     def replace(self, old: Finding, new: Finding) -> None:
         for findings in self.findings, self.fatal:

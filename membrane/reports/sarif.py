@@ -14,6 +14,7 @@ import _membrane_settings
 from .. import __version__
 from ..findings import phrases
 from ..findings.finding import Finding, Frame, Location
+from ..findings.rules import DESCRIPTIONS
 from ..registry.formatting import printable
 from . import wording
 from .formats import Report
@@ -31,7 +32,8 @@ def render(report: Report) -> bytes:
         raise ValueError("a plain snapshot has no findings: use a file from `membrane run --json`")
     project = summary.project or _membrane_settings.project_root(Path.cwd())
     found = (*summary.hazard_errors, *summary.leaks, *summary.hazard_notes, *summary.unused)
-    return document([result(each, project) for each in found], wording.verdict(summary), project)
+    results = [result(each, project, Frame(summary.program, 1, "")) for each in found]
+    return document(results, wording.verdict(summary), project)
 
 
 def document(results: Sequence[Json], verdict: str, project: str) -> bytes:
@@ -53,19 +55,25 @@ def document(results: Sequence[Json], verdict: str, project: str) -> bytes:
 
 def _rule(name: str) -> Json:
     """GitHub requires all three texts. What is particular to a finding is in its own message."""
+    description = DESCRIPTIONS.get(name, name)
     return {
         "id": name,
-        "shortDescription": {"text": f"OpenCL: {name}"},
-        "fullDescription": {"text": f"membrane's rule {name} applied while the program ran."},
-        "help": {"text": "The message has the remedy, and docs/rules.md of membrane an example."},
+        "shortDescription": {"text": description},
+        "fullDescription": {"text": f"{description}."},
+        "help": {"text": f"{description}. membrane's docs/rules.md has an example, with its fix."},
     }
 
 
-def result(finding: Finding, project: str) -> Json:
-    """Return plain data, which pytest's workers can send."""
-    # A line of OpenCL C has no file that is known, so it is only in the message.
-    places = (_location(each, project) for each in finding.locations if not each.is_in_kernel)
-    known = [*filter(None, places)]
+def result(finding: Finding, project: str, fallback: Frame) -> Json:
+    """Return plain data, which pytest's workers can send.
+
+    GitHub rejects a file in which a result has no location. So one in code without a file, such as
+    a doctest's, lies at `fallback`, which is the program or the test.
+    """
+    places = [(each, at) for each in finding.locations if (at := _location(each, project))]
+    # Many kernels may be launched by one helper, so a kernel's own line says more.
+    places.sort(key=lambda each: not (each[0].is_in_kernel and _is_in_project(each[1])))
+    known = [at for _, at in places] or [_last_resort(fallback, project)]
     found = {
         "ruleId": finding.rule,
         "level": "error" if finding.is_error else "note",
@@ -117,3 +125,14 @@ def _location(location: Location, project: str) -> Json | None:
         physical = {"artifactLocation": file, "region": {"startLine": frame.line}}
         return {"physicalLocation": physical, "message": _message([location.role])}
     return None
+
+
+def _is_in_project(location: Json) -> bool:
+    return "uriBaseId" in location["physicalLocation"]["artifactLocation"]
+
+
+def _last_resort(frame: Frame, project: str) -> Json:
+    """A module that was run by its name has no path either, and then the project's file will do."""
+    files = filter(os.path.isfile, (os.path.abspath(frame.file), os.path.join(project, frame.file)))
+    site = (*(Frame(file, frame.line, "") for file in files), Frame("pyproject.toml", 1, ""))[:1]
+    return _location(Location("the run", site), project) or {}

@@ -27,7 +27,7 @@ from ..findings.finding import (
     leak_finding,
 )
 from ..findings.stored_values import damage, integer, strict_converter, text, version_problem
-from ..findings.summary import Child, Fault, Rebuild, RunSummary, Series, WorkSeen
+from ..findings.summary import Child, Ending, Fault, Rebuild, RunSummary, Series, WorkSeen
 from ..leakcheck.census import ByKind, Entry, KindStats, Stats
 from ..registry.formatting import format_size
 from .formats import Report
@@ -130,6 +130,7 @@ class _StoredRun:
     at_end: tuple[Group, ...] = ()
     unused: tuple[_StoredLeak, ...] = ()
     project: str = ""
+    ending: Ending = ""
 
     @classmethod
     def of(cls, summary: RunSummary) -> _StoredRun:

@@ -19,6 +19,11 @@ from ..registry.formatting import counted, format_size
 Tone = Literal["bad", "unsure", "good"]
 
 HAZARD_NOTES = "Notes, on what may be deliberate"
+_ENDINGS = {
+    "error": "the program ended with an error",
+    "crash": "the program crashed",
+    "unknown": "the program crashed or was killed",
+}
 
 
 def size(value: int, sign: str = "") -> str:
@@ -49,9 +54,17 @@ def left_behind(found: Sequence[Finding]) -> str:
     return "This cell left {} behind, {}.".format(*extent(found))
 
 
+def _is_cut_off(summary: RunSummary) -> bool:
+    """Tell whether it has only what the program had saved before its end."""
+    return summary.ending in ("crash", "unknown")
+
+
 def _doubt(summary: RunSummary) -> str:
     """Return why no all-clear can be given, though no leak was found."""
     grown = summary.unexplained_bytes + sum(c.unexplained_bytes for c in summary.children)
+    is_too_short = summary.undecided or summary.seen is not WorkSeen.ENOUGH
+    if _is_cut_off(summary) or (summary.ending and is_too_short and not (grown or summary.unused)):
+        return _ENDINGS[summary.ending]
     if summary.seen is WorkSeen.NOTHING:
         return "nothing was watched: no OpenCL object was made"
     if grown:
@@ -67,7 +80,8 @@ def _doubt(summary: RunSummary) -> str:
 
 
 def leak_tone(summary: RunSummary) -> Tone:
-    return "bad" if summary.leaks or summary.faults else "unsure" if _doubt(summary) else "good"
+    is_bad = summary.leaks or summary.faults or _is_cut_off(summary)
+    return "bad" if is_bad else "unsure" if _doubt(summary) else "good"
 
 
 def _excused(count: int, subject: str) -> str:
@@ -81,6 +95,7 @@ def leak_verdict(summary: RunSummary, subject: str = "") -> str:
         total = sum(each.retained.bytes for each in summary.leaks)
         text = f"{counted(len(summary.leaks), 'leak')} found"
         text += f", {format_size(total)}" if total else ""
+        text += f"; {_ENDINGS[summary.ending]}" if _is_cut_off(summary) else ""
     else:
         text = _doubt(summary) or "no leaks found"
     text += _excused(len(summary.suppressed_leaks), subject)
@@ -97,6 +112,8 @@ def hazard_verdict(summary: RunSummary, subject: str = "") -> str:
     assert summary.coverage is not None
     errors, notes = len(summary.hazard_errors), len(summary.hazard_notes)
     excused = _excused(len(summary.suppressed_hazards), subject)
+    if _is_cut_off(summary) and not (errors or notes):
+        return f"the checks had found nothing before that{excused}."
     return hazard_verdict_of(summary.coverage, errors, notes, excused)
 
 
@@ -213,7 +230,9 @@ def has_memory_to_explain(summary: RunSummary) -> bool:
 def lesser_findings(summary: RunSummary) -> list[tuple[str, Sequence[Finding]]]:
     titled = {
         "No longer growing, but still held": summary.unused,
-        "Still growing, but more steps are needed to tell": summary.undecided,
+        "Still growing, but more steps are needed to tell": ()
+        if summary.ending
+        else summary.undecided,
         "No leak, but left to the cycle collector": summary.collected,
     }
     return [(title, found) for title, found in titled.items() if found]
@@ -230,7 +249,10 @@ def in_brief(title: str, found: Sequence[Finding]) -> str:
 def remarks(summary: RunSummary) -> list[str]:
     """Return what the reader should know beside the verdict, in sentences."""
     found = []
-    if summary.seen is WorkSeen.NOTHING:
+    if summary.ending:
+        if summary.ending == "crash" and summary.coverage is None:
+            found.append("A kernel is a likely cause. `membrane run --check` can name its launch.")
+    elif summary.seen is WorkSeen.NOTHING:
         found.append(
             "If a child process did the work, it was not watched: that needs membrane in its "
             "Python, the inherited environment, and none of -E, -I, -S and --no-children."

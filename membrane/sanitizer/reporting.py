@@ -162,7 +162,7 @@ def raise_for(
     if not (reporters and stands(finding)):
         message += f" {finding.remedy}"
         for each in (location for location in finding.locations if location.is_in_kernel):
-            message += f"\n  {each.role} at {printable(phrases.position(each.site[0]))}"
+            message += f"\n  {each.role} at {printable(phrases.place(each))}"
     if cause is not None:
         message += f"\n  pyopencl said: {cause}"
     raise _with_finding(HazardError(message, routine, code), finding) from None

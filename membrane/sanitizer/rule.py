@@ -116,7 +116,6 @@ class Rule(Stage):
     """One kind of hazard that shows on the host."""
 
     name: ClassVar[str]  # as findings and allow patterns spell it
-    description: ClassVar[str]  # one line
 
     def finding(
         self,

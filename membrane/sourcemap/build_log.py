@@ -1,4 +1,4 @@
-"""Read the diagnostics in a compiler's log. Drivers are built on Clang, and each changes its form."""
+"""Read the diagnostics in a compiler's log. Each driver has its own form of Clang's."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _FORMS = (
     re.compile(rf"{_KIND}{_AT}(?: <Spelling=(?P<macro>.*?)>)?: (?P<message>.*)"),
     re.compile(rf"{_AT}: {_KIND}(?P<message>.*)"),
 )
-# What drivers call the source itself. Intel's count the builds, and NVIDIA's older ones give no name.
+# What drivers call the source itself. Intel's count the builds, and old NVIDIA's give no name.
 _OF_SOURCE = re.compile(
     r"\d*|<kernel>|program_source|<program source>|<stdin>|input\.cl"
     r"|.*[\\/](CompileSource|temp(file)?[-_][\w-]+\.cl)"

@@ -80,7 +80,7 @@ class Fragment(NamedTuple):
         return self.whole.count("\n", 0, offset) + 1
 
     def readings(self, replaced: Sequence[str]) -> Iterator[list[Template]]:
-        """Yield it as the templates of each syntax, and then with the `replaced` words left open."""
+        """Yield its templates in each syntax, and then with the `replaced` words left open."""
         text = self.text
         words = "".join(f"|{re.escape(word)}" for word in replaced if word in text)
         for more in dict.fromkeys(["", words]):
@@ -121,6 +121,8 @@ def literals_in(file: str, text: str) -> tuple[Fragment, ...]:
             found[-1] = found[-1]._replace(parts=(*found[-1].parts, part))
         else:
             is_replaced = _REPLACING.search(text, end, match.start()) is not None
-            found.append(Fragment(file, text, (part,), is_replaced, text.startswith(":", match.end())))
+            found.append(
+                Fragment(file, text, (part,), is_replaced, text.startswith(":", match.end()))
+            )
         end = match.end()
     return tuple(found)

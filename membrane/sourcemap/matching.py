@@ -1,7 +1,7 @@
 """Map a position in a source to the file and the line where it was written.
 
-A wrong line is worse than none. So a fragment counts only if all of its fixed text is in the source,
-in order, and a position that two fragments could equally have made is left unplaced.
+A wrong line is worse than none. So a fragment counts only if all of its fixed text is in the
+source, in order. A position that two fragments could equally have made is left unplaced.
 """
 
 from __future__ import annotations
@@ -80,7 +80,9 @@ class SourceMap:
 
     def _lines_in(self, span: range) -> range:
         first, last = (self._source.offsets[at] + 1 for at in (span[0], span[-1]))
-        return range(bisect_left(self._line_starts, first), bisect_left(self._line_starts, last) + 1)
+        return range(
+            bisect_left(self._line_starts, first), bisect_left(self._line_starts, last) + 1
+        )
 
     def _occurrences(self, candidates: Sequence[Candidate]) -> Iterator[_Occurrence]:
         fragments = [each.fragment for each in candidates if each.role != PYOPENCL]
@@ -148,14 +150,20 @@ class SourceMap:
     def _join(self, new: _Occurrence, previous: list[_Occurrence]) -> None:
         for old in previous:
             is_same_file = old.candidate.fragment.file == new.candidate.fragment.file
-            if is_same_file and old.run[-1] is old and self._is_joined(old.span.stop, new.span.start):
+            if (
+                is_same_file
+                and old.run[-1] is old
+                and self._is_joined(old.span.stop, new.span.start)
+            ):
                 new.run = old.run
                 new.run.append(new)
                 return
 
     def _believable(self, found: list[_Occurrence]) -> Iterator[_Occurrence]:
         """A short fragment may match by chance, unless the text next to it is accounted for too."""
-        chunks = [(start, start + len(chunk.text)) for each in found for start, chunk in each.chunks]
+        chunks = [
+            (start, start + len(chunk.text)) for each in found for start, chunk in each.chunks
+        ]
         starts = {len(self._text), *(start for start, _ in chunks)}
         stops = {0, *(stop for _, stop in chunks)}
         for each in found:

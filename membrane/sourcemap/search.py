@@ -1,7 +1,8 @@
 """Find the Python code and the files in which a build's source may have been written.
 
 Files are looked for on the disk, near the code that made the build. An audit hook could tell which
-were really read, but it cannot be removed, and makes ``id`` and ``copy.deepcopy`` several times slower.
+were really read. But it cannot be removed, and is called for each ``id`` too, which more than
+doubles the time of ``copy.deepcopy`` and of a heap scan.
 """
 
 from __future__ import annotations
@@ -28,7 +29,7 @@ _LARGEST_FILE = 2 << 20  # bytes
 
 
 class Likelihood(NamedTuple):
-    """What speaks for one of several fragments with the same text. Each field outweighs the next."""
+    """What speaks for one of several fragments with the same text. The first field weighs most."""
 
     is_on_calling_line: bool = False
     naming: int = 0  # 2 for a file whose name the program has, and 1 for one whose stem it has
@@ -114,7 +115,9 @@ def _files(roots: set[str], paths: set[str]) -> Iterator[Candidate]:
                 naming = 2 if path.name in names else int(path.stem in names)
                 fragment = of_file(file, path.read_text("utf-8-sig", "replace"))
                 role = LIBRARY if roles[file] == LIBRARY else USER
-                yield Candidate(fragment, role, Likelihood(naming=naming, nearness=near), not naming)
+                yield Candidate(
+                    fragment, role, Likelihood(naming=naming, nearness=near), not naming
+                )
 
 
 def _under(root: str) -> Iterable[str]:

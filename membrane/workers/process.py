@@ -22,22 +22,10 @@ from typing import Any
 
 from ..findings.streams import Stream
 from ..registry.frames import ignoring
-from . import shared_file, supervisor
+from . import python, shared_file, supervisor
 from .messages import REPLY, REQUEST, SIGNAL, Lost, read_message, write_message
 
 _LONGEST_STOP = 3.0  # seconds
-_ROOT = str(Path(__file__).resolve().parents[2])
-# The program's own folders come last, so that none of its files shadows a module. Under the
-# command's name, the import of membrane leaves pyopencl alone.
-_MAIN = """
-import sys
-sys.argv[0], folder, service, root, *path = sys.argv[1:]
-sys.path[:] = [root, *filter(None, sys.path)]
-import membrane
-sys.path[:] = sys.path[1:] + path
-from membrane.workers import serve
-serve.main(serve.Path(folder), service)
-"""
 
 running: set[Worker] = set()
 
@@ -59,10 +47,10 @@ class Worker:
         self._inbox, self._requests = map(Stream.take, os.pipe())
         self._replies, outbox = map(Stream.take, os.pipe())
         self._popen: subprocess.Popen[bytes] | None = None
-        name, folder = "membrane" if is_plain else "worker", str(self.folder)
+        folder = str(self.folder)
         leftovers = glob.escape(os.path.join(self.folder.parent, shared_file.prefix())) + "*"
         first = [sys.executable, "-I", "-S", supervisor.__file__, folder, leftovers]
-        second = [sys.executable, "-c", _MAIN, name, folder, service, _ROOT, *map(str, sys.path)]
+        second = python.calling("membrane.workers.serve:main", folder, service, is_plain=is_plain)
         try:
             running.add(self)
             self._popen = subprocess.Popen(

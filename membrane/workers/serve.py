@@ -21,9 +21,9 @@ from .messages import (
 )
 
 
-def main(folder: Path, service: str) -> NoReturn:
+def main(path: str, service: str) -> NoReturn:
     """`service` names a module, or a class that is made with the folder, as ``module:Class``."""
-    requests, replies = os.dup(0), os.dup(1)
+    folder, requests, replies = Path(path), os.dup(0), os.dup(1)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(os.open(folder / STDOUT, os.O_WRONLY | os.O_CREAT), 1)  # a driver or a kernel may print
     (folder / "pid").write_text(str(os.getpid()))

@@ -48,7 +48,9 @@ def text_of(source: str | bytes) -> str:
 
 def as_written(text: str, source: str) -> str:
     """Return a driver's text with the names that the source has, and not PoCL's."""
-    return re.sub(rf"\b{RENAMED}(\w+)", lambda name: name[0] if name[0] in source else name[1], text)
+    return re.sub(
+        rf"\b{RENAMED}(\w+)", lambda name: name[0] if name[0] in source else name[1], text
+    )
 
 
 class BuildInputs(NamedTuple):

@@ -7,19 +7,21 @@ from contextlib import suppress
 
 import numpy as np
 
+from ...sanitizer import overruns
+from ...sanitizer.overruns import Overrun
 from ...workers.messages import Lost
-from ..capture import Argument, Capture
+from ..capture import Argument, Capture, Sizes
 from ..skips import NotReplayedError, Skip
 from ..trial import Result, Run, Trial
 from ..variant import NAN, Edge, Outcome, Variant, differing, large_in_redzone
 from ..worker_memory import redzone_for
 
 RULE, OVERFLOW = "out-of-bounds", "overflow"
-REMEDIES = {
-    True: "Make the memory larger, or let the work-items past its end return at once.",
-    False: "An index is negative. Test it, or clamp it, at the edge of the data.",
-}
-_LOCAL_REMEDY = "LocalMemory takes bytes: multiply the number of elements by the size of one."
+_LOCAL_REMEDY = (
+    "Check the index against the size. LocalMemory takes bytes: multiply the number of elements by "
+    "the size of one."
+)
+_OF_BARRIER = "Keep each barrier outside that test, or a driver may run the branch for all."
 # Smaller memory lies among other memory on a heap. Larger memory has pages of its own, so a read
 # outside it can be a page fault. Only PoCL is known to leave some bytes of those pages around it.
 MAPPED_ALONE = 128 << 10  # bytes
@@ -67,7 +69,8 @@ def _note_local_write(trial: Trial, result: Result) -> None:
     for edge in result.stray_writes if isinstance(result, Outcome) else ():
         if edge.is_local:
             argument = argument_at(trial.capture, edge)
-            remedy = f"{_remedy(edge)} All is well if membrane's copy was compiled wrongly."
+            remedy = remedy_at(trial.capture, edge)
+            remedy += " All is well if membrane's copy was compiled wrongly."
             trial.report(RULE, False, f"may write {side(edge)} {argument}", remedy, argument)
 
 
@@ -128,11 +131,13 @@ def _report_read(trial: Trial, control: Outcome, filled: Run) -> bool:
             with trial.noting_skips():  # the read is proved, whatever becomes of this further run
                 if not is_fatal and _may_fault(trial, control, variant, edge):
                     message, is_fatal = f"{message}, in a place where the read can crash", True
-            trial.report(RULE, True, message, _remedy(edge), argument, is_fatal=is_fatal)
+            trial.report(
+                RULE, True, message, remedy_at(trial.capture, edge), argument, is_fatal=is_fatal
+            )
             return True
     if differs := trial.differ(base, filled):
         message = "reads outside its arguments, and has a result that depends on what lies there"
-        trial.report(RULE, True, message, REMEDIES[True])
+        trial.report(RULE, True, message, "Test each index, or clamp it, at the edge of the data.")
     return differs
 
 
@@ -159,21 +164,35 @@ def side(edge: Edge) -> str:
     return "past the end of" if edge.is_end else "before the start of"
 
 
-def _remedy(edge: Edge) -> str:
-    return _LOCAL_REMEDY if edge.is_local and edge.is_end else REMEDIES[edge.is_end]
+def overrun_at(
+    capture: Capture, edge: Edge, offset: int | None = None, item: Sizes | None = None
+) -> Overrun:
+    argument = argument_at(capture, edge)
+    return Overrun(argument.size, argument.element, capture.global_size, offset, item)
+
+
+def remedy_at(capture: Capture, edge: Edge, overrun: Overrun | None = None) -> str:
+    if not edge.is_end:
+        return overruns.NEGATIVE
+    if edge.is_local:
+        return _LOCAL_REMEDY
+    remedy = (overrun or overrun_at(capture, edge)).remedy()
+    has_barrier = overruns.GUARD in remedy and capture.source.mentions(r"barrier\s*\(")
+    return f"{remedy} {_OF_BARRIER}" if has_barrier else remedy
 
 
 def _report_write(trial: Trial, edge: Edge, reach: int) -> None:
-    argument = argument_at(trial.capture, edge)
+    capture, argument = trial.capture, argument_at(trial.capture, edge)
     element = np.dtype(argument.number).itemsize if argument.number else 4
     reach = -(-reach // element) * element
-    amount = f"at least {reach:,}"
-    if not edge.is_local:
-        segment = trial.capture.segments[edge.number]
-        amount = amount if reach >= redzone_for(segment) else f"{reach:,}"
-        if edge.is_end and reach <= segment.room:  # the program's own redzone takes it
-            message = f"wrote {amount} bytes {side(edge)} {argument}"
-            trial.report(OVERFLOW, True, message, _remedy(edge), argument)
-            return
-    message = f"writes {amount} bytes {side(edge)} {argument}"
-    trial.report(RULE, True, message, _remedy(edge), argument, is_fatal=True)
+    segment = None if edge.is_local else capture.segments[edge.number]
+    amount, overrun = f"at least {reach:,}", overrun_at(capture, edge)
+    if segment is not None and reach < redzone_for(segment):
+        furthest = argument.size + reach - 1 if edge.is_end else -reach
+        amount, overrun = f"{reach:,}", overrun_at(capture, edge, furthest)
+    where = f"{amount} bytes {side(edge)} {argument}{overrun.access('writes')}"
+    remedy = remedy_at(capture, edge, overrun)
+    if segment is not None and edge.is_end and reach <= segment.room:  # its own redzone takes it
+        trial.report(OVERFLOW, True, f"wrote {where}", remedy, argument)
+    else:
+        trial.report(RULE, True, f"writes {where}", remedy, argument, is_fatal=True)

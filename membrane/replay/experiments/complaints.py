@@ -1,17 +1,13 @@
-"""Make findings of Oclgrind's complaints, or add their lines to what the device has proved."""
+"""Make findings of Oclgrind's complaints. Invalid accesses and races have files of their own."""
 
 from __future__ import annotations
 
 import re
 
-from attrs import evolve
-
-from .. import pointers
 from ..capture import one_of
 from ..oclgrind import Complaint
 from ..skips import Skip
-from ..variant import Edge
-from . import access, bounds, order, races
+from . import access, bounds, invalid_accesses, order, races
 from .evidence import INVALID, Evidence
 
 BARRIER, UNDEFINED = "barrier", "undefined-behavior"
@@ -23,7 +19,7 @@ _KNOWN_AS_UNDEFINED = re.compile("without waiting|wait event|divergence|Unaligne
 def report(evidence: Evidence, is_whole: bool) -> None:
     """If it `is_whole`, Oclgrind got all of the launch."""
     trial, complaints = evidence.trial, [each for log in evidence.logs for each in log.complaints]
-    _invalid_access(evidence)
+    invalid_accesses.report(evidence)
     races.report(evidence)
     known = {each.rule for each in trial.findings}
     firsts = {re.sub(r"\d", "", each.title): each for each, _ in reversed(evidence.proved)}
@@ -40,40 +36,6 @@ def report(evidence: Evidence, is_whole: bool) -> None:
         order.retract(trial)
 
 
-def _invalid_access(evidence: Evidence) -> None:
-    found = [(m, each, log) for each, log in evidence.proved if (m := INVALID.match(each.title))]
-    if not found:
-        return
-    trial, capture = evidence.trial, evidence.capture
-    match, complaint, log = min(found, key=lambda each: each[0][1] != "write")
-    kind, _, space, address = match.groups()
-    lines, place = evidence.lines(complaint, f"the {kind}"), log.place(space, address)
-    if known := trial.errors(bounds.RULE, bounds.OVERFLOW):
-        first, *others = known[0].locations
-        trial.replace(known[0], evolve(known[0], locations=(first, *lines, *others)))
-    elif trial.fatal:  # it has followed a bad index, or a bad pointer, whose source is known
-        pass
-    elif place is not None:
-        (segment, offset), size = place, capture.segments[place[0]].size
-        edge, offset = (
-            Edge(False, segment, offset >= 0),
-            max(offset, size) if offset >= 0 else offset,
-        )
-        argument = bounds.argument_at(capture, edge)
-        message = f"{kind}s {bounds.side(edge)} {argument}, at byte {offset - argument.offset:,}"
-        is_fatal = kind == "write" and not 0 <= offset < size + capture.segments[segment].room
-        remedy = bounds.REMEDIES[edge.is_end]
-        evidence.report(bounds.RULE, message, remedy, lines, argument, True, is_fatal)
-    elif space == "global" and pointers.may_be_in(capture):
-        trial.skip(Skip.POINTERS)
-    else:
-        where = {"local": "an array in local memory", "private": "a private array"}
-        message = f"{kind}s outside {where.get(space, 'its memory')}"
-        remedy = "Check the index on that line against the size of the array."
-        is_fatal = kind == "write" and space in where  # a GPU drops one outside an image
-        evidence.report(bounds.RULE, message, remedy, lines, is_fatal=is_fatal)
-
-
 def _other(evidence: Evidence, complaint: Complaint, known: set[str]) -> None:
     """`known` are the rules that have found something in this launch."""
     title, lines = complaint.title, evidence.lines(complaint, "the access")
@@ -84,6 +46,10 @@ def _other(evidence: Evidence, complaint: Complaint, known: set[str]) -> None:
             "A GPU may hang there."
         )
         evidence.report(BARRIER, message, remedy, evidence.lines(complaint, "the barrier"))
+    elif title == "Work-group divergence detected (async copy)":
+        message = "has an asynchronous copy with different arguments in different work-items"
+        remedy = "The group makes one copy together, so let each work-item ask for all of it."
+        evidence.report(UNDEFINED, message, remedy, evidence.lines(complaint, "the copy")[:1])
     elif "from write-only" in title:
         # A store to one component of a vector is compiled to a load and a store of it all.
         if access.RULE not in known and not any("load <" in i.text for i in complaint.instructions):

@@ -28,7 +28,7 @@ def compare(trial: Trial, runner: RemoteRunner) -> None:
     segments = enumerate(trial.capture.segments)
     variant = Variant(trial.capture, {at: Edit(unwritten=0) for at, s in segments if s.unwritten})
     own = trial.run(variant) if variant.edits else trial.control
-    other = Trial(macros.with_extensions_of(trial.runner, trial.capture), runner, {})
+    other = Trial(macros.with_extensions_of(trial.runner, trial.capture), trial.lines, runner, {})
     try:
         theirs = other.run(variant._replace(capture=other.capture), LONGEST_FIRST_RUN)
     except NotReplayedError as error:

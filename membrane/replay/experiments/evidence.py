@@ -16,6 +16,12 @@ INVALID = re.compile(r"Invalid (read|write) of size (\d+) at (\w+) memory addres
 _BUFFER_BITS = 48  # of an address; the rest is the number of its buffer
 
 
+def offset_in_buffer(address: int) -> int:
+    """Return it from the nearest start of one of Oclgrind's buffers, which may lie after it."""
+    half = 1 << _BUFFER_BITS - 1
+    return (address + half) % (2 * half) - half
+
+
 class Log(NamedTuple):
     complaints: list[Complaint]
     capture: Capture  # as Oclgrind got it
@@ -28,6 +34,14 @@ class Log(NamedTuple):
             if abs(offset := int(address, 16) - start) < 1 << _BUFFER_BITS - 1:
                 return segment, offset
         return None
+
+
+def position_of(instruction: Instruction) -> tuple[int | None, int] | None:
+    """Return its header's index and its line, unless it is in neither the source nor a header."""
+    header = re.search(HEADER_NUMBER, instruction.file)
+    if not instruction.line or not (header or instruction.file == "input.cl"):
+        return None
+    return int(header[1]) if header else None, instruction.line
 
 
 class Evidence:
@@ -59,15 +73,11 @@ class Evidence:
         )
 
     def lines(self, complaint: Complaint, *roles: str) -> list[Location]:
-        pairs = zip(roles, complaint.instructions, strict=False)
-        return [found for role, each in pairs if (found := self.line(each, role))]
-
-    def line(self, instruction: Instruction, role: str = "") -> Location | None:
-        """Return None unless it is in the source or in one of its headers."""
-        header = re.search(HEADER_NUMBER, instruction.file)
-        if not header and instruction.file != "input.cl":
-            return None
-        return self.capture.source.location(role, header and int(header[1]), instruction.line)
+        return [
+            self.trial.lines.location(role, *place, each.column)
+            for role, each in zip(roles, complaint.instructions, strict=False)
+            if (place := position_of(each))
+        ]
 
     def report(
         self,

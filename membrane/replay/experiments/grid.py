@@ -77,7 +77,7 @@ def of_dimensions(trial: Trial) -> None:
 def _on_oclgrind(trial: Trial) -> None:
     with suppress(NotReplayedError):
         capture = macros.as_compiled_by(trial.runner, trial.capture)
-        simulated = Trial(capture, runners.on_device("oclgrind"), {})
+        simulated = Trial(capture, trial.lines, runners.on_device("oclgrind"), {})
         if isinstance(control := simulated.run(Variant(capture), _LONGEST_RUN), Outcome):
             simulated.control = control
             _of_dimensions(simulated, control)

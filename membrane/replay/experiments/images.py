@@ -16,7 +16,7 @@ from . import bounds, grid
 
 _SHAPE_REMEDY = (
     "An image's shape is (width, height, depth), the reverse of NumPy's order. "
-    "Give the grid that shape, or let the work-items outside the image return at once."
+    "Give the grid that shape, or test the position before the write."
 )
 _READ = re.compile(r"\b(read_image(?:f|i|ui|h))\s*\(")
 # By type: that of a position `at`, and its test. The layer of an array is clamped, so any will do.

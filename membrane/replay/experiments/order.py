@@ -24,7 +24,7 @@ _REMEDY = (
     "One work-item uses memory that another writes. Within a work-group, put a barrier between the "
     "two. Between groups, write to other memory than is read, or use an atomic or a second launch. "
     "An array in local or private memory that is read before it is written looks the same, and so "
-    "does a barrier that the driver has compiled wrongly."
+    "does a barrier that only some work-items reach, or that the driver has compiled wrongly."
 )
 # These know a work-item's real place, which the prelude cannot change.
 _ASSEMBLY = r"\b(__)?asm(__)?\b|__builtin_(amdgcn|IB)|__nvvm"
@@ -49,7 +49,9 @@ def _safe_order(capture: Capture) -> int | None:
 def reversed_if_possible(trial: Trial) -> Capture:
     if (order := _safe_order(trial.capture)) is None:
         trial.skip(Skip.ORDER)
-    return prelude.in_order(trial.capture, order, trial.has_warnings) if order else trial.capture
+    return (
+        prelude.in_order(trial.capture, order, trial.warnings_as_errors) if order else trial.capture
+    )
 
 
 def _is_rounding(capture: Capture, own: Numbers, other: Numbers, near: list[Numbers]) -> bool:
@@ -86,7 +88,9 @@ def of_order(trial: Trial) -> None:
 def _shows_race(trial: Trial, control: Outcome, order: int) -> bool:
     capture = trial.capture
     orders = prelude.AS_GIVEN, order
-    same, other = (Variant(prelude.in_order(capture, each, trial.has_warnings)) for each in orders)
+    same, other = (
+        Variant(prelude.in_order(capture, each, trial.warnings_as_errors)) for each in orders
+    )
     try:
         first, second = trial.run(same), trial.run(other)
     except NotReplayedError:

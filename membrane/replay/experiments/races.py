@@ -10,7 +10,7 @@ from ..capture import Capture
 from ..oclgrind import Complaint, Instruction
 from ..skips import Skip
 from . import atomics, order
-from .evidence import Evidence
+from .evidence import Evidence, position_of
 
 RACE = re.compile(r"(Read|Write)-write data race at (\w+) memory address (0x\w+)")
 _ATOMIC = re.compile(r"call .*atom(?:ic)?_(cmpxchg|xchg|add|sub|inc|dec|min|max|and|x?or)")
@@ -39,8 +39,8 @@ def _is_in_loop(evidence: Evidence, load: Instruction, atomic: Instruction) -> b
     """Tell whether a load begins the loop around an atomic_cmpxchg, or stands in its body."""
     if load.file != atomic.file or abs(load.line - atomic.line) > _LONGEST_LOOP:
         return False
-    between = (evidence.line(atomic._replace(line=at)) for at in range(atomic.line, load.line))
-    text = "\n".join(each.site[0].source for each in between if each)
+    between = (position_of(atomic._replace(line=at)) for at in range(atomic.line, load.line))
+    text = "\n".join(evidence.capture.source.line(*each).strip() for each in between if each)
     return not re.search(r"}|\bwhile\b.*;$", text, re.MULTILINE)
 
 
@@ -55,7 +55,9 @@ def report(evidence: Evidence) -> None:
     ]
     if not found:
         return
-    is_proved, weight, match, complaint, log = max(found, key=lambda each: each[:2])
+    is_proved, weight, match, complaint, log = max(
+        found, key=lambda each: (*each[:2], _is_between_groups(each[3]))
+    )
     if not (is_proved or shown):
         trial.skip(Skip.OCLGRIND_START)
         return
@@ -80,11 +82,27 @@ def report(evidence: Evidence) -> None:
     evidence.report(order.RULE, message, remedy, lines, argument, is_proved)
 
 
+def _is_between_groups(complaint: Complaint) -> bool:
+    """Such a race is the one to show, since a barrier would mend only the others."""
+    return len({group for _, group in complaint.items}) > 1
+
+
 def _remedy(capture: Capture, complaint: Complaint, space: str) -> str:
     sizes, first_ids = capture.global_size, {item.split(",")[0] for item, _ in complaint.items}
-    if space == "local":
-        return "Put barrier(CLK_LOCAL_MEM_FENCE) between the two, or use an atomic function."
-    remedy = "Write to other memory than is read, or use an atomic function or a second launch."
-    if len(first_ids) == 1 and len(sizes) > 1:
+    is_one_store = len(set(complaint.instructions)) == 1
+    if is_one_store:
+        remedy = "Give each work-item an element of its own, or use an atomic function."
+    else:
+        remedy = "Write to other memory than is read, or use an atomic function or a second launch."
+    if space != "local" and len(first_ids) == 1 and len(sizes) > 1:
         return f"{remedy} If the kernel has one index, its grid {sizes} has too many dimensions."
-    return f"{remedy} A barrier orders one work-group only, and here needs CLK_GLOBAL_MEM_FENCE."
+    if _is_between_groups(complaint):
+        return f"{remedy} The two are in different work-groups, which no barrier can order."
+    if is_one_store and space != "local":
+        return remedy
+    if space == "local":
+        fence = "Put barrier(CLK_LOCAL_MEM_FENCE) between the two, or use an atomic function."
+        return f"{remedy} In a loop, put a barrier between the rounds." if is_one_store else fence
+    if capture.local_size is None:
+        return f"{remedy} A barrier orders one work-group only, and here the driver chooses those."
+    return f"{remedy} Within one work-group, as here, barrier(CLK_GLOBAL_MEM_FENCE) would do too."

@@ -27,7 +27,7 @@ _GROUP_SHAPES = (64,), (16, 4), (16, 2, 2)  # at most, if the program leaves tha
 LEAST_START, _LARGEST = 512 << 10, 8 << 20  # bytes: of one segment, and of all
 
 
-def _small_group(global_size: Sizes) -> Sizes:
+def small_group(global_size: Sizes) -> Sizes:
     """Oclgrind's own choice is one work-item, in which no barrier could be missing.
 
     There are two groups at least, since a driver may choose so.
@@ -85,7 +85,7 @@ class Simulation:
 
     def __init__(self, trial: Trial, library: str) -> None:
         self._trial = trial
-        group = trial.capture.local_size or _small_group(trial.capture.global_size)
+        group = trial.capture.local_size or small_group(trial.capture.global_size)
         whole = evolve(macros.as_compiled_by(trial.runner, trial.capture), local_size=group)
         near = _neighbours(whole, group)
         near = _start_of(near, near.global_size[-1] / whole.global_size[-1])

@@ -6,36 +6,38 @@ import re
 
 from attrs import evolve
 
+from ...sourcemap.build_log import diagnostics
 from .. import prelude, taint
-from ..capture import HEADER_NUMBER, Source
+from ..capture import Source
 from ..skips import NotReplayedError
 from ..trial import LONGEST_BUILD, Trial
 from ..variant import Outcome, Variant
 
-_ERROR = re.compile(
-    rf"(?:{HEADER_NUMBER})?:(\d+):(\d+)"
-    r"(?: <Spelling=.*>)?"  # PoCL adds this for a use inside a macro
-    r": (?:error: )?variable '(\w+)' is uninitialized when used"
-)
+WARNING = re.compile(r"variable '(\w+)' is uninitialized when used")
 _MARK = "membrane has reached it"
 _MOST = 8
 
 
 def of_private_variables(trial: Trial) -> None:
     source = trial.capture.source
-    if source.builder == "pyopencl":
+    if trial.warnings_as_errors == "all":  # so it has none
         return
-    log = trial.runner.call(LONGEST_BUILD, "errors", prelude.added_to(source, False))
-    trial.has_warnings = bool(log)
-    for number, row, column, name in [*dict.fromkeys(_ERROR.findall(log))][:_MOST]:
-        header = int(number) if number else None
-        line = int(row) - (prelude.LINES if header is None else 0)
-        is_reached = _is_reached(trial, _marked(source, header, line, int(column), name))
+    # A build of its own, since a compiler stops after 20 errors.
+    strict = prelude.added_to(source, "uninitialized")
+    log = trial.runner.call(LONGEST_BUILD, "errors", strict)
+    uses = {
+        (*place, each.position.column, match[1]): None
+        for each in diagnostics(log, strict.text)
+        if (match := WARNING.match(each.message))
+        if (place := prelude.position_in(source, each.position))
+    }
+    for header, line, column, name in [*uses][:_MOST]:
+        is_reached = _is_reached(trial, _marked(source, header, line, column, name))
         if is_reached is not False:
             message = f"{'uses' if is_reached else 'may use'} the variable {name!r} uninitialized"
             remedy = "Give it a value where it is declared."
             remedy += "" if is_reached else " All is well if this kernel never reaches that line."
-            where = source.location("the use", header, line)
+            where = trial.lines.location("the use", header, line, column)
             trial.report(taint.RULE, is_reached, message, remedy, None, [where])
             return
 

@@ -15,7 +15,6 @@ _UNMAP = "Unmap it first, with array.base.release() or by leaving the map's with
 
 class ForbiddenAccess(Rule):
     name = "access"
-    description = "A kernel changes READ_ONLY memory, or a command writes a range that is mapped"
 
     def before(self, command: Command, accesses: Accesses) -> None:
         for access in accesses:

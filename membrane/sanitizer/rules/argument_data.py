@@ -43,7 +43,6 @@ class _Doubt(NamedTuple):
 
 class ArgumentData(Rule):
     name = "argument-type"
-    description = "A pointer is given data of another number type"
 
     def __init__(self, order: CommandOrder) -> None:
         super().__init__(order)

@@ -27,7 +27,6 @@ _REMEDIES = {
 
 class ArgumentSize(Rule):
     name = "argument-type"
-    description = "A pointer to a struct or to a vector of three is given elements of another size"
 
     def __init__(self, order: CommandOrder) -> None:
         super().__init__(order)

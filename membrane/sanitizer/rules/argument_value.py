@@ -48,7 +48,6 @@ class Mismatch(NamedTuple):
 
 class ArgumentValue(Rule):
     name = "argument-type"
-    description = "The parameter's type changes a scalar's value, or cannot take the argument"
 
     def __init__(self, order: CommandOrder) -> None:
         super().__init__(order)

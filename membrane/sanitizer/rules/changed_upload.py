@@ -51,7 +51,6 @@ def _take_source(event: Record) -> object:
 
 class ChangedUpload(Rule):
     name = "host-memory"
-    description = "The source of an upload changes before the program has waited for it"
 
     def __init__(self, order: CommandOrder) -> None:
         super().__init__(order)

@@ -22,7 +22,6 @@ class DeviceLimit(Rule):
     """Work sizes are left to the driver, since NVIDIA's runs larger groups than it reports."""
 
     name = "device-limit"
-    description = "A launch needs more local or constant memory than its device has"
 
     def setting(self, command: Command, parameters: Parameters, accesses: Accesses) -> Findings:
         found = None

@@ -19,7 +19,6 @@ _MOST = 16  # commands on one block
 
 class GatedBlock(Rule):
     name = "race"
-    description = "A pooled block is written while its last owner's work waits for a user event"
 
     def __init__(self, order: CommandOrder) -> None:
         super().__init__(order)

@@ -29,7 +29,6 @@ def _order(access: ObservedAccess) -> str:
 
 class Layout(Rule):
     name = "layout"
-    description = "Arrays of one shape but different orders meet in an elementwise operation"
 
     def setting(self, command: Command, parameters: Parameters, accesses: Accesses) -> Findings:
         first: dict[object, ObservedAccess] = {}  # by shape

@@ -28,7 +28,6 @@ _MAY_BE_FLOAT = _FLOATS | _COMPOUND | {Packed}
 
 class NotFinite(Rule):
     name = floats.RULE
-    description = "A kernel writes a NaN or an infinity from finite inputs"
 
     def __init__(self, order: CommandOrder) -> None:
         super().__init__(order)

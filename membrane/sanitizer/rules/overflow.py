@@ -15,6 +15,7 @@ from ...registry.listeners import Command
 from ...registry.records import IMAGE
 from ...registry.state import StateKey
 from ..command_order import CommandOrder
+from ..overruns import Overrun
 from ..probes import Reader, repeated
 from ..reporting import Gap
 from ..rule import Findings, Rule, at, located, made
@@ -45,7 +46,6 @@ _UNFILLED = _Redzone(range(0), b"")
 
 class Overflow(Rule):
     name = "overflow"
-    description = "A kernel writes past the size that was asked for"
 
     def __init__(self, order: CommandOrder) -> None:
         super().__init__(order)
@@ -167,11 +167,16 @@ class Overflow(Rule):
         reach = -(-(int(np.flatnonzero(differs)[-1]) + 1) // element) * element
         amount = f"at least {len(differs):,}" if reach >= len(differs) else f"{reach:,}"
         who = " or ".join(dict.fromkeys(map(str, launches)))
-        remedy = "Make the memory larger, or let the work-items past its end return at once."
+        size = span.start - (access.record.offset if access.record else 0)
+        is_exact = reach < len(differs) and access.record and access.record.size == size
+        grid = launches[0].global_size or ()
+        overrun = Overrun(size, access.parameter.size if access.parameter else 0, grid)
+        overrun = overrun._replace(offset=size + reach - 1) if is_exact else overrun
+        remedy = overrun.remedy()
         is_proved = not (access.may_know_block and span[:reach].stop <= access.allocation.size)
         return self.finding(
             is_proved,
-            f"{who} wrote {amount} bytes past the end of {access}",
+            f"{who} wrote {amount} bytes past the end of {access}{overrun.access('writes')}",
             at(launches[0]),
             [*(located(f"or {each}", each.site) for each in launches[1:]), made(access.record)],
             remedy if is_proved else f"{remedy} All is well if it goes by the size of the block.",

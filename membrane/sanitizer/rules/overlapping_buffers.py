@@ -26,7 +26,6 @@ class _HostBuffer(NamedTuple):
 
 class OverlappingBuffers(Rule):
     name = "host-memory"
-    description = "Two USE_HOST_PTR buffers overlap, and one of them is written"
 
     def __init__(self, order: CommandOrder) -> None:
         super().__init__(order)

@@ -72,7 +72,6 @@ History = dict[Lane, list[_Past]]  # of one block
 
 class Race(Rule):
     name = "race"
-    description = "Two commands that nothing orders touch the same bytes, and one writes them"
 
     def __init__(self, order: CommandOrder) -> None:
         super().__init__(order)

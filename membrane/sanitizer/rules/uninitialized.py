@@ -29,7 +29,6 @@ _HEAD = 256  # bytes that are read first; nearly every kernel writes some of the
 
 class Uninitialized(Rule):
     name = "uninitialized"
-    description = "A download, a map or a kernel gets memory that was never written"
 
     def __init__(self, order: CommandOrder) -> None:
         super().__init__(order)

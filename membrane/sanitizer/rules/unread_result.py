@@ -33,7 +33,6 @@ class _Result(NamedTuple):
 
 class UnreadResult(Rule):
     name = "unread-result"
-    description = "An upload overwrites a kernel's result, which nothing has read"
 
     def __init__(self, order: CommandOrder) -> None:
         super().__init__(order)

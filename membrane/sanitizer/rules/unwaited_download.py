@@ -86,7 +86,6 @@ class _Read(NamedTuple):
 
 class UnwaitedDownload(Rule):
     name = "host-memory"
-    description = "A download or a map is not waited for while its array can still be read"
 
     def __init__(self, order: CommandOrder) -> None:
         super().__init__(order)

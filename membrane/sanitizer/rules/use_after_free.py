@@ -43,7 +43,6 @@ class _Use(NamedTuple):
 
 class UseAfterFree(Rule):
     name = "use-after-free"
-    description = "SVM or a host array is freed under a command that was not waited for"
 
     def __init__(self, order: CommandOrder) -> None:
         super().__init__(order)
