@@ -11,6 +11,7 @@ from manual import RULE_SECTIONS, RULES_SET_UP
 from support import python
 
 from membrane.doctor.samples import SAMPLES, SET_UP
+from membrane.findings.rules import DESCRIPTIONS
 from membrane.sanitizer.rules import RULES
 
 pytestmark = [pytest.mark.sampled(15), pytest.mark.unmeasured]
@@ -31,7 +32,7 @@ def test_the_page_and_the_doctor_have_the_same_sample_for_every_rule():
     on_page = {n: (s.program, fixed(s.program, s.diff)) for n, s in RULE_SECTIONS.items()}
     assert on_page == {name: (each.faulty, each.fixed) for name, each in SAMPLES.items()}
     assert RULES_SET_UP == SET_UP
-    assert {rule.name for rule in RULES} <= SAMPLES.keys()
+    assert {rule.name for rule in RULES} <= SAMPLES.keys() <= DESCRIPTIONS.keys()
 
 
 @pytest.mark.parametrize("rule", RULE_SECTIONS)

@@ -190,6 +190,17 @@ SAMPLES = {
         "replay",
         "Oclgrind",
     ),
+    "compiler-warning": Sample(
+        '''
+ clip = kernel("""kernel void clip(global int *x) {
+-    if (x[0] = 0) x[1] = 0;
++    if (x[0] == 0) x[1] = 0;
+ }""")
+ x = cla.to_device(queue, np.ones(2, np.int32))
+ clip(queue, (1,), None, x.data).wait()
+''',
+        "replay",
+    ),
     "nondeterminism": Sample(
         '''
  collect = kernel("""kernel void collect(global int *out, global int *count) {

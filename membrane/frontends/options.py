@@ -47,7 +47,7 @@ def _verified_launches(given: Sequence[str]) -> tuple[str, ...]:
     """Return each as ``KERNEL:N``."""
     found = []
     for each in [given] if isinstance(given, str) else given:
-        match = re.fullmatch(r"\s*(\w+)\s*(?::\s*0*([1-9][0-9]*)\s*)?", str(each))
+        match = re.fullmatch(r"\s*((?!\d)\w+)\s*(?::\s*0*([1-9][0-9]*)\s*)?", str(each))
         if match is None:
             raise ValueError(
                 f"save-launch takes a kernel's name and a number from 1, as in blur:3, not {each!r}"

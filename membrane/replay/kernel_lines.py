@@ -23,7 +23,7 @@ _MACRO = re.compile(r"#[ \t]*define[ \t]+(\w+)((?:.*\\\n)*.*)")
 
 
 @frozen
-class MappedRange:
+class PlacedRange:
     """Where a part of a line was written. It ends with the line, or at the next range."""
 
     line: int
@@ -41,7 +41,7 @@ def in_program(inputs: BuildInputs) -> Lookup:
     return look_up
 
 
-def in_ranges(ranges: Sequence[MappedRange]) -> Lookup:
+def in_ranges(ranges: Sequence[PlacedRange]) -> Lookup:
     def look_up(line: int, column: int) -> Frame | None:
         earlier = [each.frame for each in ranges if each.line == line and each.column <= column]
         return earlier[-1] if earlier else None
@@ -51,13 +51,13 @@ def in_ranges(ranges: Sequence[MappedRange]) -> Lookup:
 
 class KernelLines:
     def __init__(self, source: Source, look_up: Lookup) -> None:
-        self._source, self._look_up = source, look_up
+        self._compiled, self._look_up = source, look_up
 
     def location(self, role: str, header: int | None, line: int, column: int = 1) -> Location:
         """`header` is an index, or None for the source itself. `column` is in bytes, from 1."""
-        text = self._source.line(header, line)
+        text = self._compiled.line(header, line)
         if header is not None:
-            name, path = self._source.headers[header].name, self._source.headers[header].path
+            name, path = self._compiled.headers[header].name, self._compiled.headers[header].path
             frame = Frame(path if _has_line(path, line, text) else f"<{name}>", line, "")
         else:
             column = len(text.encode()[: max(column - 1, 0)].decode(errors="replace")) + 1
@@ -66,32 +66,32 @@ class KernelLines:
         return Location(role, site, is_in_kernel=True, source_line=line if header is None else 0)
 
     def _placed(self, role: str, offset: int) -> Location | None:
-        before = lines_of(self._source.text[:offset])
+        before = lines_of(self._compiled.text[:offset])
         found = self.location(role, None, len(before), len(before[-1].encode()) + 1)
         return None if found.site[0].file == KERNEL_SOURCE else found
 
     def of_kernel(self, name: str) -> Location | None:
         """Return the line on which a kernel begins, if that is placed."""
-        found = [*re.finditer(_KERNEL % re.escape(name), self._source.text)]
+        found = [*re.finditer(_KERNEL % re.escape(name), self._compiled.text)]
         return self._placed("it is defined", found[0].end() - 1) if len(found) == 1 else None
 
     def in_macro(self, use: Location, name: str) -> Location:
         """Return where a macro on that line names an argument. A snippet often becomes a macro."""
         if use.site[0].file == KERNEL_SOURCE:
-            for macro in _MACRO.finditer(self._source.text):
+            for macro in _MACRO.finditer(self._compiled.text):
                 named = re.search(rf"\b{re.escape(name)}\b", macro[2])
                 if named and macro[1] in re.findall(r"\w+", use.site[0].source):
                     return self._placed(use.role, macro.start(2) + named.start()) or use
         return use
 
-    def ranges(self) -> tuple[MappedRange, ...]:
+    def ranges(self) -> tuple[PlacedRange, ...]:
         """Return what `in_ranges` needs to give the same answers without the program."""
-        found: list[MappedRange] = []
-        for number, text in enumerate(lines_of(self._source.text), 1):
+        found: list[PlacedRange] = []
+        for number, text in enumerate(lines_of(self._compiled.text), 1):
             last = None
             for start in re.finditer(r"^|(?<=[;{(=])\s*(?=\S)", text):
                 if (frame := self._look_up(number, start.end() + 1)) != last:
-                    found.append(MappedRange(number, start.start() + 1, last := frame))
+                    found.append(PlacedRange(number, start.start() + 1, last := frame))
         return tuple(found)
 
 

@@ -22,7 +22,7 @@ from ..registry.formatting import format_size
 from ..workers.shared_file import CHUNK, FileRange, SharedFile
 from . import pointers
 from .capture import Capture
-from .kernel_lines import MappedRange
+from .kernel_lines import PlacedRange
 
 FORMAT = "membrane-launch"
 VERSION = 2
@@ -44,7 +44,7 @@ class SavedLaunch:
     # one for memory that was never written, which depends on what the host went on to read.
     of_host: tuple[Finding, ...] = ()
     of_unwritten: Finding | None = None
-    source_map: tuple[MappedRange, ...] = ()
+    source_map: tuple[PlacedRange, ...] = ()
 
 
 def save(saved: SavedLaunch, path: str) -> None:

@@ -187,7 +187,7 @@ def _alive(summary: RunSummary, alive: Sequence[Group], stats: Stats) -> str:
 
 
 def _tables(summary: RunSummary, alive: Sequence[Group], stats: Stats) -> Iterator[Part]:
-    if not any(kind.peak_count for kind in stats.kinds.values()):
+    if wording.is_cut_off(summary) or not any(kind.peak_count for kind in stats.kinds.values()):
         return
     holding = [group for group in summary.at_end or alive if group.bytes or group.labels]
     if summary.peak_bytes:

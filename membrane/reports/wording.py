@@ -35,6 +35,8 @@ def duration(seconds: float) -> str:
 
 
 def end(summary: RunSummary) -> str:
+    if is_cut_off(summary):
+        return "When it last saved its findings"
     return "At the end" if summary.has_ended else "Still running"
 
 
@@ -54,7 +56,7 @@ def left_behind(found: Sequence[Finding]) -> str:
     return "This cell left {} behind, {}.".format(*extent(found))
 
 
-def _is_cut_off(summary: RunSummary) -> bool:
+def is_cut_off(summary: RunSummary) -> bool:
     """Tell whether it has only what the program had saved before its end."""
     return summary.ending in ("crash", "unknown")
 
@@ -63,7 +65,7 @@ def _doubt(summary: RunSummary) -> str:
     """Return why no all-clear can be given, though no leak was found."""
     grown = summary.unexplained_bytes + sum(c.unexplained_bytes for c in summary.children)
     is_too_short = summary.undecided or summary.seen is not WorkSeen.ENOUGH
-    if _is_cut_off(summary) or (summary.ending and is_too_short and not (grown or summary.unused)):
+    if is_cut_off(summary) or (summary.ending and is_too_short and not (grown or summary.unused)):
         return _ENDINGS[summary.ending]
     if summary.seen is WorkSeen.NOTHING:
         return "nothing was watched: no OpenCL object was made"
@@ -80,7 +82,7 @@ def _doubt(summary: RunSummary) -> str:
 
 
 def leak_tone(summary: RunSummary) -> Tone:
-    is_bad = summary.leaks or summary.faults or _is_cut_off(summary)
+    is_bad = summary.leaks or summary.faults or is_cut_off(summary)
     return "bad" if is_bad else "unsure" if _doubt(summary) else "good"
 
 
@@ -95,7 +97,7 @@ def leak_verdict(summary: RunSummary, subject: str = "") -> str:
         total = sum(each.retained.bytes for each in summary.leaks)
         text = f"{counted(len(summary.leaks), 'leak')} found"
         text += f", {format_size(total)}" if total else ""
-        text += f"; {_ENDINGS[summary.ending]}" if _is_cut_off(summary) else ""
+        text += f"; {_ENDINGS[summary.ending]}" if is_cut_off(summary) else ""
     else:
         text = _doubt(summary) or "no leaks found"
     text += _excused(len(summary.suppressed_leaks), subject)
@@ -112,7 +114,7 @@ def hazard_verdict(summary: RunSummary, subject: str = "") -> str:
     assert summary.coverage is not None
     errors, notes = len(summary.hazard_errors), len(summary.hazard_notes)
     excused = _excused(len(summary.suppressed_hazards), subject)
-    if _is_cut_off(summary) and not (errors or notes):
+    if is_cut_off(summary) and not (errors or notes):
         return f"the checks had found nothing before that{excused}."
     return hazard_verdict_of(summary.coverage, errors, notes, excused)
 

@@ -80,12 +80,9 @@ class Fragment(NamedTuple):
         return self.whole.count("\n", 0, offset) + 1
 
     def readings(self, replaced: Sequence[str]) -> Iterator[list[Template]]:
-        """Yield its templates in each syntax, and then with the `replaced` words left open."""
-        text = self.text
-        words = "".join(f"|{re.escape(word)}" for word in replaced if word in text)
-        for more in dict.fromkeys(["", words]):
-            for syntax in _SYNTAXES:
-                yield self._templates(syntax + more, _F_STRING + more)
+        """Yield its templates in each syntax. The `replaced` words are placeholders too."""
+        more = "".join(f"|{re.escape(word)}" for word in replaced)
+        return (self._templates(syntax + more, _F_STRING + more) for syntax in _SYNTAXES)
 
     def _templates(self, syntax: str, of_f_strings: str) -> list[Template]:
         sections: list[list[list[tuple[int, int]]]] = [[[]]]  # the ranges of each one's chunks

@@ -71,15 +71,15 @@ class SourceMap:
         self._lines = lines_of(source)
         self._line_starts = [0, *accumulate(len(line) + 1 for line in self._lines)]
         whole = "\n".join(self._lines)
-        self._source = Chunk(whole, [(0, len(whole))])
-        self._text = self._source.text
+        self._squeezed = Chunk(whole, [(0, len(whole))])
+        self._text = self._squeezed.text
         self._by_line: dict[int, list[_Occurrence]] = defaultdict(list)
         for each in self._believable([*self._occurrences(candidates)]):
             for line in self._lines_in(each.span):
                 self._by_line[line].append(each)
 
     def _lines_in(self, span: range) -> range:
-        first, last = (self._source.offsets[at] + 1 for at in (span[0], span[-1]))
+        first, last = (self._squeezed.offsets[at] + 1 for at in (span[0], span[-1]))
         return range(
             bisect_left(self._line_starts, first), bisect_left(self._line_starts, last) + 1
         )
@@ -94,14 +94,19 @@ class SourceMap:
             text = candidate.fragment.text
             if not (_CODE.search(text) and self._shares_words_with(text)):
                 continue
-            found: list[_Occurrence] = []
-            for templates in candidate.fragment.readings(words):
-                if found := [each for one in templates for each in self._find(one, candidate)]:
-                    break
+            found = self._in_any_syntax(candidate, [])
+            if not found and (own := [word for word in words if word in text]):
+                found = self._in_any_syntax(candidate._replace(is_guess=True), own)
             for each in found:
                 self._join(each, previous)
             previous = found
             yield from found
+
+    def _in_any_syntax(self, candidate: Candidate, replaced: list[str]) -> list[_Occurrence]:
+        for templates in candidate.fragment.readings(replaced):
+            if found := [each for one in templates for each in self._find(one, candidate)]:
+                return found
+        return []
 
     def _shares_words_with(self, text: str) -> bool:
         """Rule most fragments out at little cost."""
@@ -110,8 +115,9 @@ class SourceMap:
 
     def _find(self, template: Template, candidate: Candidate) -> Iterator[_Occurrence]:
         anchor = max(range(len(template)), key=lambda at: len(template[at].text))
-        if _CODE.search(" ".join(chunk.text for chunk in template)):
-            for match in re.finditer(re.escape(template[anchor].text), self._text):
+        longest = template[anchor].text
+        if _CODE.search(longest) and (len(template) == 1 or len(longest) >= _TELLING):
+            for match in re.finditer(re.escape(longest), self._text):
                 starts = self._starts(template, anchor, match.start())
                 if starts and (chunks := self._unambiguous(template, starts)):
                     span = range(starts[0], starts[-1] + len(template[-1].text))
@@ -137,10 +143,13 @@ class SourceMap:
         for at, chunk in enumerate(template):
             low = stops[at - 1] if at else starts[0]
             high = starts[at + 1] if at + 1 < len(starts) else stops[-1]
-            if self._text.count(chunk.text, low, high) > 1:
-                if len(chunk.text) >= _TELLING:
-                    return []
-            elif _WORD.search(chunk.text) or 0 < at < len(template) - 1:
+            is_telling = len(chunk.text) >= _TELLING
+            is_unique = self._text.count(chunk.text, low, high) == 1
+            if is_telling and not is_unique:
+                return []
+            # A short one may have been found among the statements that fill a placeholder.
+            fillings = self._text[low : starts[at]] + self._text[stops[at] : high]
+            if is_telling or (is_unique and ";" not in fillings):
                 found.append((starts[at], chunk))
         return found
 
@@ -167,7 +176,10 @@ class SourceMap:
         starts = {len(self._text), *(start for start, _ in chunks)}
         stops = {0, *(stop for _, stop in chunks)}
         for each in found:
-            is_long = len(self._lines_in(each.span)) >= _FEWEST_LINES
+            spans = (range(start, start + len(chunk.text)) for start, chunk in each.chunks)
+            is_long = (
+                len({line for span in spans for line in self._lines_in(span)}) >= _FEWEST_LINES
+            )
             if is_long or each.run[1:] or each.span.start in stops or each.span.stop in starts:
                 yield each
 
@@ -175,7 +187,7 @@ class SourceMap:
         """Return a position, after its statement as far as that is on the line."""
         start, stop = self._line_starts[line - 1 : line + 1]
         low, target, high = (
-            bisect_left(self._source.offsets, at) for at in (start, start + column - 1, stop)
+            bisect_left(self._squeezed.offsets, at) for at in (start, start + column - 1, stop)
         )
         target = min(target, high - 1)
         before, after = self._text.rfind(";", low, target), self._text.find(";", target, high)
@@ -197,7 +209,7 @@ class SourceMap:
 
 def _likeliest(found: list[_Occurrence], target: int) -> list[_Occurrence]:
     def standing(each: _Occurrence) -> tuple[int, bool, bool]:
-        return -each.candidate.role, not each.candidate.is_unnamed, target in each.run_span
+        return -each.candidate.role, not each.candidate.is_guess, target in each.run_span
 
     def likelihood(each: _Occurrence) -> tuple[bool, search.Likelihood, int]:
         return target in each.span, each.candidate.likelihood, len(each.run_span)

@@ -42,7 +42,8 @@ class Candidate(NamedTuple):
     fragment: Fragment
     role: int  # whose it is, as in `registry.frames`
     likelihood: Likelihood
-    is_unnamed: bool = False  # it is a file, and nothing suggests that the program has read it
+    # It is a file that the program does not name, or it matches only if words were replaced.
+    is_guess: bool = False
 
 
 def candidates(stack: BuildStack) -> list[Candidate]:

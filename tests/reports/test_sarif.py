@@ -159,9 +159,8 @@ def test_a_plain_snapshot_gives_no_all_clear(tmp_path):
 
 def result(project, *files, message="m"):
     site = tuple(Frame(file, 3, "") for file in files)
-    return sarif.result(
-        Finding("race", Severity.ERROR, message, (Location("it", site),), ""), project
-    )
+    finding = Finding("race", Severity.ERROR, message, (Location("it", site),), "")
+    return sarif.result(finding, project, Frame("a.module", 1, ""))
 
 
 @pytest.mark.parametrize(
@@ -173,14 +172,34 @@ def result(project, *files, message="m"):
         ("/repo", ["/else/a.py", "<string>", "/repo/b.py"], "b.py"),
         ("/repo", ["/repo/.venv/lib/site-packages/a.py", "/repo/b.py"], "b.py"),
         ("/repo", ["/repo/x:y/\udcff#.py"], "x%3Ay/%FF%23.py"),
-        ("/repo", ["<string>"], None),
+        ("/repo", ["<string>"], "pyproject.toml"),
     ],
 )
 def test_paths(project, files, uri):
-    places = result(project, *files).get("locations", [])
-    assert [each["physicalLocation"]["artifactLocation"]["uri"] for each in places] == [uri] * bool(
-        uri
-    )
+    places = result(project, *files)["locations"]
+    assert [each["physicalLocation"]["artifactLocation"]["uri"] for each in places] == [uri]
+
+
+@pytest.mark.parametrize("file, first", [("/repo/k.cl", "k.cl"), ("<kernel source>", "a.py")])
+def test_a_kernels_own_line_comes_before_that_of_its_launch(file, first):
+    read = Location("the read", (Frame(file, 9, ""),), is_in_kernel=True)
+    places = Location("kernel 'k'", (Frame("/repo/a.py", 3, ""),)), read
+    found = sarif.result(Finding("nan", Severity.ERROR, "", places, ""), "/repo", read.site[0])
+    assert found["locations"][0]["physicalLocation"]["artifactLocation"]["uri"] == first
+
+
+def test_a_finding_in_a_doctest_lies_at_its_test_and_its_rule_is_described(folder):
+    (folder / "doc.py").write_text('''from support import *
+def f():
+    """
+    >>> rig = Rig()
+    >>> _ = cl.enqueue_copy(rig.queue, np.empty(4), cl.Buffer(rig.ctx, RW, 64))
+    """''')
+    flags = "--doctest-modules", "--membrane-check", "--membrane-sarif=a.sarif"
+    python("-m", "pytest", *flags, "doc.py", cwd=folder)
+    run = load(folder / "a.sarif")
+    assert lines(run) == [("uninitialized", "error", FILE.replace("helper", "doc"), 3)]
+    assert "never written" in run["tool"]["driver"]["rules"][0]["shortDescription"]["text"]
 
 
 def test_source_is_neither_a_placeholder_nor_a_link():
