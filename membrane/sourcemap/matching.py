@@ -116,12 +116,14 @@ class SourceMap:
     def _find(self, template: Template, candidate: Candidate) -> Iterator[_Occurrence]:
         anchor = max(range(len(template)), key=lambda at: len(template[at].text))
         longest = template[anchor].text
-        if _CODE.search(longest) and (len(template) == 1 or len(longest) >= _TELLING):
-            for match in re.finditer(re.escape(longest), self._text):
-                starts = self._starts(template, anchor, match.start())
-                if starts and (chunks := self._unambiguous(template, starts)):
-                    span = range(starts[0], starts[-1] + len(template[-1].text))
-                    yield _Occurrence(candidate, span, chunks)
+        if not _CODE.search(longest) or (template[1:] and len(longest) < _TELLING):
+            return
+        at = -1
+        while (at := self._text.find(longest, at + 1)) >= 0:
+            starts = self._starts(template, anchor, at)
+            if starts and (chunks := self._unambiguous(template, starts)):
+                span = range(starts[0], starts[-1] + len(template[-1].text))
+                yield _Occurrence(candidate, span, chunks)
 
     def _starts(self, template: Template, anchor: int, start: int) -> list[int] | None:
         """Find each chunk as near as can be to that at index `anchor`, which lies at `start`."""

@@ -12,7 +12,6 @@ from membrane.sanitizer.rule import Rule, at, made
 
 class Unlucky(Rule):
     name = "unlucky"
-    description = "A kernel leaves 13 at the start of memory that did not have it"
 
     def __init__(self, order):
         super().__init__(order)
