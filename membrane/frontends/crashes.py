@@ -6,7 +6,6 @@ The program has a `CrashRecord`. When it is gone, `crash_watcher.py` calls `repo
 from __future__ import annotations
 
 import marshal
-import mmap
 import os
 import shutil
 import subprocess
@@ -26,6 +25,7 @@ from ..findings.rules import CAUSES_OF_CRASH, CRASH
 from ..findings.streams import Stream, complain, print_stack_on_crash, stop_printing_to
 from ..findings.summary import Ending, RunSummary
 from ..leakcheck.census import Stats, stats
+from ..registry.frames import ignoring
 from ..registry.sites import RawSite
 from ..reports import snapshot_file
 from ..reports.files import descriptor_of, write_atomically
@@ -36,7 +36,6 @@ from .children import ChildReports
 from .outputs import Outputs
 
 _SETTINGS, _REPORT, _LAUNCH = "settings", "report", "launch"  # files in the folder
-_ROOM = 64 << 10  # bytes for a launch
 _LONGEST_DEATH = 2.0  # seconds from when a process has closed its files
 _PACKAGE = Path(__file__).absolute().parents[1]
 
@@ -46,11 +45,8 @@ class CrashRecord:
         """Raise OSError if its files cannot be made, or its watcher cannot be started."""
         self._folder = folder = Path(tempfile.mkdtemp(prefix="membrane-crash-"))
         (folder / _SETTINGS).write_text(options.to_json())
-        # A launch is noted in a mapped file, which costs no system call and outlives the process.
-        with open(folder / _LAUNCH, "w+b") as file:
-            file.write(bytes(_ROOM))
-            file.flush()
-            self._launch = mmap.mmap(file.fileno(), _ROOM)
+        flags = os.O_WRONLY | os.O_CREAT | getattr(os, "O_BINARY", 0)
+        self._launch = Stream.take(os.open(folder / _LAUNCH, flags))
         reader, self._stacks = map(Stream.take, os.pipe())
         first = [
             sys.executable,
@@ -80,19 +76,23 @@ class CrashRecord:
             write_atomically(self._folder / _REPORT, data)
 
     def note_launch(self, kernel: str, site: RawSite, is_running: bool) -> None:
-        data = marshal.dumps((kernel, site, is_running))[:_ROOM]
-        self._launch[: len(data)] = data
+        with ignoring(OSError):  # the program has closed its descriptors
+            os.lseek(descriptor := self._launch.descriptor(), 0, os.SEEK_SET)
+            os.write(descriptor, marshal.dumps((kernel, site, is_running)))
 
     def abandon(self) -> None:
         """Leave the watcher to the parent, in a forked child."""
         stop_printing_to(self._stacks)
         self._stacks.close()
+        self._launch.close()
 
     def close(self) -> None:
         """Let the watcher go, since the program is to give its own report. Safe to repeat."""
-        (self._folder / _SETTINGS).unlink(missing_ok=True)  # Windows keeps the mapped file
+        self._launch.close()  # Windows removes no file that is open
         shutil.rmtree(self._folder, ignore_errors=True)
         self.abandon()
+        with suppress(subprocess.TimeoutExpired):  # it is still a child only on Windows
+            self._watcher.wait(_LONGEST_DEATH)
 
 
 def report(folder: str, program: str, pid: str, cause: str = "") -> None:

@@ -66,8 +66,11 @@ def debug(saved: SavedLaunch, device: str | None, item: str) -> None:
         )
     try:
         definitions = macros.definitions_on(_runner(saved, device), capture.source)
-    except NotReplayedError as error:
-        raise ValueError(f"cannot debug {capture}: {error}") from None
+    except (NotReplayedError, ValueError) as error:
+        if device is not None:
+            raise ValueError(f"cannot debug {capture}: {error}") from None
+        definitions = ""
+        print("No device could be asked for its macros, so the source has Oclgrind's own.")
     print(
         f"Oclgrind's debugger is at {work_item(ids, ids)} of {capture}. Try next, print and help."
     )

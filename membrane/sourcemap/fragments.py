@@ -7,9 +7,11 @@ and escapes, and a template is cut into the fixed chunks between its placeholder
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cached_property, lru_cache
 from typing import NamedTuple
+
+from attrs import define
 
 # Characters beyond ASCII go too, since the program may have read a file in another encoding.
 _DROPPED = re.compile(r"""\\+[nrt]?|["'\s]|[^\x00-\x7f]""")
@@ -19,6 +21,7 @@ _LITERAL = re.compile(
     r"""#.*|(?:\b(?P<prefix>[rRbBuUfF]{1,2}))?(?P<quote>"{3}|'{3}|["'])"""
     r"(?P<body>(?:[^\\]|\\[\s\S])*?)(?P=quote)"
 )
+_MOST_WORDS = 60
 _BETWEEN_PARTS = re.compile(r"(?:\s|\\\n|#.*\n)*")
 _REPLACING = re.compile(r"\.(replace|sub)\(\s*$")
 
@@ -27,7 +30,6 @@ _REPLACING = re.compile(r"\.(replace|sub)\(\s*$")
 _ESCAPED_BRACE = r"(?P<escape>\{\{|\}\})"
 _F_STRING = _ESCAPED_BRACE + r"|\{(?:[^{}]|\{[^{}]*\})*\}"
 _SYNTAXES = (
-    r"(?!)",  # plain text
     r"(?P<escape>%%)|%(\(\w+\))?[-+#]?[\d.]*[sdiufgerx]",
     _ESCAPED_BRACE + r"|\{[\w.\[\]!:<>^+#-]*\}",
     # string.Template, Mako and Jinja. Programs that join files also take out their includes.
@@ -63,26 +65,42 @@ class LiteralPart(NamedTuple):
     is_f_string: bool = False
 
 
-class Fragment(NamedTuple):
+@define(slots=False, eq=False)
+class Fragment:
     """A whole file, or a literal. That has several parts if Python joins it from several."""
 
     file: str
     whole: str  # the text of the file
-    parts: tuple[LiteralPart, ...]
+    parts: list[LiteralPart]
     is_replaced: bool = False  # it is the first argument of a call such as `str.replace`
     is_key: bool = False  # of a dict, which may be a table of replacements
 
-    @property
+    @cached_property
     def text(self) -> str:
         return "".join(self.whole[start:stop] for start, stop, _ in self.parts)
+
+    @cached_property
+    def words(self) -> list[str]:
+        """Its first ones, each once."""
+        return [*dict.fromkeys(re.findall(r"\w+", self.text))][:_MOST_WORDS]
+
+    @cached_property
+    def lines(self) -> range:
+        return range(self.line_at(self.parts[0].start), self.line_at(self.parts[-1].stop) + 1)
 
     def line_at(self, offset: int) -> int:
         return self.whole.count("\n", 0, offset) + 1
 
-    def readings(self, replaced: Sequence[str]) -> Iterator[list[Template]]:
-        """Yield its templates in each syntax. The `replaced` words are placeholders too."""
-        more = "".join(f"|{re.escape(word)}" for word in replaced)
-        return (self._templates(syntax + more, _F_STRING + more) for syntax in _SYNTAXES)
+    @cached_property
+    def readings(self) -> list[list[Template]]:
+        """Its templates in each syntax of which it has a trace."""
+        return self.readings_without("(?!)")
+
+    def readings_without(self, replaced: str) -> list[list[Template]]:
+        """What the pattern `replaced` matches is a placeholder too."""
+        used = [each for each in _SYNTAXES if re.search(each, self.text, re.MULTILINE)]
+        of_f_strings = f"{_F_STRING}|{replaced}"
+        return [self._templates(f"{each}|{replaced}", of_f_strings) for each in ("(?!)", *used)]
 
     def _templates(self, syntax: str, of_f_strings: str) -> list[Template]:
         sections: list[list[list[tuple[int, int]]]] = [[[]]]  # the ranges of each one's chunks
@@ -101,8 +119,9 @@ class Fragment(NamedTuple):
         return [*filter(None, ([each for each in some if each.text] for some in chunks))]
 
 
+@lru_cache(maxsize=256)
 def of_file(file: str, text: str) -> Fragment:
-    return Fragment(file, text, (LiteralPart(0, len(text)),))
+    return Fragment(file, text, [LiteralPart(0, len(text))])
 
 
 @lru_cache(maxsize=256)
@@ -115,11 +134,11 @@ def literals_in(file: str, text: str) -> tuple[Fragment, ...]:
             continue
         part = LiteralPart(*match.span("body"), "f" in (match["prefix"] or "").lower())
         if found and _BETWEEN_PARTS.fullmatch(text, end, match.start()):
-            found[-1] = found[-1]._replace(parts=(*found[-1].parts, part))
+            found[-1].parts.append(part)
         else:
             is_replaced = _REPLACING.search(text, end, match.start()) is not None
             found.append(
-                Fragment(file, text, (part,), is_replaced, text.startswith(":", match.end()))
+                Fragment(file, text, [part], is_replaced, text.startswith(":", match.end()))
             )
         end = match.end()
     return tuple(found)

@@ -85,33 +85,37 @@ class SourceMap:
         )
 
     def _occurrences(self, candidates: Sequence[Candidate]) -> Iterator[_Occurrence]:
-        fragments = [each.fragment for each in candidates if each.role != PYOPENCL]
-        replaced = {each.text for each in fragments if each.is_replaced}
-        replaced |= {each.text for each in fragments if each.is_key and each.text not in self._text}
-        words = sorted(filter(_WORD.search, replaced), key=lambda word: (-len(word), word))
+        replaced = self._replaced_words(candidates)
         previous: list[_Occurrence] = []
         for candidate in candidates:
-            text = candidate.fragment.text
-            if not (_CODE.search(text) and self._shares_words_with(text)):
+            fragment = candidate.fragment
+            # This rules most fragments out at little cost.
+            shared = sum(word in self._text for word in fragment.words)
+            if 3 * shared < len(fragment.words) or not _CODE.search(fragment.text):
                 continue
-            found = self._in_any_syntax(candidate, [])
-            if not found and (own := [word for word in words if word in text]):
-                found = self._in_any_syntax(candidate._replace(is_guess=True), own)
+            found = self._in_any(fragment.readings, candidate)
+            if not found and replaced.search(fragment.text):
+                readings = fragment.readings_without(replaced.pattern)
+                found = self._in_any(readings, candidate._replace(is_guess=True))
             for each in found:
                 self._join(each, previous)
             previous = found
             yield from found
 
-    def _in_any_syntax(self, candidate: Candidate, replaced: list[str]) -> list[_Occurrence]:
-        for templates in candidate.fragment.readings(replaced):
+    def _replaced_words(self, candidates: Sequence[Candidate]) -> re.Pattern[str]:
+        """Return a pattern for the texts that the program may have replaced."""
+        own = [each for each in candidates if each.role != PYOPENCL]
+        keys = {each.fragment.text for each in own if each.fragment.is_key and each.is_on_stack}
+        words = {each.fragment.text for each in own if each.fragment.is_replaced}
+        words |= {key for key in keys if key not in self._text}
+        longest_first = sorted(filter(_WORD.search, words), key=lambda word: (-len(word), word))
+        return re.compile("|".join([*map(re.escape, longest_first), "(?!)"]))
+
+    def _in_any(self, readings: list[list[Template]], candidate: Candidate) -> list[_Occurrence]:
+        for templates in readings:
             if found := [each for one in templates for each in self._find(one, candidate)]:
                 return found
         return []
-
-    def _shares_words_with(self, text: str) -> bool:
-        """Rule most fragments out at little cost."""
-        words = [*dict.fromkeys(_WORD.findall(text))][:60]
-        return 3 * sum(word in self._text for word in words) >= len(words)
 
     def _find(self, template: Template, candidate: Candidate) -> Iterator[_Occurrence]:
         anchor = max(range(len(template)), key=lambda at: len(template[at].text))

@@ -11,7 +11,7 @@ import linecache
 import os
 import re
 import sys
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
@@ -22,8 +22,10 @@ from ..registry.frames import LIBRARY, PYOPENCL, USER, cell_numbers, ignoring, r
 from .fragments import Fragment, literals_in, of_file
 
 _MAY_HAVE_KERNEL = re.compile(r"""pyopencl|;[ \t]*(\n|\\n|["'])""")
-_KERNEL_FILE = re.compile(r"\.(cl|clh|ocl|opencl|h|mako)(\.|$)", re.IGNORECASE)
-_PATH = re.compile(r"[^\n;\0]{1,300}")
+_KERNEL_FILE = re.compile(r"\.(cl|clh|ocl|opencl|mako)(\.|$)", re.IGNORECASE)
+# On Windows a comment, with its two slashes, would be looked for on the network.
+_PATH = re.compile(r"(?![\\/]{2})(?=.*\w)[^\n;\0]{1,300}")
+_SEPARATOR = re.compile(r"[\\/:=]")
 _MOST_ENTRIES = 5000  # that are listed under one folder
 _LARGEST_FILE = 2 << 20  # bytes
 
@@ -42,6 +44,7 @@ class Candidate(NamedTuple):
     fragment: Fragment
     role: int  # whose it is, as in `registry.frames`
     likelihood: Likelihood
+    is_on_stack: bool = False  # its file was, at the build
     # It is a file that the program does not name, or it matches only if words were replaced.
     is_guess: bool = False
 
@@ -50,20 +53,16 @@ def candidates(stack: BuildStack) -> list[Candidate]:
     """Return the literals of each file in their order, and then the other files."""
     on_stack = dict.fromkeys(code.co_filename for code, _ in stack.frames)
     modules = (_file_of(module) for module in sys.modules.copy().values())
-    cells, found = cell_numbers(), []
+    cells, found = cell_numbers(), list[Candidate]()
     for file in dict.fromkeys([*on_stack, *cells, *(f for f in modules if f and roles[f] == USER)]):
         if file not in cells and not os.path.isfile(file):
             continue
         linecache.checkcache(file)
         text = "".join(linecache.getlines(file))
         if file in on_stack or _MAY_HAVE_KERNEL.search(text):
-            for each in literals_in(file, text):
-                likelihood = _likelihood(each, stack)._replace(cell=cells.get(file, 0))
-                found.append(Candidate(each, roles[file], likelihood))
-    texts = (each.fragment.text for each in found if each.role != PYOPENCL)
-    paths = {text for text in (*texts, *map(str, sys.argv[1:])) if _PATH.fullmatch(text)}
+            found += _literals(file, text, stack, cells.get(file, 0))
     code = [file for file in on_stack if roles[file] != PYOPENCL and os.path.isfile(file)]
-    return [*found, *_files({stack.folder, *map(_folder_of, code)}, paths)]
+    return [*found, *_files({stack.folder, *map(_folder_of, code)}, _Names(found))]
 
 
 def _file_of(module: object) -> str:
@@ -74,19 +73,20 @@ def _file_of(module: object) -> str:
     return ""
 
 
-def _likelihood(literal: Fragment, stack: BuildStack) -> Likelihood:
-    frames = [(code, line) for code, line in stack.frames if code.co_filename == literal.file]
-    if not frames:
-        return Likelihood()
-    first, last = literal.line_at(literal.parts[0].start), literal.line_at(literal.parts[-1].stop)
-    functions = (code for code, _ in frames if code.co_name != "<module>")
-    return Likelihood(
-        is_on_calling_line=any(first <= line <= last for _, line in frames),
-        is_in_calling_function=any(
-            code.co_firstlineno <= first <= max(line or 0 for _, _, line in code.co_lines())
-            for code in functions
-        ),
-    )
+def _literals(file: str, text: str, stack: BuildStack, cell: int) -> Iterator[Candidate]:
+    frames = [(code, line) for code, line in stack.frames if code.co_filename == file]
+    functions = [
+        range(code.co_firstlineno, max(line or 0 for _, _, line in code.co_lines()) + 1)
+        for code, _ in frames
+        if code.co_name != "<module>"
+    ]
+    for each in literals_in(file, text):
+        likelihood = Likelihood(
+            is_on_calling_line=any(line in each.lines for _, line in frames),
+            is_in_calling_function=any(each.lines.start in lines for lines in functions),
+            cell=cell,
+        )
+        yield Candidate(each, roles[file], likelihood, bool(frames))
 
 
 def _folder_of(file: str) -> str:
@@ -97,28 +97,52 @@ def _folder_of(file: str) -> str:
     return str(folder)
 
 
-def _files(roots: set[str], paths: set[str]) -> Iterator[Candidate]:
-    """`paths` are the program's texts that could be a path, or a part of one."""
-    names = {name for path in paths for name in re.split(r"[\\/:=]", path)}
+class _Names:
+    """The program's strings that could be a path, or a part of one."""
+
+    def __init__(self, literals: list[Candidate]) -> None:
+        self.paths = set(filter(_PATH.fullmatch, map(str, sys.argv[1:])))  # and those on the stack
+        self._by_file: dict[str, set[str]] = defaultdict(set)
+        for each in literals:
+            if each.role != PYOPENCL and _PATH.fullmatch(text := each.fragment.text):
+                self._by_file[each.fragment.file].update(_SEPARATOR.split(text))
+                if each.is_on_stack:
+                    self.paths.add(text)
+        self._of_paths = {name for path in self.paths for name in _SEPARATOR.split(path)}
+        self.all = self._of_paths.union(*self._by_file.values())
+
+    def beside(self, name: str) -> set[str]:
+        """Return those of the stack, and of each module that has `name`."""
+        return self._of_paths.union(*(each for each in self._by_file.values() if name in each))
+
+
+def _files(roots: set[str], names: _Names) -> Iterator[Candidate]:
     bases = {*roots, *map(os.path.dirname, roots)}
-    named = {os.path.join(b, path) for b in bases for path in paths if re.search(r"\w", path)}
+    named = {os.path.join(base, path) for base in bases for path in names.paths}
     nearness: dict[str, int] = {}
-    for root in (*roots, *filter(os.path.exists, named)):
+    for root in {*roots, *map(os.path.normpath, filter(os.path.exists, named))}:
         for file in _under(root):
-            if _KERNEL_FILE.search(name := os.path.basename(file)) or name in names:
-                folders = Path(file).relative_to(root).parts[:-1]
-                near, real = -len(set(folders) - names), os.path.realpath(file)
-                nearness[real] = max(near, nearness.get(real, near))
+            name = os.path.basename(file)
+            if (_KERNEL_FILE.search(name) or name in names.all) and _may_be_source(file):
+                folders = set(Path(file).relative_to(root).parts[:-1]) - names.beside(name)
+                real = os.path.realpath(file)
+                nearness[real] = max(-len(folders), nearness.get(real, -len(folders)))
     for file, near in sorted(nearness.items()):
         path = Path(file)
+        naming = 2 if path.name in names.all else int(path.stem in names.all)
         with ignoring(OSError):
-            if path.suffix != ".py" and path.is_file() and path.stat().st_size <= _LARGEST_FILE:
-                naming = 2 if path.name in names else int(path.stem in names)
-                fragment = of_file(file, path.read_text("utf-8-sig", "replace"))
-                role = LIBRARY if roles[file] == LIBRARY else USER
-                yield Candidate(
-                    fragment, role, Likelihood(naming=naming, nearness=near), not naming
-                )
+            fragment = of_file(file, path.read_text("utf-8-sig", "replace"))
+            role = LIBRARY if roles[file] == LIBRARY else USER
+            likelihood = Likelihood(naming=naming, nearness=near)
+            yield Candidate(fragment, role, likelihood, is_guess=not naming)
+
+
+def _may_be_source(file: str) -> bool:
+    """A pipe or a file of the system's, whose size is 0, could block whoever reads it."""
+    with ignoring(OSError):
+        is_plain = os.path.isfile(file) and not file.endswith(".py")
+        return is_plain and 0 < os.path.getsize(file) <= _LARGEST_FILE
+    return False
 
 
 def _under(root: str) -> Iterable[str]:

@@ -49,8 +49,12 @@ def test_an_error_is_issued_once_counted_and_fails_the_run(run, tmp_path):
     warning, _, report = done.stderr.partition("membrane: 1 hazard found; ")
     assert (done.returncode, done.stdout, warning.count("HazardWarning")) == (4, "went on\n", 1)
     text = "overflow: kernel 'stamp' wrote 96 bytes past the end of 'p', a buffer of 4,000 bytes"
+    text += "; it writes up to index 1,023, and the length is 1,000"
     assert f"p.py:6: HazardWarning: {text}\n" in warning and f"\n{text} [3 times]\n" in report
-    assert "called from p.py:9" in report and 'allow "overflow at p.py:* in launch"' in report
+    assert (
+        "called from p.py:9" in report
+        and "allow \"overflow in kernel 'stamp' at p.py:* in launch\"" in report
+    )
     (stored,) = json.loads((tmp_path / "r.json").read_text())["findings"]["checked"]["hazards"]
     assert (stored["rule"], stored["is_error"], stored["count"]) == ("overflow", True, 3)
     assert python("-m", "membrane", "show", tmp_path / "r.json").stdout.endswith(report)
@@ -246,7 +250,7 @@ def test_an_error_fails_the_test_that_caused_it(suite, flags):
     result.assert_outcomes(passed=2, failed=3, errors=1)
     output = result.stdout.str()
     assert "1 hazard found, and 1 note" in output and "4 bytes past the end" in output
-    assert '"overflow at test_it.py:* in launch" in 4 tests' in output
+    assert "\"overflow in kernel 'stamp' at test_it.py:* in launch\" in 4 tests" in output
 
 
 def test_the_plugins_setting_and_its_patterns(suite, pytester):
@@ -282,7 +286,7 @@ def test_what_starts_pytest_is_not_blamed_for_an_installed_test(tmp_path, flags)
     (folder / "test_it.py").write_text(f"{START}def test_overflow():\n    launch(1024)")
     (tmp_path / "start.py").write_text("import pytest\npytest.main()")
     output = python("start.py", "--membrane-check", *flags, folder, cwd=tmp_path).stdout
-    assert '"overflow at test_it.py:* in launch" in 1 test' in output, output
+    assert "\"overflow in kernel 'stamp' at test_it.py:* in launch\" in 1 test" in output, output
     assert "start.py" not in output and "<string>" not in output
 
 

@@ -63,7 +63,9 @@ def test_endings_are_pythons_and_the_report_follows(tmp_path, ending):
     plain, ours = python(tmp_path / "p.py"), run(tmp_path / "p.py")
     assert (ours.returncode, ours.stdout) == (plain.returncode, plain.stdout)
     own, _, report = ours.stderr.partition("membrane: ")
-    assert report.startswith("nothing was watched") and (own == plain.stderr or "close" in ending)
+    has_raised = "1 / 0" in ending or ending == "def"
+    assert report.startswith("the program ended with an e" if has_raised else "nothing was watched")
+    assert own == plain.stderr or "close" in ending
 
 
 @pytest.mark.parametrize(

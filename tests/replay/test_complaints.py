@@ -92,7 +92,7 @@ Undefined external function: f
 
 def test_a_log_from_windows():
     read, fatal = complaints = oclgrind.parse(LOG.replace("\n", "\r\n"))
-    assert complaints == oclgrind.parse(LOG) and read.instructions[0][1:] == ("input.cl", 3)
+    assert complaints == oclgrind.parse(LOG) and read.instructions[0][1:] == ("input.cl", 3, 7)
     assert fatal.title == "OCLGRIND FATAL ERROR: Undefined external function: f"
 
 

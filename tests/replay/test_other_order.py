@@ -56,7 +56,7 @@ def test_oclgrind_adds_the_lines_even_after_a_read_beyond_its_part(bench, with_o
     }}"""
     with replaying() as found:
         (t := bench(source)).run(SIZE, 64, t.data(), t.blank())
-    assert found == ["kernel-race"] and "<kernel source>:7: out[I] = t[63 - L];" in found.text
+    assert found == ["kernel-race"] and "test_other_order.py:55: out[I] = t[63 - L];" in found.text
 
 
 def test_a_race_that_only_missing_data_would_make_is_no_finding(bench, with_oclgrind):
@@ -107,7 +107,7 @@ def test_a_correct_kernel_has_none(lab, bench, without_oclgrind, body, group, st
 def test_groups_that_wait_for_earlier_ones_keep_their_order(bench, without_oclgrind):
     t = bench("""kernel void k(volatile global int *done) {
         int g = get_group_id(0);
-        if (L == 0) { while (g && !done[g - 1]); done[g] = g + 1; }
+        if (L == 0) { while (g && !done[g - 1]) {} done[g] = g + 1; }
     }""")
     with replaying() as found:
         t.run(16, 8, done := t.zeros(2))

@@ -99,7 +99,7 @@ def test_those_macros_move_no_line(lab, need, with_oclgrind):
     need("redzones")
     with replaying() as found:
         fill_as_the_kernel_says(built(lab, "#ifndef SIZE\n#define SIZE 9\n#endif" + SIZED), less=1)
-    assert found == ["overflow"] and "<kernel source>:8: kernel void k(" in found.text
+    assert found == ["overflow"] and "test_same_program.py:20: kernel void k(" in found.text
 
 
 def test_oclgrind_has_doubles_only_if_the_device_has(lab, with_oclgrind):
@@ -232,5 +232,5 @@ def test_an_uninitialized_variable_needs_no_warning_in_the_log(lab):
     """rusticl logs none, and the caches of NVIDIA and Intel keep none."""
     source = Source("kernel void k(global int *p) { int sum; *p = sum; }", "-w", "user")
     runner = runners.on_device("0")
-    assert "'sum' is uninitialized" in runner.call(60, "errors", prelude.added_to(source, False))
-    assert runner.call(60, "errors", prelude.added_to(source, True)) == ""
+    assert "'sum' is uninitialized" in runner.call(60, "errors", prelude.added_to(source, "all"))
+    assert runner.call(60, "errors", prelude.added_to(source, "none")) == ""

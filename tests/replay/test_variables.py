@@ -16,7 +16,7 @@ def test_a_use_in_a_header_counts_if_it_is_reached(lab, tmp_path, is_reached):
         t = Bench(lab.rig, f'#include "{header.as_posix()}"\n{KERNEL}', False)
         t.run(1, None, t.zeros(1), int(is_reached))
     assert found == ["uninitialized"] * is_reached
-    assert ("<total.h>:3: return sum + *p;" in found.text) == is_reached
+    assert (f"{header}:3: return sum + *p;" in found.text) == is_reached
 
 
 def test_a_use_in_a_macro_is_a_note(lab):

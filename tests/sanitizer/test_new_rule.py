@@ -63,4 +63,4 @@ def test_it_reaches_the_report_the_files_and_the_exit_status(tmp_path):
     shown = python("-m", "membrane", "show", "r.json", cwd=tmp_path).stdout
     assert done.returncode == 4 and shown.startswith("membrane: 1 hazard found")
     for text in (done.stderr, shown, (tmp_path / "r.html").read_text("utf-8")):
-        assert "[2 times]" in text and "Write 14." in text and "unlucky at p.py:3" in text
+        assert "[2 times]" in text and "Write 14." in text and "unlucky in kernel 'put' at" in text
