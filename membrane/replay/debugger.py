@@ -12,11 +12,12 @@ import signal
 import subprocess
 import sys
 import tempfile
+import threading
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import IO
 
+import psutil
 from attrs import evolve
 
 from ..workers import python
@@ -49,35 +50,40 @@ def debug(capture: Capture, item: Sizes, library: str, definitions: str) -> bool
             pickle.dumps(evolve(capture, source=source, local_size=group))
         )
         command = python.calling(f"{__name__}:simulate", folder)
-        pipe = subprocess.PIPE
-        with subprocess.Popen(
+        process = subprocess.Popen(
             command,
-            stdin=pipe,
-            stdout=pipe,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             env=variables,
             encoding="utf-8",
             errors="replace",
-        ) as process:
-            try:
-                assert process.stdin is not None and process.stdout is not None
-                return _converse(process.stdin, process.stdout, ids)
-            finally:
-                process.kill()  # after its own "quit", Oclgrind would run the rest of the grid
+            start_new_session=True,  # at its prompt, Ctrl-C would end it
+        )
+        try:
+            return _converse(process, ids)
+        finally:
+            process.kill()  # after its own "quit", Oclgrind would run the rest of the grid
+            process.communicate()
 
 
-def _converse(commands: IO[str], replies: IO[str], ids: str) -> bool:
+def _converse(process: subprocess.Popen[str], ids: str) -> bool:
     def send(command: str) -> Iterator[str]:
         """Yield the lines of the reply. Raise EOFError if the launch has ended."""
+        assert process.stdout is not None
         with suppress(OSError):
-            print(command, _READY, sep="\n", file=commands, flush=True)
+            print(command, _READY, sep="\n", file=process.stdin, flush=True)
         while True:
-            with suppress(KeyboardInterrupt):  # Oclgrind has got it too, and stops at its line
-                if not (line := replies.readline()):
-                    raise EOFError
-                if f"'{_READY}'" in line:
-                    return
-                yield line
+            try:
+                line = process.stdout.readline()
+            except KeyboardInterrupt:  # that ends a "continue", except on Windows
+                process.send_signal(signal.SIGTERM if os.name == "nt" else signal.SIGINT)
+                continue
+            if not line:
+                raise EOFError
+            if f"'{_READY}'" in line:
+                return
+            yield line
 
     opening: list[str] = []
     try:
@@ -95,20 +101,28 @@ def _converse(commands: IO[str], replies: IO[str], ids: str) -> bool:
 def _commands() -> Iterator[str]:
     yield "next"  # to the work-item's first line
     while True:
-        with suppress(KeyboardInterrupt):
+        try:
             words = input("(oclgrind) " if sys.stdin.isatty() else "").split()
-            if words[:1] in (["quit"], ["q"]):
-                return
-            # That one asks whether to delete all breakpoints, and would take `_READY` for a "no".
-            yield "delete\ny" if words in (["delete"], ["d"]) else " ".join(words)
+        except KeyboardInterrupt:
+            print()
+            continue
+        if words[:1] in (["quit"], ["q"]):
+            return
+        # That one asks whether to delete all breakpoints, and would take `_READY` for a "no".
+        yield "delete\ny" if words in (["delete"], ["d"]) else " ".join(words)
 
 
 def simulate(folder: str) -> None:
     """Run in the other process."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Oclgrind sets its own handler while it runs on
+    threading.Thread(target=_end_with, args=[psutil.Process(os.getppid())], daemon=True).start()
     simulator = Simulator(Path(folder))
     del os.environ["OCLGRIND_LOG"]  # an invalid access is to be shown, and stops the debugger there
     simulator.open("oclgrind")
     simulator.load(pickle.loads(Path(folder, _CAPTURE).read_bytes()))
     simulator.simulate()
     print("The launch has ended.")
+
+
+def _end_with(parent: psutil.Process) -> None:
+    parent.wait()
+    os._exit(0)
