@@ -37,7 +37,7 @@ from .outputs import Outputs
 
 _SETTINGS, _REPORT, _LAUNCH = "settings", "report", "launch"  # files in the folder
 _LONGEST_DEATH = 2.0  # seconds from when a process has closed its files
-_PACKAGE = Path(__file__).absolute().parents[1]
+_PACKAGE = f"{Path(__file__).absolute().parents[1]}{os.sep}"
 
 
 class CrashRecord:
@@ -48,18 +48,11 @@ class CrashRecord:
         flags = os.O_WRONLY | os.O_CREAT | getattr(os, "O_BINARY", 0)
         self._launch = Stream.take(os.open(folder / _LAUNCH, flags))
         reader, self._stacks = map(Stream.take, os.pipe())
-        first = [
-            sys.executable,
-            "-I",
-            "-S",
-            crash_watcher.__file__,
-            str(folder),
-            f"{_PACKAGE}{os.sep}",
-        ]
-        second = python.calling(f"{__name__}:report", str(folder), program, str(os.getpid()))
+        script = [sys.executable, "-I", "-S", crash_watcher.__file__, str(folder), _PACKAGE]
+        command = python.calling(f"{__name__}:report", str(folder), program, str(os.getpid()))
         try:
             self._watcher = subprocess.Popen(
-                [*first, *second],
+                [*script, *command],
                 stdin=reader.descriptor(),
                 stdout=subprocess.DEVNULL,
                 start_new_session=True,
@@ -147,10 +140,8 @@ def _last_launch(folder: Path, ending: Ending) -> list[Finding]:
     if not is_running:
         message = f"{name} was the last to be launched before the program crashed"
         remedy += " All is well with the kernel if the crash was in other code."
-    places, severity = (
-        (Location(name, SiteReader()[site]),),
-        error_if(is_running and ending == "crash"),
-    )
+    places = (Location(name, SiteReader()[site]),)
+    severity = error_if(is_running and ending == "crash")
     return [Finding(CRASH, severity, message, places, remedy, kernel=kernel)]
 
 

@@ -6,6 +6,7 @@ and escapes, and a template is cut into the fixed chunks between its placeholder
 
 from __future__ import annotations
 
+import ast
 import re
 from collections.abc import Sequence
 from functools import cached_property, lru_cache
@@ -23,6 +24,8 @@ _LITERAL = re.compile(
 )
 _MOST_WORDS = 60
 _BETWEEN_PARTS = re.compile(r"(?:\s|\\\n|#.*\n)*")
+# IPython keeps a cell that begins with a magic as one line, with the rest of it in a string.
+_CELL_MAGIC = re.compile(r"get_ipython\(\)\.run_cell_magic(\((['\"].*['\"])\))\n*")
 _REPLACING = re.compile(r"\.(replace|sub)\(\s*$")
 
 # In a template's syntax, an `escape` is a doubled character, and a `control` line may leave out or
@@ -128,6 +131,9 @@ def of_file(file: str, text: str) -> Fragment:
 def literals_in(file: str, text: str) -> tuple[Fragment, ...]:
     """Return those of some Python code, in their order."""
     found: list[Fragment] = []
+    if magic := _CELL_MAGIC.fullmatch(text):  # its body may be Python, or a kernel
+        text = "\n" + ast.literal_eval(magic[1])[-1]
+        return of_file(file, text), *literals_in(file, text)
     end = 0
     for match in _LITERAL.finditer(text):
         if match["quote"] is None:  # a comment

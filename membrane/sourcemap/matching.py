@@ -51,6 +51,10 @@ class _Occurrence:
     def run_span(self) -> range:
         return range(self.run[0].span.start, self.run[-1].span.stop)
 
+    @property
+    def fixed_spans(self) -> list[range]:
+        return [range(start, start + len(chunk.text)) for start, chunk in self.chunks]
+
     def lies_inside(self, other: _Occurrence) -> bool:
         mine, theirs = self.run_span, other.run_span
         if mine == theirs:
@@ -163,34 +167,27 @@ class SourceMap:
         return stop <= start and _SEPARATOR.fullmatch(self._text, stop, start) is not None
 
     def _join(self, new: _Occurrence, previous: list[_Occurrence]) -> None:
+        file = new.candidate.fragment.file
         for old in previous:
-            is_same_file = old.candidate.fragment.file == new.candidate.fragment.file
-            if (
-                is_same_file
-                and old.run[-1] is old
-                and self._is_joined(old.span.stop, new.span.start)
-            ):
+            is_last = old.run[-1] is old and old.candidate.fragment.file == file
+            if is_last and self._is_joined(old.span.stop, new.span.start):
                 new.run = old.run
                 new.run.append(new)
                 return
 
     def _believable(self, found: list[_Occurrence]) -> Iterator[_Occurrence]:
         """A short fragment may match by chance, unless the text next to it is accounted for too."""
-        chunks = [
-            (start, start + len(chunk.text)) for each in found for start, chunk in each.chunks
-        ]
-        starts = {len(self._text), *(start for start, _ in chunks)}
-        stops = {0, *(stop for _, stop in chunks)}
+        fixed = [span for each in found for span in each.fixed_spans]
+        starts = {len(self._text), *(span.start for span in fixed)}
+        stops = {0, *(span.stop for span in fixed)}
         for each in found:
-            spans = (range(start, start + len(chunk.text)) for start, chunk in each.chunks)
-            is_long = (
-                len({line for span in spans for line in self._lines_in(span)}) >= _FEWEST_LINES
-            )
-            if is_long or each.run[1:] or each.span.start in stops or each.span.stop in starts:
+            lines = {line for span in each.fixed_spans for line in self._lines_in(span)}
+            has_neighbour = each.run[1:] or each.span.start in stops or each.span.stop in starts
+            if has_neighbour or len(lines) >= _FEWEST_LINES:
                 yield each
 
     def _statement_at(self, line: int, column: int) -> tuple[range, int]:
-        """Return a position, after its statement as far as that is on the line."""
+        """Return a position's statement, as far as that is on its line, and the position."""
         start, stop = self._line_starts[line - 1 : line + 1]
         low, target, high = (
             bisect_left(self._squeezed.offsets, at) for at in (start, start + column - 1, stop)
@@ -214,6 +211,8 @@ class SourceMap:
 
 
 def _likeliest(found: list[_Occurrence], target: int) -> list[_Occurrence]:
+    """Prefer the user's to a library's, then the outermost, and then what the program points to."""
+
     def standing(each: _Occurrence) -> tuple[int, bool, bool]:
         return -each.candidate.role, not each.candidate.is_guess, target in each.run_span
 

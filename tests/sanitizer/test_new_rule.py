@@ -1,5 +1,7 @@
 """A new rule is one class and one line in a list."""
 
+import html
+
 import numpy as np
 import pyopencl as cl
 from hazards import checking, i32
@@ -63,4 +65,5 @@ def test_it_reaches_the_report_the_files_and_the_exit_status(tmp_path):
     shown = python("-m", "membrane", "show", "r.json", cwd=tmp_path).stdout
     assert done.returncode == 4 and shown.startswith("membrane: 1 hazard found")
     for text in (done.stderr, shown, (tmp_path / "r.html").read_text("utf-8")):
-        assert "[2 times]" in text and "Write 14." in text and "unlucky in kernel 'put' at" in text
+        assert "[2 times]" in text and "Write 14." in text
+        assert "unlucky in kernel 'put' at p.py:3" in html.unescape(text)

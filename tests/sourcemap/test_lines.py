@@ -112,6 +112,8 @@ def test_in_a_notebook_the_latest_cell_counts(need, with_oclgrind):
         "k = cl.Program(rig.ctx, text).build().slope\n"
         "k(rig.queue, (1024,), None, rig.buffer(), rig.buffer())",
         f'cl.Program(rig.ctx, """{WRONG}""").build()',
+        "ctx = rig.ctx\n%load_ext pyopencl.ipython_ext",
+        f"%%cl_kernel\n// More\n{WRONG}",
     ]
     source = f"""from IPython.core.interactiveshell import InteractiveShell as Shell
 for cell in {cells!r}:
@@ -119,3 +121,4 @@ for cell in {cells!r}:
     done = python("-c", source)
     assert "the read at In[3]:5: out[i] = y[i + 1];" in done.stderr
     assert "In[5]:3:14: error: use of undeclared identifier 'z'" in done.stdout
+    assert "In[7]:5:14: error" in done.stdout

@@ -12,7 +12,7 @@ from .. import prelude, rounding
 from ..capture import Capture
 from ..rounding import Numbers, Tolerance, numbers_in
 from ..skips import NotReplayedError, Skip
-from ..trial import Trial
+from ..trial import Result, Trial
 from ..variant import MOST_BLOCKS, Outcome, Variant, differing, sample_of
 from ..worker_memory import LARGEST_REDZONE
 from . import atomics, bounds
@@ -31,6 +31,7 @@ _ASSEMBLY = r"\b(__)?asm(__)?\b|__builtin_(amdgcn|IB)|__nvvm"
 _BY_PLACE = r"sub_group|work_group_(scan|broadcast)"
 # A work-item in a vector and one beside it may get different versions of a mathematical function.
 _DIGITS = 0.75
+_MORE_RUNS = 6
 
 
 def _safe_order(capture: Capture) -> int | None:
@@ -69,13 +70,22 @@ def _may_be_stray(trial: Trial, control: Outcome, unchanged: Outcome, at: int) -
     return bool(trial.errors(bounds.RULE)) and not is_absorbed
 
 
-def _is_same_kernel(trial: Trial, control: Outcome, *of_copy: Outcome) -> bool:
-    """Tell whether the copy gives the real kernel's steady results, in either order."""
+def _is_same_kernel(trial: Trial, control: Outcome, copy: Variant, *of_copy: Outcome) -> bool:
+    """Tell whether the copy gives the real kernel's steady results, in either order.
 
-    def agrees() -> bool:
-        return any(differing(control, each).keys() <= trial.varying.keys() for each in of_copy)
+    Results may vary only now and then, as with the thread that gets a group. So both are run again.
+    """
 
-    return agrees() or (trial.repeat([(Variant(trial.capture), control)]) and agrees())
+    def agrees(result: Result) -> bool:
+        if not isinstance(result, Outcome):
+            return False
+        return differing(control, result).keys() <= trial.varying.keys()
+
+    if any(map(agrees, of_copy)):
+        return True
+    if not trial.repeat([(Variant(trial.capture), control)]):
+        return False
+    return any(map(agrees, of_copy)) or any(agrees(trial.run(copy)) for _ in range(_MORE_RUNS))
 
 
 def of_order(trial: Trial) -> None:
@@ -121,7 +131,7 @@ def _shows_race(trial: Trial, control: Outcome, order: int) -> bool:
             remedy += f" {OF_LIBRARY}"
         elif _may_be_stray(trial, control, first, at):
             remedy += " All is well if this comes of the kernel's access out of bounds."
-        elif not _is_same_kernel(trial, control, first, second):
+        elif not _is_same_kernel(trial, control, same, first, second):
             remedy += " All is well if membrane's macros for the ids have changed the kernel."
         is_proved = remedy == _REMEDY
         evidence = f"its results in {argument}, change with the order of its work-items"
