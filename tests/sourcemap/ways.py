@@ -22,7 +22,7 @@ def with_gap(placeholder, text=KERNEL):
 LINES = KERNEL.splitlines()
 WAYS = {
     "plain": f'{DECOY}launch("""\n{KERNEL}""")',
-    "bytes": f'launch(b"""{KERNEL}""")',
+    "bytes": f'launch(b"""{KERNEL}""".decode())',
     "raw, with a printf": f'launch(r"""{HEAD}\nif (y[0] < 0) printf("%d\\n", y[0]);\n{BODY}""")',
     "indented": f'launch(textwrap.dedent("""\\\n{textwrap.indent(KERNEL, "    ")}""").strip())',
     "f-string": f'{DECOY}gap = 1\nlaunch(f"""\n{with_gap("{gap}", braces_doubled(KERNEL))}""")',
