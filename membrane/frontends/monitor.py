@@ -10,8 +10,9 @@ import os
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from functools import cache, wraps
+from queue import SimpleQueue
 from typing import TYPE_CHECKING, NoReturn
 
 from _membrane_settings import Settings
@@ -43,6 +44,8 @@ class Monitor(ABC):
         self.termination = Termination(self.report)
         self._hooks = [self.termination.hook]
         self._saving, self._scanned_for = new_lock(), 0.0
+        self._to_save = SimpleQueue[tuple[Stats, Callable[[], None]]]()
+        self._has_saver = False
 
     def start(self) -> None:
         current[:] = [self]
@@ -96,16 +99,21 @@ class Monitor(ABC):
         return
 
     def _start_saving(self, then: Callable[[], None]) -> bool:
-        """In this thread, code that expects an OSError would swallow a handler's TimeoutError."""
+        """In this thread, code that expects an OSError would swallow a handler's TimeoutError.
 
-        def save(totals: Stats) -> None:
-            try:
-                with self.saving():
-                    self.save(totals)
-            finally:
-                then()
+        One thread stays for it, since faulthandler cannot dump the stacks while a thread ends.
+        """
+        self._has_saver = self._has_saver or start_thread(self._keep_saving)
+        if self._has_saver:
+            self._to_save.put((stats(), then))
+        return self._has_saver
 
-        return start_thread(save, stats())
+    def _keep_saving(self) -> None:
+        while True:
+            totals, then = self._to_save.get()
+            with suppress(Exception), self.saving():  # the report at the end does not need it
+                self.save(totals)
+            then()
 
     def saving(self) -> AbstractContextManager[object]:
         return holding(self._saving, _LONGEST_SAVE)

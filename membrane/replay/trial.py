@@ -58,6 +58,7 @@ class Trial:
         self.varying: dict[int, set[int]] = {}  # by segment: blocks that equal runs left unequal
         self.taints_after: dict[int, Taint] | None = None  # None unless that was found out
         self.lacks_oclgrind = False
+        self.reads_beyond_redzones = False  # so it may get another argument's bytes, in the worker
         self.has_local_redzones = False  # every run has them, unless it varies stale memory
         self.warnings_as_errors: Warnings = "all"  # "none" if its source would not build with that
         self.regions: dict[int, tuple[int, int, int]] = {}  # every run has these, as in `Variant`

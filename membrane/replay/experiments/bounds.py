@@ -14,7 +14,7 @@ from ..capture import Argument, Capture, Sizes
 from ..skips import NotReplayedError, Skip
 from ..trial import Result, Run, Trial
 from ..variant import NAN, Edge, Outcome, Variant, differing, large_in_redzone
-from ..worker_memory import redzone_for
+from ..worker_memory import LARGEST_REDZONE, redzone_for
 
 RULE, OVERFLOW = "out-of-bounds", "overflow"
 _LOCAL_REMEDY = (
@@ -129,6 +129,8 @@ def _report_read(trial: Trial, control: Outcome, filled: Run) -> bool:
             effect = "can crash or hang on" if is_fatal else "has a result that depends on"
             message = f"reads {side(edge)} {argument}, and {effect} what lies there"
             with trial.noting_skips():  # the read is proved, whatever becomes of this further run
+                if not is_fatal and _reaches_far_end(trial, control, variant, edge):
+                    trial.reads_beyond_redzones = True
                 if not is_fatal and _may_fault(trial, control, variant, edge):
                     message, is_fatal = f"{message}, in a place where the read can crash", True
             trial.report(
@@ -139,6 +141,13 @@ def _report_read(trial: Trial, control: Outcome, filled: Run) -> bool:
         message = "reads outside its arguments, and has a result that depends on what lies there"
         trial.report(RULE, True, message, "Test each index, or clamp it, at the edge of the data.")
     return differs
+
+
+def _reaches_far_end(trial: Trial, control: Outcome, variant: Variant, edge: Edge) -> bool:
+    """Tell whether a stray read uses all of a redzone that is smaller than its argument."""
+    if edge.is_local or trial.capture.segments[edge.number].size <= LARGEST_REDZONE:
+        return False
+    return _has_effect(trial, control, trial.run(variant._replace(gap=LARGEST_REDZONE - 4096)))
 
 
 def _may_fault(trial: Trial, control: Outcome, variant: Variant, edge: Edge) -> bool:

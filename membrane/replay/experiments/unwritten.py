@@ -31,6 +31,8 @@ _DECLARED_REMEDY = "Write each element before it is read. Both kinds of memory s
 
 
 def of_unwritten_memory(trial: Trial) -> None:
+    if trial.reads_beyond_redzones:
+        return
     sources = [_TAINTS] if trial.taints else []
     sources += [at for at, segment in enumerate(trial.capture.segments) if segment.unwritten]
     is_suspect = trial.capture.source.builder != "pyopencl"
