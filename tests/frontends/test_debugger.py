@@ -43,7 +43,6 @@ def debug(saved, item, commands="", **variables):
     return python("-m", "membrane", "replay", saved, "--debug", item, input=commands, env=variables)
 
 
-@pytest.mark.unmeasured
 @pytest.mark.parametrize("end", ["quit\nnext\n", ""])
 def test_it_opens_at_that_work_item_of_that_launch(saved, with_oclgrind, end):
     done = debug(saved, "17,3", f"next\nnext\nnext\nbreak 7\ndelete\nprint x y value\n{end}")
@@ -95,7 +94,6 @@ def test_launches_are_counted_over_a_run_and_a_missing_one_is_named(tmp_path, co
     assert "cannot save kernel 'stomp': this process has launched only stamp" in done.stderr
 
 
-@pytest.mark.unmeasured
 def test_a_saved_launch_keeps_its_lines(need, with_oclgrind, tmp_path):
     need("redzones")
     (tmp_path / "p.py").write_text("""from support import *
