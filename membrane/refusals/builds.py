@@ -10,7 +10,7 @@ from ..boundary.objects.programs import as_written, text_of
 from ..registry.formatting import counted, printable
 from ..registry.frames import ignoring
 from ..registry.sites import KERNEL_SOURCE, format_path
-from ..sourcemap.build_log import Diagnostic, LogPosition, diagnostics
+from ..sourcemap.build_log import Diagnostic, LogPosition, diagnostics, in_characters
 from ..sourcemap.matching import WrittenAt, lines_of, map_of
 from .refusal import Refusal
 
@@ -68,7 +68,7 @@ def _place(position: LogPosition, source: str, stack: BuildStack) -> WrittenAt:
             file, text = str(Path(file).absolute()), Path(file).read_text("utf-8", "replace")
     text = "".join(lines_of(text)[line - 1 : line])
     if text:
-        column = len(text.encode()[: column - 1].decode(errors="replace")) + 1
+        column = in_characters(column, text)
     found = None if file else map_of(source, stack).origin(line, column)
     return found or WrittenAt(file or KERNEL_SOURCE, line, column, text)
 

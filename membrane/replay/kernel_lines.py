@@ -12,6 +12,7 @@ from ..boundary.objects.programs import BuildInputs, text_of
 from ..findings.finding import Frame, Location
 from ..registry.frames import cell_name, ignoring
 from ..registry.sites import KERNEL_SOURCE
+from ..sourcemap.build_log import in_characters
 from ..sourcemap.matching import lines_of, map_of
 from .capture import Source
 
@@ -60,7 +61,7 @@ class KernelLines:
             name, path = self._compiled.headers[header].name, self._compiled.headers[header].path
             frame = Frame(path if _has_line(path, line, text) else f"<{name}>", line, "")
         else:
-            column = len(text.encode()[: max(column - 1, 0)].decode(errors="replace")) + 1
+            column = in_characters(column, text)
             frame = self._look_up(line, column) or Frame(KERNEL_SOURCE, line, "")
         site = (evolve(frame, source=text.strip()[:200]),)
         return Location(role, site, is_in_kernel=True, source_line=line if header is None else 0)

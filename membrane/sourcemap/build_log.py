@@ -38,6 +38,11 @@ class Diagnostic(NamedTuple):
     notes: list[LogPosition]  # the other places that it refers to
 
 
+def in_characters(column: int, line: str) -> int:
+    """Convert a compiler's column, which counts bytes. Both count from 1."""
+    return len(line.encode()[: max(column - 1, 0)].decode(errors="replace")) + 1
+
+
 def diagnostics(log: str, source: str) -> list[Diagnostic]:
     """Return the errors and the warnings, with lines of `source` as if it had no ``#line``."""
     rows, lines, found = lines_of(log), lines_of(source), list[Diagnostic]()

@@ -38,7 +38,7 @@ def report(evidence: Evidence, is_whole: bool) -> None:
 
 def _other(evidence: Evidence, complaint: Complaint, known: set[str]) -> None:
     """`known` are the rules that have found something in this launch."""
-    title, lines = complaint.title, evidence.lines(complaint, "the access")
+    title = complaint.title
     if title == "Work-group divergence detected (barrier)":
         message = "has a barrier that only some work-items of a group reach"
         remedy = (
@@ -55,15 +55,18 @@ def _other(evidence: Evidence, complaint: Complaint, known: set[str]) -> None:
         if access.RULE not in known and not any("load <" in i.text for i in complaint.instructions):
             given = [each for each in evidence.capture.arguments if each.is_write_only]
             message = f"reads {one_of(given)}, which was made WRITE_ONLY"
+            lines = evidence.lines(complaint, "the access")
             evidence.report(access.RULE, message, access.WRITE_ONLY_REMEDY, lines, given[0])
     elif "not aligned" in title:
         message = "uses a pointer that is not aligned to its type"
         remedy = "Use vloadn and vstoren, or align the offset. A GPU may fault there."
+        lines = evidence.lines(complaint, "the access")
         evidence.report(access.RULE, message, remedy, lines)
     elif "exceeds static array size" in title:
         if not known:
             message = "indexes an array beyond its declared size"
             remedy = "Check that index. All is well if it is meant to run on into the next row."
+            lines = evidence.lines(complaint, "the access")
             evidence.report(bounds.RULE, message, remedy, lines, is_proved=False)
     else:
         is_proved = bool(_KNOWN_AS_UNDEFINED.search(title))
