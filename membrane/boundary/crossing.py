@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ..registry import lifecycle
+from ..registry import accounting, lifecycle
 from ..registry.journal import journal
 from ..registry.timelines import Timeline
 from . import errors
@@ -47,7 +47,7 @@ class Call:
         if in_forked_child:
             raise errors.forked(operation)
         if journal:
-            lifecycle.catch_up()
+            accounting.catch_up()
         self.operation = operation
         self.timeline = timeline  # of the queue, if the call is a command
         self.operands: list[Wrapper] = []

@@ -17,7 +17,7 @@ from ..boundary.objects.events import never_waiting
 from ..boundary.reachable import heap_walk
 from ..boundary.wrapper import native_of, to_wrapper
 from ..refusals.memory_use import memory_summary
-from ..registry import allocations, gates, lifecycle, upkeep
+from ..registry import accounting, allocations, gates, upkeep
 from ..registry.formatting import format_size, parse_size
 from ..registry.listeners import Listener
 from ..registry.locks import holding, new_lock
@@ -60,7 +60,7 @@ class Budget:
         self._admitted = 0
         self._entered = False
         if context_total is not None:
-            lifecycle.enable_total(context_total)
+            accounting.enable_total(context_total)
         with _changing(context_total) as stack:
             latest = stack[-_MOST_NOT_ENTERED:]
             if len(latest) == _MOST_NOT_ENTERED and not any(each._entered for each in latest):
@@ -97,7 +97,7 @@ class Budget:
         return self._soft is None and self._hard is None
 
     def _used(self) -> int:
-        lifecycle.catch_up(_LOCK_TIMEOUT)
+        accounting.catch_up(_LOCK_TIMEOUT)
         return allocations.allocated() if self._context_total is None else self._context_total.now
 
     def _make_room(self, size: int, limit: int, may_rest: bool) -> None:
@@ -158,7 +158,7 @@ class Budget:
                 if not self._reserve(ticket, size, hard):
                     raise self._exceeded(size, hard)
             yield
-            lifecycle.catch_up(_LOCK_TIMEOUT)  # count it before its reservation ends
+            accounting.catch_up(_LOCK_TIMEOUT)  # count it before its reservation ends
             self._admitted += 1
             self._reserved.pop(ticket, None)
         except BaseException:  # not `finally`, which a signal could cut short
@@ -191,7 +191,7 @@ _enforcer = _Enforcer()
 def _admission(size: int, context_total: ContextTotal | None) -> AbstractContextManager[object]:
     in_force = _budgets.get(context_total, [])[-1:]
     # A finalizer that has interrupted the bookkeeping could only be judged by stale figures.
-    if not in_force or lifecycle.is_catching_up():
+    if not in_force or accounting.is_catching_up():
         return nullcontext()
     return in_force[0]._admit(size)
 

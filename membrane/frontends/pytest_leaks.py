@@ -20,7 +20,7 @@ from ..leakcheck.gated import GatedMemory
 from ..leakcheck.leftovers import Interval, SuiteLeftovers, collect
 from ..leakcheck.tracker import Tracker
 from ..leakcheck.verdict import groups_in
-from ..registry import allocations, lifecycle, records
+from ..registry import accounting, allocations, records
 from ..registry.formatting import format_size, parse_size
 from ..registry.journal import clock
 from ..registry.sites import RawSite
@@ -141,7 +141,7 @@ class LeakCheck:
         try:
             yield
         finally:
-            lifecycle.catch_up()
+            accounting.catch_up()
             tracker.unsubscribe()
             self._running, self._ticks = None, range(start, next(clock))
             self._summary.add_allocations(_allocations(tracker))

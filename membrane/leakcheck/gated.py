@@ -6,7 +6,7 @@ from collections import deque
 from typing import NamedTuple
 
 from ..findings.finding import Finding, Group, SiteReader, error_if, largest_first, leak_finding
-from ..registry import gates, lifecycle
+from ..registry import accounting, gates
 from ..registry.listeners import Listener
 from ..registry.records import Kind, Record
 from ..registry.sites import RawSite
@@ -50,7 +50,7 @@ class GatedMemory(Listener):
 
 def left_by(memory: GatedMemory, ticks: range) -> tuple[Finding, ...]:
     """Return the finding for what a test or a block has made and left waiting, if anything."""
-    lifecycle.catch_up(lifecycle.BRIEFLY)
+    accounting.catch_up(accounting.BRIEFLY)
     gates.check_all()
     waiting = [each for each in memory.waiting() if each.serial in ticks]
     return (finding_of(waiting),) if waiting else ()

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from ..registry import allocations, gates, lifecycle, records
+from ..registry import accounting, allocations, gates, records
 from ..registry.allocations import Allocation, device, host, managed, pending
 from ..registry.journal import clock
 from ..registry.listeners import Listener
@@ -37,7 +37,7 @@ class Tracker(Listener):
     wants_current_counts = True
 
     def __init__(self, measure: Callable[[], int] = all_bytes) -> None:
-        lifecycle.catch_up()
+        accounting.catch_up()
         self.histories: dict[SiteKey, SiteHistory] = {}
         self.pool_growths: dict[Record, PoolGrowth] = {}
         self.profile = MemoryProfile(measure)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 
-from ..registry import allocations, lifecycle
+from ..registry import accounting, allocations
 from ..registry.formatting import format_size
 from ..registry.records import live_records, with_bytes
 from ..registry.sites import HOW_TO_DEBUG, RawSite, format_site
@@ -23,7 +23,7 @@ def nearly_full(refusal: Refusal) -> str | None:
 
 def memory_summary(most: int = 5) -> str:
     """Say where the device memory is, in a few indented lines for an error message."""
-    lifecycle.catch_up()
+    accounting.catch_up()
     sizes: Counter[tuple[str, RawSite | None, str | None]] = Counter()
     counts = sizes.copy()
     for record, device, _ in with_bytes(live_records()):

@@ -1,7 +1,7 @@
 """Allocations, and the running totals of their bytes.
 
 An allocation is only bookkeeping: wrappers and fences hold what keeps its memory valid. The totals
-are changed only by `lifecycle.catch_up`.
+are changed only by `accounting.catch_up`.
 """
 
 from __future__ import annotations

@@ -2,7 +2,7 @@
 
 Python swallows whatever is raised in the callback of a weak reference, a signal handler's exception
 too. So no callback of membrane's is Python code: it appends to the journal, which
-`lifecycle.catch_up` applies later.
+`accounting.catch_up` applies later.
 """
 
 from __future__ import annotations

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 
-from . import allocations, gates, lifecycle, listeners
+from . import accounting, allocations, gates, lifecycle, listeners
 from .allocations import Allocation, Counters, Gauge
 from .journal import Table
 from .records import ContextTotal, Kind, Record
@@ -84,7 +84,7 @@ class Lease(Allocation):
         self.counters = Counters(
             self.counters.in_use, (allocations.pending, set_aside, *still_leased)
         )
-        lifecycle.changes.append(self)
+        accounting.changes.append(self)
 
 
 class _Bin:
@@ -167,7 +167,7 @@ class Pool(ABC):
                     each.latest.pop(address, None)
                     lease.is_freed = True
         self.recount()
-        lifecycle.catch_up()
+        accounting.catch_up()
         listeners.counted()
 
 

@@ -101,7 +101,7 @@ class View(Record):
     counted: Allocation | None  # the allocation whose `views` include this one
     viewed_as: tuple[Any, ...] = ()  # the dtypes that Array.view has given its bytes
 
-    # These two are called only by `lifecycle.catch_up`.
+    # These two are called only by `accounting.catch_up`.
 
     def update_gauges(self) -> None:
         """Count it in the allocation that it names now, and no longer where it was."""
@@ -185,7 +185,7 @@ class ContextTotal(Gauge):
         }
 
     def enable(self) -> None:
-        """Have its allocations counted here too. That takes a recount: see `lifecycle`."""
+        """Have its allocations counted here too. That takes a recount: see `accounting`."""
         if not self.is_enabled:
             self.is_enabled = True
             self.of_pools.in_use += (self,)

@@ -150,7 +150,7 @@ class Timeline(Stateful):
         if not self.is_gated():
             self.pass_to(next(clock))
 
-    # The methods below are called only by `lifecycle.catch_up`, so by one thread at a time.
+    # The methods below are called only by `accounting.catch_up`, so by one thread at a time.
 
     def add_waiting(self, stamp: Stamp, allocation: Any) -> None:
         busy.add(self)

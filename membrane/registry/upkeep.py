@@ -5,9 +5,9 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Collection
 
-from . import allocations, background, gates, lifecycle, listeners, pools
+from . import accounting, allocations, background, gates, listeners, pools
+from .accounting import BRIEFLY, catch_up
 from .journal import journal
-from .lifecycle import BRIEFLY, catch_up
 from .records import Record
 from .timelines import CHECKPOINT_BYTES, NativeEvent, Stamp, Timeline, busy
 
@@ -121,7 +121,7 @@ def drain(is_enough: Callable[[], bool], seconds: float) -> None:
     deadline = time.monotonic() + seconds
     settle()
     while busy and not is_enough() and time.monotonic() < deadline:
-        if lifecycle.is_catching_up():
+        if accounting.is_catching_up():
             return
         time.sleep(0.0005)
         settle(may_wait=True)

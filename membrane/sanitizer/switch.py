@@ -31,7 +31,7 @@ from ..boundary.wrapper import Wrapper
 from ..findings.finding import Finding
 from ..findings.streams import print_stack_on_crash, renew_crash_stream, standard_error
 from ..findings.summary import RunSummary
-from ..registry import lifecycle
+from ..registry import accounting
 from ..registry.frames import is_own_failure
 from ..registry.journal import journal
 from ..registry.listeners import Command, Listener
@@ -96,7 +96,7 @@ class SanitizerListener(Listener):
         self, step: Callable[[Sanitizer], T], warns: bool = True, command: Command | None = None
     ) -> tuple[T] | None:
         """Run a step, unless this thread cannot get the lock. Then issue what has been found."""
-        if self._lock._is_owned() or lifecycle.is_catching_up():
+        if self._lock._is_owned() or accounting.is_catching_up():
             return None
         try:
             result, found = self._run_locked(step)
@@ -128,7 +128,7 @@ class SanitizerListener(Listener):
 
     def _has_updates(self) -> bool:
         if journal:  # the death of a copy's event is a wait
-            lifecycle.catch_up(1.0)
+            accounting.catch_up(1.0)
         return bool(self._inbox)
 
     def _note_wait(self, wait: Update) -> None:

@@ -19,7 +19,7 @@ from membrane import UseAfterReleaseError
 from membrane.leakcheck.debug import ScanScheduler
 from membrane.leakcheck.tracker import Tracker
 from membrane.leakcheck.verdict import summarize
-from membrane.registry import lifecycle
+from membrane.registry import accounting
 from membrane.registry.locks import holding, new_lock
 
 pytestmark = pytest.mark.sampled(13)
@@ -79,7 +79,7 @@ def test_a_launch_runs_at_most_once(rig, program, make, route, error, figures):
         before = rig.first(memory)
         cut = interrupted(run, lambda: launch(rig.queue, (1,), None, memory, np.int32(1)), error)
         assert rig.first(memory) - before in ((0, 1) if cut else (1,))
-        assert not kernel._mb_state.lock._is_owned() and not lifecycle.is_catching_up()
+        assert not kernel._mb_state.lock._is_owned() and not accounting.is_catching_up()
 
     sweep(scenario)
     kernel = launch = memory = None

@@ -10,7 +10,14 @@ from injection import collecting
 from support import MIB, RW, C, eventually, script
 
 import membrane
-from membrane.registry import allocations, background, lifecycle, listeners, locks, upkeep
+from membrane.registry import (
+    accounting,
+    allocations,
+    background,
+    listeners,
+    locks,
+    upkeep,
+)
 
 
 @pytest.fixture
@@ -109,14 +116,14 @@ def test_an_interrupted_recount_is_made_again(rig, listen, growth, monkeypatch):
 
     with pytest.raises(TimeoutError):
         rig.buffer().release()
-    assert growth() == (kept.size, 0, 0, 0) and not lifecycle._is_stale
+    assert growth() == (kept.size, 0, 0, 0) and not accounting._is_stale
 
 
 def test_a_finalizer_inside_the_bookkeeping_neither_waits_nor_is_refused(rig, listen):
     context, made = cl.Context(rig.ctx.devices), []
 
     def allocate():
-        assert lifecycle.is_catching_up()
+        assert accounting.is_catching_up()
         upkeep.drain(lambda: False, 1000)
         made.append(cl.Buffer(context, RW, MIB))
 

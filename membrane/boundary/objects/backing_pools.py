@@ -13,7 +13,7 @@ from typing import Any
 
 import pyopencl as cl
 
-from ...registry import background, gates, lifecycle, upkeep
+from ...registry import accounting, background, gates, upkeep
 from ...registry.listeners import of_commands
 from ...registry.pools import Lease, Pool
 from ...registry.records import POOLED_SVM
@@ -102,7 +102,7 @@ class BackingPool(Pool):
     def active_bytes(self) -> int:
         size = self._calls.active_bytes(self._own)
         if self._second is not None:
-            lifecycle.catch_up(lifecycle.BRIEFLY)
+            accounting.catch_up(accounting.BRIEFLY)
             size += sum(
                 int(each.requested) for each in self.latest() if each.redzone and each.views
             )

@@ -10,7 +10,7 @@ from typing import Any
 
 import pyopencl as cl
 
-from ...registry import lifecycle
+from ...registry import accounting
 from ...registry.frames import ignoring
 from ...registry.journal import journal
 from ...registry.listeners import of_commands
@@ -69,7 +69,7 @@ def enqueue_nd_range_kernel(
     if wait_for is not None:
         args[5], launch.events = unwrap_waits(wait_for, timeline, operation)
     if journal:
-        lifecycle.catch_up()
+        accounting.catch_up()
     if operation is CALL:
         launch.take_arguments(operation, timeline)
     try:

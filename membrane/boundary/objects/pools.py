@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 import pyopencl as cl
 
-from ...registry import lifecycle, pools, records, upkeep
+from ...registry import accounting, lifecycle, pools, records, upkeep
 from ...registry.allocations import Allocation
 from ...registry.journal import journal
 from ...registry.listeners import allocated, allocating, of_commands, of_limits
@@ -72,7 +72,7 @@ class _Leased(Memory):
                 lease.is_touched, lease.moved_from = True, first
                 completely(partial(self._mb_move, block, address, lease))
                 pool.recount()
-                lifecycle.catch_up()
+                accounting.catch_up()
 
     def _mb_move(self, block: object, address: int, lease: Lease) -> None:
         self._mb_native = block
@@ -161,7 +161,7 @@ class _PoolWrapper(MemorySource):
         if self._mb_native is None:
             refuse(self, "MemoryPool.allocate")
         if journal:
-            lifecycle.catch_up()
+            accounting.catch_up()
         pool = self._mb_pool
         if not of_limits:
             return self._mb_lease(pool, *pool.take(size))

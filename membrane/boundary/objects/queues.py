@@ -8,7 +8,7 @@ from functools import partial
 
 import pyopencl as cl
 
-from ...registry import background, lifecycle, records, upkeep
+from ...registry import accounting, background, lifecycle, records, upkeep
 from ...registry.journal import Table, clock, journal
 from ...registry.records import UNKNOWN_CONTEXT, Record
 from ...registry.timelines import Checkpoint, Timeline
@@ -145,7 +145,7 @@ class CommandQueue(Wrapper, metaclass=WrapperType):
     def finish(self) -> None:
         queue = native_of(self, "CommandQueue.finish")
         if journal:
-            lifecycle.catch_up()
+            accounting.catch_up()
         tick, has_ended = next(clock), self._mb_has_ended
         driver.finish(queue)
         if not has_ended:  # after its `with` block pyopencl does not wait
