@@ -9,7 +9,7 @@ import pyopencl.array as cla
 import membrane
 from membrane.leakcheck.debug import current
 from membrane.leakcheck.verdict import summarize
-from membrane.reports import text
+from membrane.reports import terminal, text
 from membrane.reports.formats import report_now
 
 queue = cl.CommandQueue(cl.create_some_context(interactive=False))
@@ -21,7 +21,7 @@ detector.tracker.on_threshold = None  # only the last scan is timed
 
 def report():
     detector.scheduler.scan()
-    output = text.plain(text.of_report(report_now(summarize(detector.tracker, __file__))))
+    output = terminal.plain(text.of_report(report_now(summarize(detector.tracker, __file__))))
     assert "held by __main__.kept[" in output
 
 

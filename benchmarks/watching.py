@@ -23,7 +23,7 @@ for step in range({count}):
     if step % 1000 == 0:
         queue.finish()
 (monitor,) = current
-monitor.conclude(is_signalled=False)
+monitor.scheduler.scan_last()
 seconds = time.perf_counter() - start
 print(f"{{monitor.scheduler.seconds / seconds:.1%}} of {{seconds:.0f}} s")
 """

@@ -8,7 +8,10 @@ import pyopencl as cl
 from support import OUT_OF_ORDER, RW
 
 import membrane
+from membrane.findings.summary import RunSummary
+from membrane.reports import verdict
 from membrane.sanitizer import reporting
+from membrane.sanitizer.section import HazardSection
 
 SOURCE = """
 #define I get_global_id(0)
@@ -107,3 +110,7 @@ def replaying(**options):
     ours = [each for each in caught if each.category in marks]
     found += [each.message.rule + marks[each.category] for each in ours]
     found.text = "\n".join(str(each.message) for each in ours)
+
+
+def verdict_on(coverage):
+    return verdict.sentence(RunSummary(sections=(HazardSection(coverage=coverage),)))

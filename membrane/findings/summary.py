@@ -1,22 +1,20 @@
-"""What was concluded from watching a run, and how the runs of several processes are joined."""
+"""What was concluded from watching a run, and how the runs of several processes are joined.
+
+A summary has one section for each feature that was on. The feature's package defines it.
+"""
 
 from __future__ import annotations
 
-import enum
-from collections.abc import Callable, Iterable, Sequence
-from typing import Literal
+from collections.abc import Mapping, Sequence
+from typing import Literal, TypeVar
 
 from attrs import evolve, frozen
 
 from . import suppression
-from .coverage import Coverage
-from .finding import CYCLE, LEAK, UNUSED, Finding, Group, Site
+from .finding import Finding, Site
 from .sets import MAIN_PROCESS, merge
 
-_MOST_CHARTS = 16  # of child processes
-
-# The names of the chart's layers that have no site.
-POOLS, QUEUED, OTHER = "unused in pools", "waiting for queued work", "other sites"
+S = TypeVar("S", bound="Section")
 
 # By an exception that was not caught, by a crash, or at once for a cause that is not known.
 Ending = Literal["", "error", "crash", "unknown"]
@@ -37,157 +35,82 @@ class Fault:
 
 
 @frozen
-class Rebuild:
-    """The builds at one site of sources that were each built often, with the same options."""
-
-    site: Site
-    sources: int
-    count: int
-    seconds: float
-    kernel: str = ""  # the name of one that they have
-
-
-@frozen
-class Series:
-    """One layer of the chart: a site, or else a total that `name` describes."""
-
-    name: str
-    site: Site
-    bytes: tuple[int, ...]  # each holds from its moment until the next
-    counts: tuple[int, ...] = ()
-
-
-@frozen
 class Child:
     """A child process that used OpenCL."""
 
     name: str
-    has_ended: bool  # if not, its findings are those of its last heap scan
-    peak_bytes: int
-    unexplained_bytes: int
-    peak_seconds: float = 0.0
-    times: tuple[float, ...] = ()
-    series: tuple[Series, ...] = ()
-    at_peak: tuple[Group, ...] = ()
-    at_end: tuple[Group, ...] = ()
+    has_ended: bool  # if not, its sections are as it last saved them
 
 
-class WorkSeen(enum.Enum):
-    """How much OpenCL work there was to judge by."""
+@frozen(kw_only=True)
+class Section:
+    """What one feature has found. A subclass adds its figures."""
 
-    NOTHING = "nothing"
-    TOO_LITTLE = "too little"
-    ENOUGH = "enough"
+    findings: tuple[Finding, ...] = ()
+    suppressed: tuple[Finding, ...] = ()
+
+    def suppress(self: S, patterns: Sequence[str]) -> S:
+        standing, suppressed = suppression.split(self.findings, patterns)
+        return evolve(self, findings=standing, suppressed=self.suppressed + suppressed)
+
+    def join(self: S, children: Mapping[str, S]) -> S:
+        """Add the sections of child processes, which are given by name."""
+        everyone = {MAIN_PROCESS: self, **children}
+        return evolve(
+            self,
+            findings=merge({name: each.findings for name, each in everyone.items()}),
+            suppressed=merge({name: each.suppressed for name, each in everyone.items()}),
+        )
 
 
 @frozen
 class RunSummary:
     program: str = ""
     seconds: float = 0.0
-    findings: tuple[Finding, ...] = ()
-    peak_bytes: int = 0
-    peak_seconds: float = 0.0
-    at_peak: tuple[Group, ...] = ()
-    times: tuple[float, ...] = ()
-    series: tuple[Series, ...] = ()
+    sections: tuple[Section, ...] = ()
     faults: tuple[Fault, ...] = ()
-    suppressed: tuple[Finding, ...] = ()
-    seen: WorkSeen = WorkSeen.ENOUGH
-    rebuilds: tuple[Rebuild, ...] = ()
-    unexplained_bytes: int = 0  # of the process's growth, if that is much more than OpenCL's
     children: tuple[Child, ...] = ()
     has_ended: bool = True  # if not, the program went on afterwards
-    at_end: tuple[Group, ...] = ()  # unlike the live objects, it has all that the chart has
-    coverage: Coverage | None = None  # None if the sanitizer was off
     project: str = ""  # its root folder, if that is known
     ending: Ending = ""  # if it was a bad one
 
-    def _of_rule(self, rule: str, is_error: bool) -> tuple[Finding, ...]:
-        found = (each for each in self.findings if not each.is_hazard and each.rule == rule)
-        return tuple(each for each in found if each.is_error == is_error)
+    @property
+    def findings(self) -> tuple[Finding, ...]:
+        return tuple(finding for section in self.sections for finding in section.findings)
 
     @property
-    def leaks(self) -> tuple[Finding, ...]:
-        return self._of_rule(LEAK, True)
+    def has_died(self) -> bool:
+        """Tell whether it has only what the program had saved before a sudden end."""
+        return self.ending in ("crash", "unknown")
 
-    @property
-    def undecided(self) -> tuple[Finding, ...]:
-        return self._of_rule(LEAK, False)
+    def section(self, cls: type[S]) -> S | None:
+        """Return None if that feature was off."""
+        return next((each for each in self.sections if isinstance(each, cls)), None)
 
-    @property
-    def collected(self) -> tuple[Finding, ...]:
-        return self._of_rule(CYCLE, False)
-
-    @property
-    def unused(self) -> tuple[Finding, ...]:
-        return self._of_rule(UNUSED, False)
-
-    @property
-    def suppressed_leaks(self) -> tuple[Finding, ...]:
-        return tuple(each for each in self.suppressed if not each.is_hazard)
-
-    @property
-    def hazard_errors(self) -> tuple[Finding, ...]:
-        return tuple(each for each in self.findings if each.is_hazard and each.is_error)
-
-    @property
-    def hazard_notes(self) -> tuple[Finding, ...]:
-        return tuple(each for each in self.findings if each.is_hazard and not each.is_error)
-
-    @property
-    def suppressed_hazards(self) -> tuple[Finding, ...]:
-        return tuple(each for each in self.suppressed if each.is_hazard)
-
-    def has_failing_hazards(self, is_strict: bool) -> bool:
-        return bool(self.hazard_errors or (is_strict and self.hazard_notes))
+    def with_sections(self, *sections: Section | None) -> RunSummary:
+        """Each takes the place of the one of its class. None is left out."""
+        by_class = {type(each): each for each in (*self.sections, *sections) if each is not None}
+        return evolve(self, sections=tuple(by_class.values()))
 
     def suppress(self, patterns: Sequence[str]) -> RunSummary:
-        standing, suppressed = suppression.split(self.findings, patterns)
-        return evolve(self, findings=standing, suppressed=self.suppressed + suppressed)
+        return evolve(self, sections=tuple(each.suppress(patterns) for each in self.sections))
 
-    def join(self, children: Sequence[RunSummary]) -> RunSummary:
-        """Add the summaries of child processes, each of which lists itself as its only child."""
-        if not children:
-            return self
-        everyone = {MAIN_PROCESS: self} | {each.children[0].name: each for each in children}
-        runs = everyone.values()
-        covered = [run.coverage for run in runs if run.coverage is not None]
+    def join(self, children: Sequence[RunSummary], patterns: Sequence[str]) -> RunSummary:
+        """Add the summaries of child processes, each of which lists itself as its only child.
+
+        The patterns apply in each process, and again to what only the whole run shows.
+        """
+        own = self.suppress(patterns)
+        by_name: dict[str, RunSummary] = {}
+        for run in children:
+            name = run.children[0].name
+            name += f" #{len(by_name) + 1}" if name in by_name else ""  # a pid can be used again
+            by_name[name] = run.suppress(patterns)
+        for cls in dict.fromkeys(type(each) for run in children for each in run.sections):
+            theirs = {name: each for name, run in by_name.items() if (each := run.section(cls))}
+            own = own.with_sections((own.section(cls) or cls()).join(theirs))
         return evolve(
-            self,
-            findings=merge({name: run.findings for name, run in everyone.items()}),
-            suppressed=merge({name: run.suppressed for name, run in everyone.items()}),
-            faults=tuple(fault for run in runs for fault in run.faults),
-            seen=max((run.seen for run in runs), key=list(WorkSeen).index),
-            rebuilds=rebuilds_by_site((each for run in runs for each in run.rebuilds), max),
-            children=_with_few_charts(children),
-            coverage=Coverage.total(covered) if covered else None,
+            own.suppress(patterns),
+            faults=tuple(fault for run in (self, *children) for fault in run.faults),
+            children=tuple(evolve(run.children[0], name=name) for name, run in by_name.items()),
         )
-
-
-def _with_few_charts(runs: Sequence[RunSummary]) -> tuple[Child, ...]:
-    ranked = sorted(runs, key=lambda run: (not run.leaks, -run.children[0].peak_bytes))
-    names = {run.children[0].name for run in ranked[:_MOST_CHARTS]}
-    return tuple(
-        child if child.name in names else evolve(child, times=(), series=(), at_peak=(), at_end=())
-        for child in (run.children[0] for run in runs)
-    )
-
-
-def rebuilds_by_site(
-    rebuilds: Iterable[Rebuild], join_sources: Callable[[Iterable[int]], int]
-) -> tuple[Rebuild, ...]:
-    """Add up those of each site, and put the slowest first."""
-    alike: dict[object, list[Rebuild]] = {}
-    for each in rebuilds:
-        alike.setdefault(each.site, []).append(each)
-    sums = (
-        Rebuild(
-            found[0].site,
-            join_sources(each.sources for each in found),
-            sum(each.count for each in found),
-            sum(each.seconds for each in found),
-            found[0].kernel,
-        )
-        for found in alike.values()
-    )
-    return tuple(sorted(sums, key=lambda rebuild: -rebuild.seconds))

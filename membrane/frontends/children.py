@@ -12,7 +12,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from attrs import evolve, fields_dict
+from attrs import evolve
 
 from _membrane_settings import Settings
 
@@ -36,9 +36,7 @@ def new_file(folder: str) -> str:
 
 def save(file: str, name: str, summary: RunSummary, totals: Stats, has_ended: bool) -> None:
     """Save the report of a process for the one that gives the verdict."""
-    shared = fields_dict(Child).keys() - {"name", "has_ended"}
-    itself = Child(name, has_ended, **{key: getattr(summary, key) for key in shared})
-    summary = evolve(summary, children=(itself,), times=(), series=(), at_peak=(), at_end=())
+    summary = evolve(summary, children=(Child(name, has_ended),))
     with suppress(OSError):  # the parent has gone, and the folder with it
         write_atomically(file, snapshot_file.render(Report(time.time(), totals, (), summary)))
 
@@ -79,8 +77,7 @@ class ChildMonitor(Monitor):
     def save(self, totals: Stats, is_last: bool = False) -> None:
         if self.watch is not None and not self._has_ended:
             self._has_ended = is_last
-            summary = self.watch.with_fatal_error(self.watch.with_hazards(self.summary("")))
-            save(self._file, self._name, summary, totals, is_last)
+            save(self._file, self._name, self.summary(""), totals, is_last)
 
 
 def _own_name() -> str:

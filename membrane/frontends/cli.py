@@ -20,6 +20,7 @@ from ..findings.summary import RunSummary
 from ..registry.formatting import parse_size
 from ..reports import snapshot_file
 from ..reports.formats import WRITERS, Report
+from ..sanitizer.section import HazardSection
 from . import launcher
 from .children import VARIABLE
 from .main_process import HAZARD_STATUS, LEAK_STATUS, MainMonitor
@@ -130,26 +131,27 @@ def main(argv: list[str] | None = None) -> int:
         return _run(flags)
     if flags.command == "show" and (paths := _paths(flags)):
         return _convert(flags.file, paths)
-    from ..reports import text
+    from ..reports import terminal, text
 
     status = 0
     if flags.command == "show":
         parts = text.of_report(_load(flags.file), flags.verbose)
     elif flags.command == "doctor":
         lines, status = _doctor(flags)
-        parts = map(text.line, lines)
+        parts = map(terminal.line, lines)
     elif flags.command == "replay":
         if (summary := _replay(flags)) is None:
             return 0
-        parts = chain([text.line(summary.program)], text.hazards(summary))
-        status = HAZARD_STATUS if summary.has_failing_hazards(bool(flags.strict)) else 0
+        parts = chain([terminal.line(summary.program)], text.of_summary(summary))
+        hazards = summary.section(HazardSection)
+        status = HAZARD_STATUS if hazards and hazards.fails(bool(flags.strict)) else 0
     else:
         from ..reports.snapshots import Snapshot
 
         earlier, later = Snapshot._of(_load(flags.earlier)), Snapshot._of(_load(flags.later))
         parts = text.difference((later - earlier).groups, earlier.stats, later.stats)
     try:
-        text.show(parts, sys.stdout)
+        terminal.show(parts, sys.stdout)
     except BrokenPipeError:  # as under `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     return status

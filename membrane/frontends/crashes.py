@@ -30,9 +30,11 @@ from ..registry.sites import RawSite
 from ..reports import snapshot_file
 from ..reports.files import descriptor_of, write_atomically
 from ..reports.formats import Report
+from ..sanitizer.section import HazardSection
 from ..workers import python
 from . import crash_watcher
 from .children import ChildReports
+from .monitor import empty_summary
 from .outputs import Outputs
 
 _SETTINGS, _REPORT, _LAUNCH = "settings", "report", "launch"  # files in the folder
@@ -115,16 +117,18 @@ def _saved(folder: Path, program: str, options: Settings, ending: Ending) -> Rep
     saved = Report(time.time(), stats(), ())
     with suppress(FileNotFoundError):
         saved = snapshot_file.load(folder / _REPORT)
-    summary = saved.summary or RunSummary(program)
-    found = worst_first([*_last_launch(folder, ending), *summary.findings])
-    summary, others = evolve(summary, findings=found), []
+    summary, others = saved.summary or empty_summary(program, options), []
     if options.reports is not None:
         others = (children := ChildReports(options.reports)).read()
         children.close()
-    first, *others = (run.suppress(options.allow) for run in (summary, *others))
-    coverage = Coverage() if options.check or summary.coverage else None  # its counts are old
-    summary = evolve(first.join(others), coverage=coverage, ending=ending, project=options.project)
-    return evolve(saved, summary=summary)
+    if launch := _last_launch(folder, ending):
+        hazards = summary.section(HazardSection) or HazardSection()
+        found = worst_first([*launch, *hazards.findings])
+        summary = summary.with_sections(evolve(hazards, findings=found))
+    summary = summary.join(others, options.allow)
+    if counted := summary.section(HazardSection):
+        summary = summary.with_sections(evolve(counted, coverage=Coverage()))  # its counts are old
+    return evolve(saved, summary=evolve(summary, ending=ending, project=options.project))
 
 
 def _last_launch(folder: Path, ending: Ending) -> list[Finding]:

@@ -13,13 +13,14 @@ from attrs import evolve
 from _membrane_settings import Settings
 
 from ..findings import suppression
-from ..findings.coverage import Coverage
 from ..findings.streams import standard_error
-from ..findings.summary import Ending, RunSummary, WorkSeen
+from ..findings.summary import Ending
 from ..leakcheck.census import Stats, stats
+from ..leakcheck.section import LeakSection
 from ..registry.background import start_thread
 from ..registry.sites import RawSite
 from ..reports.formats import Report, report_now
+from ..sanitizer.section import HazardSection
 from . import children, launcher, monitor
 from .children import ChildReports
 from .crashes import CrashRecord
@@ -81,8 +82,8 @@ class MainMonitor(Monitor):
         self._outputs.stop()
         self.conclude()
         self._stop_watching_for_crash()
-        summary = self._with_hazards(self.summary(self._program))
-        if summary.seen is not WorkSeen.NOTHING:
+        if self.has_progressed:
+            summary = self.summary(self._program)
             self._children = self._children or ChildReports()
             file = children.new_file(self._children.folder)
             children.save(file, "the main process before its exec", summary, stats(), True)
@@ -102,22 +103,15 @@ class MainMonitor(Monitor):
     def _report_of_now(self) -> Report:
         return self._complete(report_now(evolve(self.summary(self._program), has_ended=False)))
 
-    def _with_hazards(self, summary: RunSummary) -> RunSummary:
-        if self.watch is not None:
-            return self.watch.with_hazards(summary)
-        return evolve(summary, coverage=Coverage() if self.options.check else None)
-
     def _complete(self, own: Report) -> Report:
-        """Add the hazards, which exit handlers may have added to, and the children's findings."""
+        """Add the hazards, which exit handlers may have added to, and the children's sections."""
         assert own.summary is not None
+        summary = own.summary.with_sections(self.watch.hazards() if self.watch else None)
         others = [] if self._children is None else self._children.read()
-        runs = (self._with_hazards(own.summary), *others)
-        first, *others = (run.suppress(suppression.of_project) for run in runs)
-        summary = first.join(others)
-        if self.options.strict and summary.coverage is not None:
-            summary = evolve(summary, findings=summary.findings + summary.coverage.notes())
-        if self.watch is not None and summary.has_ended:
-            summary = self.watch.with_fatal_error(summary)
+        summary = summary.join(others, suppression.of_project)
+        if self.options.strict and (hazards := summary.section(HazardSection)):
+            findings = hazards.findings + hazards.coverage.notes()
+            summary = summary.with_sections(evolve(hazards, findings=findings))
         return evolve(
             own, summary=evolve(summary, project=self.options.project, ending=self._ending)
         )
@@ -146,7 +140,7 @@ class MainMonitor(Monitor):
 
     def save(self, totals: Stats) -> None:
         if self._crash is not None:
-            self._crash.save(self._with_hazards(self.summary(self._program)), totals)
+            self._crash.save(self.summary(self._program), totals)
 
     def on_launch(self, kernel: str, site: RawSite, is_running: bool) -> None:
         if (crash := self._crash) is not None:
@@ -173,11 +167,11 @@ class MainMonitor(Monitor):
         self._stop_watching_for_crash()
         is_written = self._outputs.deliver(report, self.options.verbose)
         sys.path[:] = path
-        found = report.summary
-        assert found is not None
-        if found.has_failing_hazards(self.options.strict):
+        assert report.summary is not None
+        hazards, leaks = report.summary.section(HazardSection), report.summary.section(LeakSection)
+        if hazards and hazards.fails(self.options.strict):
             self._failure = HAZARD_STATUS
-        elif self.options.fail_on_leak and found.leaks:
+        elif self.options.fail_on_leak and leaks and leaks.leaks:
             self._failure = LEAK_STATUS
         elif not is_written:
             self._failure = 2

@@ -18,12 +18,14 @@ from typing import TYPE_CHECKING, NoReturn
 from _membrane_settings import Settings
 
 from ..findings.streams import print_stack_on_crash
-from ..findings.summary import RunSummary, WorkSeen
+from ..findings.summary import RunSummary
 from ..leakcheck.census import Stats, stats
+from ..leakcheck.section import LeakSection
 from ..registry.background import start_thread
 from ..registry.faults import recent
 from ..registry.locks import holding, new_lock
 from ..registry.sites import RawSite
+from ..sanitizer.section import HazardSection
 from .signals import Termination, block_sigterm, unblock_sigterm
 
 if TYPE_CHECKING:
@@ -45,7 +47,7 @@ class Monitor(ABC):
         self._hooks = [self.termination.hook]
         self._saving, self._scanned_for = new_lock(), 0.0
         self._to_save = SimpleQueue[tuple[Stats, Callable[[], None]]]()
-        self._has_saver = False
+        self._has_saver = self.has_progressed = False
 
     def start(self) -> None:
         current[:] = [self]
@@ -77,6 +79,8 @@ class Monitor(ABC):
             hook.abandon()
 
     def on_progress(self) -> None:
+        """Called inside the program's own calls, from its first OpenCL object on."""
+        self.has_progressed = True
         for hook in self._hooks:
             hook.listen()
         if self.is_due_to_save():
@@ -85,7 +89,7 @@ class Monitor(ABC):
     def is_due_to_save(self) -> bool:
         """The process may crash or be killed. What is known of leaks changes with a heap scan."""
         before = self._scanned_for
-        self._scanned_for = 0.0 if self.watch is None else self.watch.scheduler.seconds
+        self._scanned_for = 0.0 if self.watch is None else self.watch.scan_seconds
         return self._scanned_for > before
 
     def on_hazard(self) -> None:
@@ -127,9 +131,9 @@ class Monitor(ABC):
             self.watch.conclude(self.termination.hook.has_arrived)
 
     def summary(self, program: str) -> RunSummary:
-        """Return the verdict on leaks so far."""
+        """Return that of this process so far."""
         if self.watch is None:
-            return RunSummary(program, seen=WorkSeen.NOTHING)
+            return empty_summary(program, self.options)
         return self.watch.summary(program)
 
     @abstractmethod
@@ -143,6 +147,12 @@ class Monitor(ABC):
         """Return what to exec in the place of this."""
         self.termination.finish()
         return path, args
+
+
+def empty_summary(program: str, options: Settings) -> RunSummary:
+    """Return that of a process which has not used OpenCL."""
+    hazards = HazardSection() if options.check else None
+    return RunSummary(program).with_sections(LeakSection(), hazards)
 
 
 @cache

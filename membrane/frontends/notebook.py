@@ -16,7 +16,7 @@ from ..findings import suppression
 from ..leakcheck import debug
 from ..leakcheck.leftovers import Interval, left_by_cell
 from ..registry.frames import LAUNCHER, assign_role
-from ..reports import page, text, wording
+from ..reports import page, terminal, wording
 from ..reports.leaks import leaks
 
 if TYPE_CHECKING:
@@ -93,7 +93,7 @@ def _report_after_this_cell(shell: InteractiveShell, interval: Interval) -> None
         shell.events.unregister("post_run_cell", report)
         found = left_by_cell(interval)
         title = wording.left_behind(found)
-        plain = text.plain([text.line(title), *text.numbered(found, False)])
+        plain = terminal.plain([terminal.line(title), *terminal.numbered(found, False)])
         _show(shell, plain, page.titled(title, found))
 
     shell.events.register("post_run_cell", report)

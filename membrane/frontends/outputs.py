@@ -53,11 +53,11 @@ class Outputs:
 
     def deliver(self, report: Report, is_verbose: bool) -> bool:
         """Write the files, so that they are there for whoever sees the report, and print it."""
-        from ..reports import text
+        from ..reports import terminal, text
 
         is_written = self.write(report)
         with suppress(OSError), standard_error().open_text() as stream:
-            text.show(text.of_report(report, is_verbose), stream)
+            terminal.show(text.of_report(report, is_verbose), stream)
         return is_written
 
     def exclusively(self, step: Callable[[], object]) -> None:

@@ -18,6 +18,7 @@ from ..findings.sets import distinct
 from ..replay import chosen
 from ..sanitizer import reporting, switch
 from ..sanitizer.reporting import Period
+from ..sanitizer.section import HazardSection
 from . import checking, children
 from .children import ChildReports
 from .pytest_start import keep_notes_from_raising
@@ -40,9 +41,9 @@ class _ChildHazards:
     def take(self) -> tuple[list[Finding], Coverage]:
         found, covered = [], Coverage()
         for run in self._reports.read():
-            name, hazards = run.children[0].name, run.hazard_errors + run.hazard_notes
+            name, section = run.children[0].name, run.section(HazardSection) or HazardSection()
+            hazards, now = section.findings, section.coverage
             old, before = self._known.get(name, ((), Coverage()))
-            now = run.coverage or Coverage()
             self._known[name] = hazards, now
             found += [evolve(f, processes=(name,)) for f in distinct([*old, *hazards])[len(old) :]]
             covered += now - before

@@ -14,10 +14,10 @@ from _pytest.runner import runtestprotocol
 from ..findings import suppression
 from ..findings.finding import Finding, SiteReader
 from ..findings.phrases import site_lines
-from ..findings.summary import OTHER
 from ..leakcheck import gated
 from ..leakcheck.gated import GatedMemory
 from ..leakcheck.leftovers import Interval, SuiteLeftovers, collect
+from ..leakcheck.section import OTHER
 from ..leakcheck.tracker import Tracker
 from ..leakcheck.verdict import groups_in
 from ..registry import accounting, allocations, records
@@ -268,9 +268,9 @@ def _first_line(site: RawSite | None) -> str:
 
 
 def _over_limit(tracker: Tracker, used: int, limit: int) -> str:
-    from ..reports import text
+    from ..reports import terminal
 
     head = f"Device memory grew by {format_size(used)}, over the limit of {format_size(limit)}:"
     at_peak = groups_in(tracker.profile.read().at_peak)
     groups = [group for group in at_peak if group.kind not in ("event", OTHER)]
-    return text.plain([text.line(head), *text.groups(groups, text.MOST)])
+    return terminal.plain([terminal.line(head), *terminal.groups(groups, terminal.MOST)])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Generator, Iterable, Iterator, Sequence, Sized
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import cattrs
@@ -14,22 +14,24 @@ from _membrane_settings import Settings
 from ..findings import phrases
 from ..findings.coverage import Coverage
 from ..findings.finding import Finding
+from ..findings.summary import RunSummary
 from ..findings.suppression import pattern_for
 from ..leakcheck.census import faults
+from ..leakcheck.section import LeakSection
 from ..registry.faults import recent
 from ..registry.formatting import counted, format_size, printable
-from ..reports import wording
+from ..reports import verdict
+from ..sanitizer.section import HazardSection
 from .pytest_sarif import SarifFile
 
 _MOST = 10
+_converter = cattrs.Converter()
 
 
 class _Listed(NamedTuple):
-    """A finding as the summary lists it. xdist sends it as a plain tuple."""
+    """A finding as the summary lists it. xdist sends it as plain data."""
 
-    is_hazard: bool
-    is_error: bool
-    pattern: str
+    finding: Finding
     test: str
     text: str  # empty if it was shown as the failure of that test
 
@@ -67,15 +69,18 @@ class Summary:
         self._sarif = None if path is None else SarifFile(path, config)
 
     def add_findings(
-        self, item: pytest.Item | None, found: Iterable[Finding], suppressed: Sized, fails: bool
+        self,
+        item: pytest.Item | None,
+        found: Iterable[Finding],
+        suppressed: Iterable[Finding],
+        fails: bool,
     ) -> None:
         test = "collection" if item is None else item.nodeid
-        self._outgoing["suppressed"].append(len(suppressed))
+        self._outgoing["suppressed"] += map(_converter.unstructure, suppressed)
         for finding in found:
             # A test that is expected to fail, or that is skipped, does not show its hazards.
             text = "" if fails and not finding.is_hazard else phrases.in_full(finding, False)
-            listed = finding.is_hazard, finding.is_error, pattern_for(finding), test, text
-            self._outgoing["findings"].append(listed)
+            self._outgoing["findings"].append((_converter.unstructure(finding), test, text))
             if self._sarif is not None:
                 self._outgoing["sarif"].append((test, self._sarif.result(finding, item)))
 
@@ -118,38 +123,38 @@ class Summary:
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         status = pytest.ExitCode.TESTS_FAILED if self._gathered["stray"] else pytest.ExitCode.OK
         if self._sarif is not None and not hasattr(session.config, "workerinput"):
-            if not self._sarif.write(self._gathered["sarif"], self._verdict()):
+            if not self._sarif.write(self._gathered["sarif"], verdict.sentence(self._summary())):
                 status = status or pytest.ExitCode.INTERRUPTED
         session.exitstatus = session.exitstatus or status
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         terminalreporter.section("membrane")
-        leaks = self._by_pattern(is_hazard=False)
-        lines = [f"membrane: {self._verdict()}", *wording.gaps(self._coverage())]
+        summary, leaks = self._summary(), self._by_pattern(is_hazard=False)
+        lines = [f"membrane: {verdict.sentence(summary)}"]
+        lines += (text for view in verdict.views(summary) for text in view.scope())
         lines += (*self._hazards(), *self._leaks(leaks), *self._faults())
         if leaks or self._is_verbose or not self._settings.check:
             lines += self._allocators()
         for line in lines:
             terminalreporter.line(printable(line))
 
-    def _coverage(self) -> Coverage:
-        return Coverage.total(cattrs.structure(self._gathered["coverage"], list[Coverage]))
-
-    def _verdict(self) -> str:
-        """Each part comes with whether it is good news, by which the worst is put first."""
-        parts = []
-        if self._settings.check:
-            errors, notes = (len(self._by_pattern(True, each)) for each in (True, False))
-            parts.append((not errors, wording.hazard_verdict_of(self._coverage(), errors, notes)))
-        if leaks := len(self._by_pattern(is_hazard=False)):
-            parts.append((False, f"{counted(leaks, 'leak')} found"))
-        elif judged := sum(self._gathered["judged"]):
-            parts.append((True, f"no leaks found in {counted(judged, 'test')}"))
-        elif not parts:
-            parts.append((True, "no test was checked for leaks"))
-        if suppressed := sum(self._gathered["suppressed"]):
-            parts.append((True, f"{counted(suppressed, 'finding')} excused by allow patterns"))
-        return wording.joined(text for _, text in sorted(parts, key=lambda each: each[0]))
+    def _summary(self) -> RunSummary:
+        """Return that of the whole suite, with one finding for each pattern."""
+        suppressed = _converter.structure(self._gathered["suppressed"], list[Finding])
+        by_pattern = self._by_pattern(True, True) + self._by_pattern(True, False)
+        hazards = HazardSection(
+            findings=tuple(each[0].finding for each in by_pattern),
+            suppressed=tuple(each for each in suppressed if each.is_hazard),
+            coverage=Coverage.total(cattrs.structure(self._gathered["coverage"], list[Coverage])),
+        )
+        leaks = LeakSection(
+            findings=tuple(each[0].finding for each in self._by_pattern(is_hazard=False)),
+            suppressed=tuple(each for each in suppressed if not each.is_hazard),
+            tests=sum(self._gathered["judged"]),
+        )
+        if not self._settings.check:
+            return RunSummary(sections=(leaks,))
+        return RunSummary(sections=(hazards, leaks) if leaks.tests else (hazards,))
 
     def _allocators(self) -> Iterator[str]:
         sizes: Counter[str] = Counter()
@@ -169,10 +174,11 @@ class Summary:
     def _by_pattern(self, is_hazard: bool, is_error: bool = True) -> list[list[_Listed]]:
         """Return one finding for each pattern and test."""
         found: dict[str, dict[str, _Listed]] = defaultdict(dict)
-        for each in sorted(map(_Listed._make, self._gathered["findings"])):
-            if each[:2] == (is_hazard, is_error):
-                found[each.pattern][each.test] = each
-        return [list(by_test.values()) for by_test in found.values()]
+        for plain, test, text in sorted(self._gathered["findings"], key=lambda each: each[1:]):
+            finding = _converter.structure(plain, Finding)
+            if (finding.is_hazard, finding.is_error) == (is_hazard, is_error):
+                found[pattern_for(finding)][test] = _Listed(finding, test, text)
+        return [list(found[pattern].values()) for pattern in sorted(found)]
 
     def _leaks(self, leaks: list[list[_Listed]]) -> Iterator[str]:
         title = "Leaks, as warnings only" if self._settings.pytest == "warn" else "Leaks"
@@ -191,6 +197,6 @@ def _listed(title: str, by_pattern: Sequence[list[_Listed]]) -> Iterator[str]:
         yield f"{title}, by the pattern that would allow each:"
     for found in by_pattern:
         names = ", ".join(each.test for each in found[:3]) + " and more" * (len(found) > 3)
-        yield f'  "{found[0].pattern}" in {counted(len(found), "test")}: {names}'
+        yield f'  "{pattern_for(found[0].finding)}" in {counted(len(found), "test")}: {names}'
         if all(each.text for each in found):
             yield from (f"    {line}" for line in found[0].text.splitlines())

@@ -26,6 +26,7 @@ from ..replay.trial import LONGEST_BUILD, Trial
 from ..replay.variant import BLOCK, MOST_BLOCKS, Variant
 from ..sanitizer import floats
 from ..sanitizer.overruns import work_item
+from ..sanitizer.section import HazardSection
 
 _RECORDED = "(Found when the program ran, and not by this replay.)"
 
@@ -52,7 +53,9 @@ def replay(saved: SavedLaunch, device: str | None, compare: str | None) -> RunSu
     kernels = tuple(Replays(saved.launch.kernel, 0, True, "part", reason) for reason in reasons)
     coverage = Coverage(1, 0, {}, 1, 1, reasons, int(trial.lacks_oclgrind), kernels)
     title = f"A replay of {saved.launch} on {name}."
-    return RunSummary(title, findings=found.standing(), coverage=coverage)
+    return RunSummary(
+        title, sections=(HazardSection(findings=found.standing(), coverage=coverage),)
+    )
 
 
 def debug(saved: SavedLaunch, device: str | None, item: str) -> None:

@@ -16,6 +16,7 @@ from ..leakcheck.debug import LeakDetector
 from ..leakcheck.verdict import summarize
 from ..registry import sites
 from ..sanitizer import launch_notes, reporting, switch
+from ..sanitizer.section import HazardSection
 
 
 def apply(options: Settings) -> None:
@@ -31,8 +32,8 @@ def apply(options: Settings) -> None:
         checking.start(options)
 
 
-class Watch(LeakDetector):
-    """The leak detector of a monitor, which also gets the hazards for it."""
+class Watch:
+    """The features that a monitor has on, each of which gives a section of its summary."""
 
     def __init__(
         self,
@@ -40,32 +41,38 @@ class Watch(LeakDetector):
         on_hazard: Callable[[], None],
         on_launch: Callable[[str, sites.RawSite, bool], None],
     ) -> None:
-        super().__init__(on_progress)
         reporting.on_finding[:] = [on_hazard]
         launch_notes.on_launch[:] = [on_launch]
         reporting.reporters.append(self)
+        self._detector = LeakDetector(on_progress)
+
+    def start(self) -> None:
+        self._detector.start()
 
     def abandon(self) -> None:
-        super().abandon()
+        self._detector.abandon()
         reporting.on_finding.clear()
         launch_notes.on_launch.clear()
         reporting.reporters.clear()
+
+    @property
+    def scan_seconds(self) -> float:
+        return self._detector.scheduler.seconds
 
     def conclude(self, is_signalled: bool) -> None:
         """Scan the heap a last time, and stop."""
         if not is_signalled:  # else the program may be inside a command
             switch.conclude(warns=False)
-        if self.is_listening:
-            self.scheduler.scan_last()
-            self.stop_listening()
+        if self._detector.is_listening:
+            self._detector.scheduler.scan_last()
+            self._detector.stop_listening()
 
     def summary(self, program: str) -> RunSummary:
-        return summarize(self.tracker, program)
+        return summarize(self._detector.tracker, program).with_sections(self.hazards())
 
-    def with_hazards(self, summary: RunSummary) -> RunSummary:
-        return switch.with_hazards(summary)
-
-    def with_fatal_error(self, summary: RunSummary) -> RunSummary:
+    def hazards(self) -> HazardSection | None:
         """Take into account the exception that has ended the program, if one has."""
+        if (section := switch.section()) is None:
+            return None
         error = getattr(sys, "last_value", None)
-        return evolve(summary, findings=reporting.proved_by(error, summary.findings))
+        return evolve(section, findings=reporting.proved_by(error, section.findings))

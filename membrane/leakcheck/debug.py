@@ -194,10 +194,10 @@ current: list[LeakDetector] = []  # one at most
 class LeakDetector:
     """The site histories of this process, and the heap scans that explain them."""
 
-    def __init__(self, on_progress: Callable[[], None] = lambda: None) -> None:
-        """`on_progress` is called inside the program's own calls, from its first object on."""
-        self.tracker = Tracker()
-        self.scheduler = ScanScheduler(self.tracker, on_progress)
+    def __init__(self, on_progress: Callable[[], None] | None = None) -> None:
+        """`membrane run` gives `on_progress`, to be called inside the program's own calls."""
+        self.tracker, self.is_of_run = Tracker(), on_progress is not None
+        self.scheduler = ScanScheduler(self.tracker, on_progress or (lambda: None))
 
     def start(self) -> None:
         for earlier in current[:]:
@@ -229,5 +229,5 @@ def debug(enabled: bool = True) -> None:
     if enabled and not current:
         LeakDetector().start()
     for detector in current[:]:
-        if not enabled and type(detector) is LeakDetector:  # that of `membrane run` goes on
+        if not (enabled or detector.is_of_run):
             detector.abandon()

@@ -10,8 +10,8 @@ from time import monotonic
 from typing import NamedTuple
 
 from ..findings.finding import SiteReader
-from ..findings.summary import OTHER, POOLS, QUEUED, Series
 from ..registry import allocations
+from .section import OTHER, POOLS, QUEUED, Series
 from .site_history import SiteHistory
 
 Layer = SiteHistory | str  # or the name of a total that has no site

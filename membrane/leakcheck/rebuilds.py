@@ -9,9 +9,9 @@ import pyopencl as cl
 
 from ..boundary.objects.programs import RENAMED
 from ..findings.finding import SiteReader
-from ..findings.summary import Rebuild, rebuilds_by_site
 from ..registry.sites import RawSite
 from .growth import FEW
+from .section import Rebuild, rebuilds_by_site
 
 _MOST_INPUTS = 10_000
 

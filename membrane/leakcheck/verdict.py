@@ -24,38 +24,43 @@ from ..findings.finding import (
     leak_finding,
     worst_first,
 )
-from ..findings.summary import RunSummary, WorkSeen
+from ..findings.summary import RunSummary
 from ..registry import records
 from ..registry.formatting import format_size
 from . import gated, remedies
 from .census import faults
 from .growth import FEW, FEWEST, LARGE, MANY, RunTicks, is_enough
 from .memory_profile import Layers, series_of
+from .section import LeakSection, MemoryUse, WorkSeen
 from .site_history import Holder, ScanResult, SiteHistory
 from .tracker import Tracker
 
 
-def summarize(tracker: Tracker, program: str, is_over: bool = True) -> RunSummary:
+def summarize(
+    tracker: Tracker, program: str, is_over: bool = True, more: Iterable[Finding] = ()
+) -> RunSummary:
+    """`more` are findings from elsewhere."""
     reading, histories = tracker.profile.read(), tracker.histories.copy().values()
     most = max((history.made for history in histories), default=0)
     without_bytes: Layers = {each: (len(each.members), 0) for each in histories if each.members}
-    return RunSummary(
-        program=program,
-        seconds=reading.samples[-1][0],
-        findings=worst_first(_findings(tracker, is_over)),
+    memory = MemoryUse(
         peak_bytes=reading.peak_bytes,
         peak_seconds=reading.peak_seconds,
         at_peak=groups_in(reading.at_peak),
         at_end=groups_in(without_bytes | reading.at_end),
         times=tuple(round(seconds, 6) for seconds, _ in reading.samples),
         series=series_of([layers for _, layers in reading.samples]),
-        faults=tuple(faults()),
-        seen=WorkSeen.ENOUGH if most >= FEW else WorkSeen.TOO_LITTLE if most else WorkSeen.NOTHING,
-        rebuilds=tracker.builds.repeated(),
         unexplained_bytes=tracker.resident.unexplained(
             reading.peak_bytes, sum(kind.peak for kind in records.LISTED)
         ),
     )
+    section = LeakSection(
+        findings=worst_first([*_findings(tracker, is_over), *more]),
+        seen=WorkSeen.ENOUGH if most >= FEW else WorkSeen.TOO_LITTLE if most else WorkSeen.NOTHING,
+        memory=memory,
+        rebuilds=tracker.builds.repeated(),
+    )
+    return RunSummary(program, reading.samples[-1][0], (section,), tuple(faults()))
 
 
 def groups_in(layers: Layers) -> tuple[Group, ...]:

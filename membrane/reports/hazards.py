@@ -10,6 +10,7 @@ from ..findings import suppression
 from ..findings.finding import Finding, Location, Site
 from ..findings.summary import RunSummary
 from ..sanitizer import switch
+from ..sanitizer.section import HazardSection
 from .values import FindingValue, FindingValues
 
 
@@ -36,22 +37,22 @@ def _hazard(found: Finding) -> Hazard:
 class Hazards(FindingValues[Hazard]):
     """The findings at one moment: the errors, then the notes. It keeps no OpenCL object alive."""
 
-    def __init__(self, summary: RunSummary) -> None:
-        self._summary = summary
-        self._values = tuple(map(_hazard, summary.hazard_errors + summary.hazard_notes))
+    def __init__(self, section: HazardSection) -> None:
+        self._summary = RunSummary(sections=(section,))
+        self._values = tuple(map(_hazard, section.errors + section.notes))
 
     def __str__(self) -> str:
-        from . import text
+        from . import terminal, text
 
-        return text.plain(text.hazards(self._summary))
+        return terminal.plain(text.of_summary(self._summary))
 
 
 def hazards(*, allow: str | Iterable[str] = ()) -> Hazards:
     """Return what the checks have found in this process, unless a pattern excuses it."""
     patterns = suppression.with_project(allow)
-    if switch.so_far() is None:
+    if (section := switch.section()) is None:
         raise RuntimeError(
             "membrane.hazards() has checked nothing: first call membrane.check(), "
             "set MEMBRANE_CHECK=1 or use `membrane run --check`"
         )
-    return Hazards(switch.with_hazards(RunSummary()).suppress(patterns))
+    return Hazards(section.suppress(patterns))

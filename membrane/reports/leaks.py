@@ -9,10 +9,11 @@ from collections.abc import Iterable
 from attrs import evolve, frozen
 
 from ..findings import suppression
-from ..findings.finding import Finding, Site, worst_first
+from ..findings.finding import Finding, Site
 from ..findings.summary import RunSummary
 from ..leakcheck import debug
 from ..leakcheck.leftovers import kept_by_ipython
+from ..leakcheck.section import LeakSection
 from ..leakcheck.verdict import summarize
 from ..registry.frames import ipython_shell
 from ..registry.sites import HOW_TO_DEBUG
@@ -49,8 +50,8 @@ class Leaks(FindingValues[Leak]):
 
     def __init__(self, summary: RunSummary) -> None:
         self._summary, self._report = summary, report_now(summary)
-        self._with_hazards = switch.with_hazards(summary)
-        self._values = tuple(map(_leak, summary.leaks))
+        self._with_hazards = summary.with_sections(switch.section())
+        self._values = tuple(map(_leak, (summary.section(LeakSection) or LeakSection()).leaks))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a page for ``.html``, SARIF for ``.sarif``, and otherwise a JSON snapshot."""
@@ -59,9 +60,9 @@ class Leaks(FindingValues[Leak]):
         )
 
     def __str__(self) -> str:
-        from . import text
+        from . import terminal, text
 
-        return text.plain(text.of_report(self._report))
+        return terminal.plain(text.of_report(self._report))
 
     def _repr_html_(self) -> str:
         from . import page
@@ -75,9 +76,9 @@ def leaks(*, allow: str | Iterable[str] = ()) -> Leaks:
     for detector in debug.current[:]:
         detector.scheduler.scan_now()
         program = os.path.basename(sys.argv[0]) if sys.argv else ""
-        summary = summarize(detector.tracker, program, is_over=False)
+        kept: Iterable[Finding] = ()
         if ipython_shell() is not None:
-            found = (*summary.findings, *kept_by_ipython(detector.tracker.first_tick))
-            summary = evolve(summary, findings=worst_first(found), program="IPython")
+            program, kept = "IPython", kept_by_ipython(detector.tracker.first_tick)
+        summary = summarize(detector.tracker, program, is_over=False, more=kept)
         return Leaks(evolve(summary, has_ended=False).suppress(patterns))
     raise RuntimeError(f"membrane.leaks() has watched nothing: first {HOW_TO_DEBUG}")

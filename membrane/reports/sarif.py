@@ -16,7 +16,7 @@ from ..findings import phrases
 from ..findings.finding import Finding, Frame, Location
 from ..findings.rules import DESCRIPTIONS
 from ..registry.formatting import printable
-from . import wording
+from . import verdict
 from .formats import Report
 
 Json = dict[str, Any]
@@ -31,15 +31,16 @@ def render(report: Report) -> bytes:
     if (summary := report.summary) is None:
         raise ValueError("a plain snapshot has no findings: use a file from `membrane run --json`")
     project = summary.project or _membrane_settings.project_root(Path.cwd())
-    found = (*summary.hazard_errors, *summary.leaks, *summary.hazard_notes, *summary.unused)
+    found = [each for view in verdict.views(summary) for each in view.annotations()]
+    found.sort(key=lambda each: not each.is_error)
     results = [result(each, project, Frame(summary.program, 1, "")) for each in found]
-    return document(results, wording.verdict(summary), project)
+    return document(results, verdict.sentence(summary), project)
 
 
-def document(results: Sequence[Json], verdict: str, project: str) -> bytes:
-    """The verdict is there too, since no result is not always an all-clear."""
+def document(results: Sequence[Json], sentence: str, project: str) -> bytes:
+    """The `sentence` of the verdict is there too, since no result is not always an all-clear."""
     rules = [*map(_rule, sorted({each["ruleId"] for each in results}))]
-    notification = {"level": "note", "message": _message([verdict])}
+    notification = {"level": "note", "message": _message([sentence])}
     run = {
         "tool": {"driver": {"name": "membrane", "version": __version__, "rules": rules}},
         "invocations": [

@@ -27,9 +27,11 @@ from ..findings.finding import (
     leak_finding,
 )
 from ..findings.stored_values import damage, integer, strict_converter, text, version_problem
-from ..findings.summary import Child, Ending, Fault, Rebuild, RunSummary, Series, WorkSeen
+from ..findings.summary import Child, Ending, Fault, RunSummary
 from ..leakcheck.census import ByKind, Entry, KindStats, Stats
+from ..leakcheck.section import LeakSection, MemoryUse, Rebuild, Series, WorkSeen
 from ..registry.formatting import format_size
+from ..sanitizer.section import HazardSection
 from .formats import Report
 
 FORMAT = "membrane-snapshot"
@@ -106,12 +108,33 @@ class _StoredChecks:
     without_oclgrind: int = 0
     kernels: tuple[Replays, ...] = ()
 
+    @classmethod
+    def of(cls, section: HazardSection) -> _StoredChecks:
+        return cls(
+            unwatched=section.coverage.unprobed,
+            hazards=tuple(map(_StoredHazard.of, section.errors + section.notes)),
+            excused=tuple(map(_StoredHazard.of, section.suppressed)),
+            **_shared(section.coverage, cls),
+        )
 
-@frozen
+    def section(self) -> HazardSection:
+        return HazardSection(
+            findings=tuple(each.finding() for each in self.hazards),
+            suppressed=tuple(each.finding() for each in self.excused),
+            coverage=Coverage(unprobed=self.unwatched, **_shared(self, Coverage)),
+        )
+
+
+@frozen(kw_only=True)
+class _StoredChild(MemoryUse):
+    has_ended: bool
+
+
+@frozen(kw_only=True)
 class _StoredRun:
     program: str
     seconds: float
-    leaks: tuple[_StoredLeak, ...]
+    leaks: tuple[_StoredLeak, ...] | None  # None if the leak check was off
     collected: tuple[_StoredLeak, ...]
     peak_bytes: int
     peak_seconds: float
@@ -123,7 +146,7 @@ class _StoredRun:
     undecided: tuple[_StoredLeak, ...] = ()
     rebuilds: tuple[Rebuild, ...] = ()
     unexplained_bytes: int = 0
-    children: tuple[Child, ...] = ()
+    children: tuple[_StoredChild, ...] = ()
     excused: tuple[_StoredLeak, ...] = ()
     has_ended: bool = True
     checked: _StoredChecks | None = None
@@ -134,51 +157,51 @@ class _StoredRun:
 
     @classmethod
     def of(cls, summary: RunSummary) -> _StoredRun:
-        coverage = summary.coverage or Coverage()
-        checked = _StoredChecks(
-            coverage.commands,
-            coverage.unprobed,
-            tuple(map(_StoredHazard.of, summary.hazard_errors + summary.hazard_notes)),
-            tuple(map(_StoredHazard.of, summary.suppressed_hazards)),
-            dict(coverage.reasons),
-            coverage.launches,
-            coverage.replayed,
-            dict(coverage.not_replayed),
-            coverage.without_oclgrind,
-            coverage.kernels,
+        hazards, leaks = summary.section(HazardSection), summary.section(LeakSection)
+        section = leaks or LeakSection()
+        memories = {each.name: _shared(each, MemoryUse) for each in section.of_children}
+        children = tuple(
+            _StoredChild(**{**memories.get(child.name, {}), **asdict(child)})
+            for child in summary.children
         )
         return cls(
-            leaks=tuple(map(_StoredLeak.of, summary.leaks)),
-            collected=tuple(map(_StoredLeak.of, summary.collected)),
-            undecided=tuple(map(_StoredLeak.of, summary.undecided)),
-            unused=tuple(map(_StoredLeak.of, summary.unused)),
-            excused=tuple(map(_StoredLeak.of, summary.suppressed_leaks)),
-            checked=checked if summary.coverage else None,
-            **{name: getattr(summary, name) for name in _SHARED_FIELDS},
+            leaks=tuple(map(_StoredLeak.of, leaks.leaks)) if leaks else None,
+            collected=tuple(map(_StoredLeak.of, section.collected)),
+            undecided=tuple(map(_StoredLeak.of, section.undecided)),
+            unused=tuple(map(_StoredLeak.of, section.unused)),
+            excused=tuple(map(_StoredLeak.of, section.suppressed)),
+            checked=_StoredChecks.of(hazards) if hazards else None,
+            **_shared(section, cls),
+            **_shared(section.memory, cls),
+            **_shared(summary, cls, children=children),
         )
 
-    def summary(self) -> RunSummary:
-        checked = self.checked or _StoredChecks(0, 0, (), ())
+    def _leak_section(self) -> LeakSection | None:
+        if self.leaks is None:
+            return None
         findings = [leak.finding() for leak in self.leaks]
         findings += [leak.finding(Severity.NOTE) for leak in self.undecided]
         findings += [leak.finding(Severity.NOTE, CYCLE) for leak in self.collected]
         findings += [leak.finding(Severity.NOTE, UNUSED) for leak in self.unused]
-        findings += [hazard.finding() for hazard in checked.hazards]
-        suppressed = [leak.finding() for leak in self.excused]
-        suppressed += [hazard.finding() for hazard in checked.excused]
-        replays = checked.launches, checked.replayed, checked.not_replayed, checked.without_oclgrind
-        coverage = Coverage(
-            checked.commands, checked.unwatched, checked.reasons, *replays, checked.kernels
-        )
-        return RunSummary(
+        return LeakSection(
             findings=tuple(findings),
-            suppressed=tuple(suppressed),
-            coverage=coverage if self.checked else None,
-            **{name: getattr(self, name) for name in _SHARED_FIELDS},
+            suppressed=tuple(leak.finding() for leak in self.excused),
+            memory=MemoryUse(**_shared(self, MemoryUse)),
+            of_children=tuple(MemoryUse(**_shared(each, MemoryUse)) for each in self.children),
+            **_shared(self, LeakSection),
         )
 
+    def summary(self) -> RunSummary:
+        children = tuple(Child(each.name, each.has_ended) for each in self.children)
+        summary = RunSummary(**_shared(self, RunSummary, children=children))
+        hazards = self.checked.section() if self.checked else None
+        return summary.with_sections(hazards, self._leak_section())
 
-_SHARED_FIELDS = fields_dict(_StoredRun).keys() & fields_dict(RunSummary).keys()
+
+def _shared(value: Any, cls: Any, **replaced: object) -> dict[str, Any]:
+    """Return those fields of a value that a class has too."""
+    names = fields_dict(type(value)).keys() & fields_dict(cls).keys()
+    return {name: getattr(value, name) for name in names} | replaced
 
 
 @frozen
@@ -272,7 +295,7 @@ def _structure(document: dict[str, Any]) -> Report:
     except Exception as error:
         raise _Refused(f"the snapshot is damaged ({damage(error, root)})") from None
     findings = stored.findings
-    processes: list[_StoredRun | Child] = [findings, *findings.children] if findings else []
+    processes: list[_StoredRun | _StoredChild] = [findings, *findings.children] if findings else []
     for process in processes:
         for series in process.series:
             if {len(series.bytes), len(series.counts or series.bytes)} != {len(process.times)}:

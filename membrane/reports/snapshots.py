@@ -88,9 +88,9 @@ class Snapshot:
         return f"<Snapshot of {self.count} objects>"
 
     def __str__(self) -> str:
-        from . import text
+        from . import terminal, text
 
-        return text.plain(text.snapshot(self.by_site(), self.stats))
+        return terminal.plain(text.snapshot(self.by_site(), self.stats))
 
     def _repr_html_(self) -> str:
         from . import page
@@ -121,9 +121,9 @@ class SnapshotDiff:
         return f"<SnapshotDiff of {self.count:+} objects>"
 
     def __str__(self) -> str:
-        from . import text
+        from . import terminal, text
 
-        return text.plain(text.difference(self.groups, self._before, self._after))
+        return terminal.plain(text.difference(self.groups, self._before, self._after))
 
     def _repr_html_(self) -> str:
         from . import page
@@ -163,10 +163,10 @@ def snapshot() -> Snapshot:
 
 def report() -> str:
     """Return the live objects as a table, oldest first. Many are grouped by site instead."""
-    from . import text
+    from . import terminal, text
 
     live = records.wrappers()
     if len(live) > 200:
         return _PrintedStr(snapshot())
     entries = entries_of(wrapper._mb_record for wrapper in live)
-    return _PrintedStr(text.plain(text.objects(list(map(repr, live)), entries, stats())))
+    return _PrintedStr(terminal.plain(text.objects(list(map(repr, live)), entries, stats())))

@@ -18,8 +18,6 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any, TypeVar
 
-from attrs import evolve
-
 from _membrane_settings import Settings
 
 from ..boundary.arrays import mark_views_of_arrays
@@ -30,7 +28,6 @@ from ..boundary.objects.queues import CommandQueue
 from ..boundary.wrapper import Wrapper
 from ..findings.finding import Finding
 from ..findings.streams import print_stack_on_crash, renew_crash_stream, standard_error
-from ..findings.summary import RunSummary
 from ..registry import accounting
 from ..registry.frames import is_own_failure
 from ..registry.journal import journal
@@ -41,6 +38,7 @@ from ..registry.timelines import Timeline
 from . import contents, order, probes, reporting
 from .reporting import Gap, Period
 from .sanitizer import Proceed, Sanitizer, Stages
+from .section import HazardSection
 from .shadow import Accesses
 
 T = TypeVar("T")
@@ -288,13 +286,11 @@ def so_far() -> Period | None:
     return reporting.of_process if _switch.was_ever_on else None
 
 
-def with_hazards(summary: RunSummary) -> RunSummary:
-    """Add what has been found in this process so far."""
+def section() -> HazardSection | None:
+    """Return what has been found in this process so far."""
     if (whole := so_far()) is None:
-        return summary
-    return evolve(
-        summary,
-        findings=summary.findings + whole.findings.standing(),
-        suppressed=summary.suppressed + whole.findings.suppressed(),
-        coverage=whole.coverage(),
+        return None
+    found = whole.findings
+    return HazardSection(
+        findings=found.standing(), suppressed=found.suppressed(), coverage=whole.coverage()
     )

@@ -201,7 +201,7 @@ WATCHED = """
     class Plain: pass
     def has_been_reported():
         assert len(kept) < 20_000
-        return bool(membrane.Snapshot.load("s.json")._summary.leaks)
+        return any(each.is_error for each in membrane.Snapshot.load("s.json")._summary.findings)
     def work():
         own, buffer, host = cl.CommandQueue(ctx), rig.buffer(), np.zeros(1, np.int32)
         step = 0
@@ -224,7 +224,8 @@ WATCHED = """
         thread.join()
     assert not wrong and not gc.isenabled(), wrong
     saved = membrane.Snapshot.load("s.json")
-    print(saved.count > 8, *{{leak.data.holders[0][:13] for leak in saved._summary.leaks}})
+    leaks = saved._summary.sections[0].leaks
+    print(saved.count > 8, *{{leak.data.holders[0][:13] for leak in leaks}})
 """
 
 

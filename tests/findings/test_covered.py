@@ -1,9 +1,10 @@
 """What a verdict says of the kernels that were not replayed."""
 
 from attrs import evolve
+from hazards import verdict_on
 
 from membrane.findings.coverage import Coverage, Replays
-from membrane.reports import wording
+from membrane.reports.views.hazards import gaps
 
 SKIPPED = Replays("k", 1, True, "none", "it was large", launches=2)
 OF_PYOPENCL = Replays("fill", 2, False, "full")
@@ -15,9 +16,9 @@ def coverage(*kernels):
 
 
 def test_the_replay_of_a_librarys_kernel_is_no_all_clear():
-    verdict = wording.hazard_verdict_of(coverage(SKIPPED, OF_PYOPENCL), 0, 0)
+    verdict = verdict_on(coverage(SKIPPED, OF_PYOPENCL))
     assert verdict == "none of your kernels was replayed; no hazards found on the host."
-    assert wording.hazard_verdict_of(coverage(OF_PYOPENCL), 0, 0) == "no hazards found."
+    assert verdict_on(coverage(OF_PYOPENCL)) == "no hazards found."
 
 
 def test_only_a_kernel_that_was_never_replayed_gets_a_note():
@@ -29,5 +30,5 @@ def test_only_a_kernel_that_was_never_replayed_gets_a_note():
 
 def test_the_launches_of_processes_add_up():
     total = coverage(SKIPPED) + coverage(SKIPPED, OF_PYOPENCL)
-    assert "Not replayed: kernel 'k' (4 launches), because it was large." in wording.gaps(total)[0]
+    assert "Not replayed: kernel 'k' (4 launches), because it was large." in gaps(total)[0]
     assert (total - coverage(SKIPPED, OF_PYOPENCL)) == coverage(SKIPPED)

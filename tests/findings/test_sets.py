@@ -8,6 +8,8 @@ from membrane.findings.coverage import Coverage
 from membrane.findings.finding import Finding, Frame, Group, Location, Severity, leak_finding
 from membrane.findings.sets import FindingSet
 from membrane.findings.summary import Child, RunSummary
+from membrane.leakcheck.section import LeakSection
+from membrane.sanitizer.section import HazardSection
 
 
 def site(line):
@@ -23,10 +25,11 @@ def leak(holder, *lines):
     return leak_finding(groups, "piling up", [holder], "Keep fewer.")
 
 
-def summary(name, *findings, commands=None):
-    children = (Child(name, True, 0, 0),) if name else ()
-    coverage = commands and Coverage(commands, 1)
-    return RunSummary("", 0, findings, 0, 0, (), (), (), (), children=children, coverage=coverage)
+def summary(name, *findings, commands=0):
+    hazards = tuple(each for each in findings if each.is_hazard)
+    leaks = LeakSection(findings=tuple(each for each in findings if not each.is_hazard))
+    checked = HazardSection(findings=hazards, coverage=Coverage(commands, min(commands, 1)))
+    return RunSummary(sections=(leaks, checked), children=(Child(name, True),) if name else ())
 
 
 def test_a_cause_is_new_once_and_then_counted():
@@ -51,14 +54,19 @@ def test_notes_have_a_bound_and_errors_none():
 def test_the_findings_of_children_are_joined():
     own = summary("", hazard(1), hazard(9), leak("m.a[1]", 2))
     first = summary("w1", hazard(1), leak("m.a[7]", 2, 3), commands=5)
-    joined = own.join([first, summary("w2", leak("m.b[7]", 2), commands=6)])
-    both = "the main process", "w1"
-    assert joined.hazard_errors == (evolve(hazard(1), count=2, processes=both), hazard(9))
-    shared, lone = joined.leaks
+    joined = own.join([first, summary("w2", leak("m.b[7]", 2), commands=6)], ())
+    both, hazards = ("the main process", "w1"), joined.section(HazardSection)
+    assert hazards.errors == (evolve(hazard(1), count=2, processes=both), hazard(9))
+    shared, lone = joined.section(LeakSection).leaks
     assert [(group.count, group.bytes) for group in shared.data.groups] == [(20, 200), (10, 100)]
-    assert (shared.processes, lone.processes, joined.coverage) == (both, ("w2",), Coverage(11, 2))
+    assert (shared.processes, lone.processes, hazards.coverage) == (both, ("w2",), Coverage(11, 2))
     assert "\n   in 2 processes: the main process, w1\n" in phrases.in_full(shared)
-    assert own.join([]) is own
+    assert own.join([], ()) == own
+
+
+def test_two_children_of_one_name_both_count():
+    joined = summary("").join([summary("w", hazard(1)), summary("w", hazard(2))], ())
+    assert [each.processes for each in joined.findings] == [("w",), ("w #2",)]
 
 
 def test_a_leak_of_many_sites_lists_ten_more():

@@ -152,12 +152,12 @@ def test_also(): also.append(rig.buffer())
     "settings, flags, failed, line",
     [
         ('pytest = "leaks"', [], 2, '*If this is intended, allow "test_small.kept[[]*"'),
-        ('pytest = "leaks"\nallow = ["*.kept*"]', [], 1, "*; 1 finding excused*"),
+        ('pytest = "leaks"\nallow = ["*.kept*"]', [], 1, "*; 1 excused*"),
         (
             'allow = ["*.kept*"]',
             ["--membrane-leaks", "--membrane-allow=* in test_also"],
             0,
-            "*; 2 findings excused*",
+            "*; 2 excused*",
         ),
         ('pytest = "leaks"', ["--membrane-warn", "-Werror", "-n2"], 0, "*held by test_small.also*"),
         ('pytest = "warn"', ["--membrane-leaks"], 2, "Leaks, by the pattern*"),

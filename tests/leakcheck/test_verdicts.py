@@ -111,7 +111,7 @@ def test_the_peak_one_cycle_and_swallowed_faults_are_named_but_are_no_leak(repor
     """,
         "--verbose",
     )
-    assert status == 0 and text.startswith("membrane: no leaks found; 2 faults raised.")
+    assert status == 0 and text.startswith("membrane: 2 faults raised; no leaks found.")
     for phrase in ("At the peak: 5 MiB", "5 buffers  p.py:9", "left to the cycle", "[2 times]"):
         assert phrase in text
 

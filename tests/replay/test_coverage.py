@@ -9,14 +9,14 @@ import numpy as np
 import pyopencl as cl
 import pytest
 from corpus.kernels import IN_OUT, LAUNCHED, LOCAL, PRELUDE, Bench, N, f32, i32
-from hazards import replaying
+from hazards import replaying, verdict_on
 
 import membrane
 from membrane.boundary import driver
 from membrane.replay import oclgrind, runners, schedule, trial
 from membrane.replay.experiments import simulation
 from membrane.replay.skips import Skip
-from membrane.reports import wording
+from membrane.reports.views.hazards import gaps
 from membrane.sanitizer import reporting
 
 pytestmark = pytest.mark.sampled(6)
@@ -226,16 +226,14 @@ def test_what_was_not_replayed_is_counted_with_its_reason(
         program(t, monkeypatch)
         assert not LAUNCHED
     assert found == [] and found.coverage.not_replayed == {reason.value: 1}
-    assert "1 launch could not be replayed in full" in wording.hazard_verdict_of(
-        found.coverage, 0, 0
-    )
-    assert f"kernel 'k' (1 launch), because {reason.value}." in wording.gaps(found.coverage)[0]
+    assert "1 launch could not be replayed in full" in verdict_on(found.coverage)
+    assert f"kernel 'k' (1 launch), because {reason.value}." in gaps(found.coverage)[0]
 
 
 def test_the_verdict_says_how_to_get_oclgrind(t, without_oclgrind):
     with replaying() as found:
         t.run(N, None, t.data(), t.zeros(), 0)
-    replayed, advice = wording.gaps(found.coverage)[-2:]
+    replayed, advice = gaps(found.coverage)[-2:]
     assert replayed.endswith("Replayed 1 of 1 launch.") and "apt install oclgrind" in advice
 
 

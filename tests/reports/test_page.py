@@ -11,8 +11,8 @@ from support import MIB, ROOT, Rig, python
 
 from membrane import Snapshot
 from membrane.findings.finding import Frame, Group, leak_finding
-from membrane.findings.summary import Child, Series
 from membrane.leakcheck import memory_profile
+from membrane.leakcheck.section import LeakSection, MemoryUse, Series
 from membrane.reports import formats, snapshot_file
 
 pytestmark = [pytest.mark.sampled(13), pytest.mark.unmeasured]
@@ -195,9 +195,8 @@ def test_a_plateau_stays_flat_in_a_days_run(visit, tmp_path, monkeypatch):
     times, layers = zip(*day.read().samples, strict=True)
     assert len(times) <= 410
     report = snapshot_file.load(SAMPLE)
-    summary = evolve(
-        report.summary, times=times, series=memory_profile.series_of(layers), seconds=now
-    )
+    memory = MemoryUse(times=times, series=memory_profile.series_of(layers))
+    summary = evolve(report.summary, seconds=now).with_sections(LeakSection(memory=memory))
     formats.save(evolve(report, summary=summary), tmp_path / "day.html", "html")
     page = visit(tmp_path / "day.html")
     heights = page.evaluate("""() => [1.5, 3, 5.9, 7.5, 11.9].map(hours => {
@@ -218,15 +217,15 @@ def test_the_largest_findings_fit_in_2_mb(visit, tmp_path):
     series = tuple(Series("buffer", site(n), (10**9 + n,) * 400, (1000,) * 400) for n in range(61))
     groups = tuple(Group("buffer", site(n), 5, MIB) for n in range(500))
     report = snapshot_file.load(SAMPLE)
-    summary = evolve(
-        report.summary,
+    memory = MemoryUse(peak_bytes=1, times=times, series=series)
+    section = LeakSection(
         findings=tuple(
             leak_finding([g, *groups[:50]], "piling up", ["x" * 300], "") for g in groups
         ),
-        times=times,
-        series=series,
-        children=tuple(Child(f"worker {n}", True, 1, 0, 0, times, series) for n in range(16)),
+        memory=memory,
+        of_children=tuple(evolve(memory, name=f"worker {n}") for n in range(16)),
     )
+    summary = report.summary.with_sections(section)
     formats.save(evolve(report, summary=summary), tmp_path / "large.html", "html")
     assert (tmp_path / "large.html").stat().st_size < 2_000_000
     page = visit(tmp_path / "large.html")
@@ -312,10 +311,11 @@ def test_at_every_moment_the_table_is_the_chart_and_within_the_peak(visit, tmp_p
     moments = visit(tmp_path / "r.html").evaluate(AGREEMENT)
     assert len(moments) > 30 and all(table == chart <= peak for table, chart, peak in moments)
     saved = snapshot_file.load(tmp_path / "r.json")
-    assert max(chart for _, chart, _ in moments) == saved.summary.peak_bytes
-    assert sum(group.bytes for group in saved.summary.at_peak) == saved.summary.peak_bytes
+    memory = saved.summary.section(LeakSection).memory
+    assert max(chart for _, chart, _ in moments) == memory.peak_bytes
+    assert sum(group.bytes for group in memory.at_peak) == memory.peak_bytes
     assert moments[-1][0] == sum(now for _, now, _ in saved.stats._totals())
-    assert len(saved.summary.at_end) > 8
+    assert len(memory.at_end) > 8
 
 
 KEPT_UNSEEN = (

@@ -9,7 +9,9 @@ from support import MIB, ROOT, RW
 
 import membrane
 from membrane import Snapshot
+from membrane.leakcheck.section import LeakSection
 from membrane.reports import snapshot_file
+from membrane.sanitizer.section import HazardSection
 
 SAMPLE = ROOT / "tests/data/snapshot-v1.json"
 
@@ -109,8 +111,9 @@ def test_version_2_opens_whole(tmp_path):
     snapshot = Snapshot.load(sample)
     (group,) = snapshot.filter(label="state").by_site()
     assert (group.site[0].function, group.site[0].library[0].function) == ("save", "allocate")
-    assert snapshot._summary.suppressed_leaks and snapshot._summary.children[0].series[0].counts
-    assert snapshot._summary.hazard_errors[0].locations[1].queue
+    leaks, hazards = map(snapshot._summary.section, [LeakSection, HazardSection])
+    assert leaks.suppressed and leaks.of_children[0].series[0].counts
+    assert hazards.errors[0].locations[1].queue
     snapshot.save(tmp_path / "again.json")
     assert has_all_of(content(tmp_path / "again.json"), content(sample))
 

@@ -1,0 +1,70 @@
+"""The verdict on a run, for the command, pytest and notebooks alike, and the table of views."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..findings import phrases
+from ..findings.summary import RunSummary, Section
+from ..leakcheck.section import LeakSection
+from ..registry.formatting import counted
+from ..sanitizer.section import HazardSection
+from .views.hazards import HazardView
+from .views.leaks import LeakView
+from .views.view import Clause, SectionView
+
+# Among equally bad news, this is the order.
+VIEWS: dict[type[Section], type[SectionView[Any]]] = {
+    HazardSection: HazardView,
+    LeakSection: LeakView,
+}
+
+_DEATHS = {"crash": "the program crashed", "unknown": "the program crashed or was killed"}
+
+
+def _rank(clause: Clause | None) -> tuple[bool, bool]:
+    if clause is None:
+        return True, True
+    return clause.tone != "bad", clause.tone == "good" or clause.is_minor
+
+
+def views(summary: RunSummary) -> list[SectionView[Any]]:
+    """Return one for each section, with the worst news first."""
+    sections = ((view, summary.section(cls)) for cls, view in VIEWS.items())
+    found = [view(section, summary) for view, section in sections if section is not None]
+    return sorted(found, key=lambda view: _rank(view.clause()))
+
+
+def clauses(summary: RunSummary) -> list[tuple[Clause, SectionView[Any] | None]]:
+    """Return the parts of the verdict, worst first. Those on the whole run have no view."""
+    found: list[tuple[Clause, SectionView[Any] | None]]
+    found = [(clause, view) for view in views(summary) if (clause := view.clause())]
+    if summary.has_died:
+        found.append((Clause("bad", _DEATHS[summary.ending]), None))
+    if summary.faults:
+        found.append((Clause("bad", f"{counted(len(summary.faults), 'fault')} raised"), None))
+    return sorted(found, key=lambda each: _rank(each[0]))
+
+
+def sentence(summary: RunSummary) -> str:
+    return "; ".join(clause.text for clause, _ in clauses(summary)) + "."
+
+
+def tone(summary: RunSummary) -> str:
+    return clauses(summary)[0][0].tone
+
+
+def remarks_on_run(summary: RunSummary) -> list[str]:
+    found = []
+    if summary.ending == "crash" and summary.section(HazardSection) is None:
+        found.append("A kernel is a likely cause. `membrane run --check` can name its launch.")
+    if cut_off := [child.name for child in summary.children if not child.has_ended]:
+        found.append(
+            f"Killed or still running, so judged only in part: {phrases.processes(cut_off)}."
+        )
+    return found
+
+
+def remarks(summary: RunSummary, is_full: bool) -> list[str]:
+    of_views = (text for view in views(summary) for text in view.remarks(is_full))
+    return [*remarks_on_run(summary), *of_views]
