@@ -71,6 +71,7 @@ bench: $(VENV)/installed
 	$(ON_DRIVER) $(BIN)/python benchmarks/plugin.py
 	$(ON_DRIVER) $(BIN)/python benchmarks/checking.py
 	$(ON_DRIVER) $(BIN)/python benchmarks/replay.py
+	$(ON_DRIVER) $(BIN)/python benchmarks/profiling.py
 
 check-install: $(VENV)/installed
 	PYTHON=$(PYTHON) $(ON_DRIVER) sh tools/check_install.sh

@@ -54,6 +54,7 @@ class Settings(NamedTuple):
     fail_on_leak: bool = False
     children: bool = True
     check: bool = False
+    profile: bool = False
     strict: bool = False
     verbose: bool = False
     replay: str = "sample"
@@ -106,6 +107,7 @@ _REQUIREMENTS: dict[str, _Requirement] = {
     "fail-on-leak": _TRUTH,
     "children": _TRUTH,
     "check": _TRUTH,
+    "profile": _TRUTH,
     "strict": _TRUTH,
     "verbose": _TRUTH,
     "replay": _one_of(REPLAYS),
@@ -120,6 +122,7 @@ _REQUIREMENTS: dict[str, _Requirement] = {
     "json": _FILE,
     "html": _FILE,
     "sarif": _FILE,
+    "trace": _FILE,
     "every": (
         "a positive number of seconds",
         lambda value: type(value) in (int, float) and 0 < value <= sys.float_info.max,

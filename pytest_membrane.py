@@ -70,9 +70,8 @@ def _settings(config: pytest.Config, options: Namespace) -> Settings:
             check or asked
         ):  # or the file would be a false all-clear
             mode = "warn"
-    return settings._replace(
-        pytest="marks" if check and mode == "off" else mode, allow=allow, check=check
-    )
+    mode = "marks" if check and mode == "off" else mode
+    return settings._replace(pytest=mode, allow=allow, check=check, profile=False)
 
 
 def _name(flag: str) -> str:
@@ -107,10 +106,11 @@ def pytest_configure(config: pytest.Config) -> None:
 
 
 def _register(config: pytest.Config, settings: Settings) -> None:
-    from membrane.frontends import pytest_hazards, pytest_leaks, pytest_summary
+    from membrane.frontends import pytest_hazards, pytest_leaks, pytest_stalls, pytest_summary
 
     register, summary = config.pluginmanager.register, pytest_summary.Summary(config, settings)
     register(summary, "membrane-summary")
     register(pytest_leaks.LeakCheck(settings.pytest, summary), "membrane-leaks")
+    register(pytest_stalls.StuckTests(), "membrane-stalls")
     if settings.check:
         register(pytest_hazards.HazardCheck(summary, settings.strict), "membrane-hazards")

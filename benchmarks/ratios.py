@@ -23,10 +23,11 @@ PROGRAMS = ["stencil", "conjugate_gradient", "radix_sort"]
 
 
 def command(mode, *rest):
-    """The modes are those of measure.py, and `run` for plain under ``membrane run``."""
+    """The modes are those of measure.py, and `run` and `profile` for plain under the command."""
     script = str(Path(__file__).with_name("measure.py"))
-    if mode == "run":
-        return [sys.executable, "-m", "membrane", "run", script, "plain", *rest]
+    if mode in ("run", "profile"):
+        flags = ["--profile"] if mode == "profile" else []
+        return [sys.executable, "-m", "membrane", "run", *flags, script, "plain", *rest]
     return [sys.executable, script, mode, *rest]
 
 
@@ -63,8 +64,8 @@ def spread(values, scale=1.0):
     return f"{middle:.2f} ({low:.2f} to {high:.2f})"
 
 
-def compare(name, clock, mode="membrane", turns=20):
-    batches = [alternate(("plain", name, clock), (mode, name, clock), turns) for _ in range(ROUNDS)]
+def compare(name, clock, mode="membrane", turns=20, base="plain"):
+    batches = [alternate((base, name, clock), (mode, name, clock), turns) for _ in range(ROUNDS)]
     ratios = [statistics.median(ours / plain for plain, ours in pairs) for pairs in batches]
     columns = zip(*(pair for pairs in batches for pair in pairs), strict=True)
     plain, ours = (1e6 * statistics.median(column) for column in columns)

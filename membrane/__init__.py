@@ -51,6 +51,7 @@ __all__ = [
     "Leaks",
     "MembraneError",
     "OwnershipError",
+    "Profile",
     "Scope",
     "Snapshot",
     "SnapshotDiff",
@@ -65,6 +66,7 @@ __all__ = [
     "is_released",
     "leaks",
     "live",
+    "profile",
     "release",
     "report",
     "retain",
@@ -87,6 +89,7 @@ if _typing.TYPE_CHECKING:
     from .leakcheck.why_alive import why_alive
     from .reports.hazards import Hazard, Hazards, hazards
     from .reports.leaks import Leak, Leaks, leaks
+    from .reports.profiles import Profile, profile
     from .reports.snapshots import Snapshot, SnapshotDiff, report, snapshot
     from .sanitizer.reporting import HazardError, HazardNote, HazardWarning
 else:
@@ -100,6 +103,7 @@ else:
         ".leakcheck.debug": ("debug",),
         ".reports.hazards": ("Hazard", "Hazards", "hazards"),
         ".reports.leaks": ("Leak", "Leaks", "leaks"),
+        ".reports.profiles": ("Profile", "profile"),
         ".reports.snapshots": ("Snapshot", "SnapshotDiff", "report", "snapshot"),
         ".sanitizer.reporting": ("HazardError", "HazardNote", "HazardWarning"),
         ".frontends.checking": ("check",),
@@ -128,6 +132,6 @@ if not _is_empty and _install():
     if _is_set("MEMBRANE_CHECK"):
         _importlib.import_module(".frontends.checking", __name__).check_process()
     if _os.environ.get("MEMBRANE_PARENT") or "membrane.frontends.monitor" in _sys.modules:
-        from . import findings, registry, replay, reports, sanitizer  # noqa: F401 (as loaded)
+        from . import findings, profiler, registry, replay, reports, sanitizer  # noqa: F401 (as loaded)
 
         _importlib.import_module(".frontends.children", __name__).attach()

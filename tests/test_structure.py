@@ -12,7 +12,7 @@ import pyopencl.tools
 from support import ROOT
 
 LAYERS = """registry boundary sourcemap refusals control findings workers leakcheck sanitizer replay
-reports doctor frontends""".split()
+profiler stalls reports doctor frontends""".split()
 FILES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts): ast.parse(path.read_text())
     for path in ROOT.glob("membrane/**/*.py")

@@ -7,7 +7,7 @@ import sys
 # In percent.
 LEAST = {"registry": 95, "boundary": 95}
 LEAST |= dict.fromkeys(["sourcemap", "refusals", "findings", "leakcheck"], 90)
-LEAST |= dict.fromkeys(["sanitizer", "replay"], 90)
+LEAST |= dict.fromkeys(["sanitizer", "replay", "profiler", "stalls"], 90)
 
 command = [sys.executable, "-m", "coverage"]
 files = json.loads(subprocess.check_output([*command, "json", "-q", "-o", "-"]))["files"]

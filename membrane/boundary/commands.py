@@ -261,3 +261,6 @@ SPECS = {
         "allow_empty_ndrange",
     ),
 }
+
+# pyopencl lets no other thread run while one of these blocks.
+HOLDING_GIL = {SPECS[f"_enqueue_{name}"] for name in ("read_image", "svm_memcpy", "svm_map")}

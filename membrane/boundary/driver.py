@@ -139,9 +139,13 @@ def root_address(device: _cl.Device) -> int:
     return device_address(device)
 
 
-def is_oclgrind(device: _cl.Device) -> bool:
+def platform_name(device: _cl.Device) -> str:
     platform = typed(device_info(device, native.device_info.PLATFORM), _cl.Platform)
-    return platform_info(platform, native.platform_info.NAME) == "Oclgrind"
+    return typed(platform_info(platform, native.platform_info.NAME), str)
+
+
+def is_oclgrind(device: _cl.Device) -> bool:
+    return platform_name(device) == "Oclgrind"
 
 
 queue_info = native.CommandQueue.get_info
@@ -155,6 +159,13 @@ finalize_queue = native.CommandQueue._finalize
 def device_of(queue: _cl.CommandQueue) -> _cl.Device:
     own = queue_at(queue_address(queue))  # the program's may warn when it is used
     return typed(queue_info(own, native.command_queue_info.DEVICE), _cl.Device)
+
+
+def new_queue_like(queue: _cl.CommandQueue, properties: Any = 0) -> _cl.CommandQueue:
+    """Return a new queue with the context and the device of another."""
+    own = queue_at(queue_address(queue))
+    context = typed(queue_info(own, native.command_queue_info.CONTEXT), _cl.Context)
+    return native.CommandQueue(context, device_of(own), properties)
 
 
 event_info = native.Event.get_info
@@ -171,6 +182,11 @@ STATUS = native.event_info.COMMAND_EXECUTION_STATUS
 def status(event: _cl.Event) -> int:
     """Return a positive number until it is over; then 0, or a negative number if it failed."""
     return event_info(event, STATUS)  # type: ignore[return-value]
+
+
+def holdable(event: Any) -> _cl.Event:
+    """Return an event that membrane may hold. Dropping that of a copy must go on waiting for it."""
+    return event_at(event_address(event)) if type(event) is native.NannyEvent else event
 
 
 def _library() -> ctypes.CDLL:

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from time import perf_counter_ns
 from typing import Any
 
 from ..registry.allocations import Allocation
 from ..registry.frames import ignoring
-from ..registry.listeners import Access, Command, of_commands
+from ..registry.listeners import Access, Command, observers, of_commands
 from ..registry.records import EVENT
 from ..registry.timelines import Timeline
 from . import driver, redzones
-from .commands import SPECS, CommandSpec
+from .commands import HOLDING_GIL, SPECS, CommandSpec
 from .crossing import Call, argument
 from .refused import on_error
 from .submit import notify, submit
@@ -22,7 +23,7 @@ from .wrapper import Wrapper, to_wrapper
 class EnqueueCall(Call):
     """The call of a function in the table of commands."""
 
-    __slots__ = ("allocations", "args", "kwargs", "results", "spec")
+    __slots__ = ("allocations", "args", "began", "kwargs", "results", "spec")
 
     timeline: Timeline
     allocations: list[Allocation]
@@ -30,6 +31,7 @@ class EnqueueCall(Call):
     def __init__(
         self, operation: str, spec: CommandSpec, args: Sequence[object], kwargs: dict[str, Any]
     ) -> None:
+        self.began = perf_counter_ns() if observers else 0
         queue = argument(args, kwargs, spec.queue_at, "queue")
         if not isinstance(queue, Wrapper):
             queue = to_wrapper(queue, operation)
@@ -77,6 +79,13 @@ class EnqueueCall(Call):
                 args[at] = given + events
             else:
                 self.kwargs["wait_for"] = given + events
+
+    @property
+    def holds_gil(self) -> bool:
+        return self.spec in HOLDING_GIL
+
+    def outline(self) -> tuple[str, str, Sequence[Wrapper]]:
+        return self.spec.kind, self.operation, self.operands
 
     def describe(self) -> Command:
         named = self.as_given(self.args, self.kwargs, self.spec.names)

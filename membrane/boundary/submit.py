@@ -10,21 +10,21 @@ from typing import Any, Protocol
 from ..registry import listeners, upkeep
 from ..registry.allocations import Allocation
 from ..registry.journal import clock
-from ..registry.listeners import Command, tracing
+from ..registry.listeners import Command, observers, tracing
 from ..registry.pools import Lease
 from ..registry.sites import capture
 from ..registry.timelines import Fence, Stamp, Timeline, busy
 from . import driver
 from .callers import as_caller
+from .observing import Observable, observe_command
 from .wrapper import Wrapper, classes
 
 _NannyEvent = driver.native.NannyEvent
 
 
-class Submission(Protocol):
+class Submission(Observable, Protocol):
     """A call whose objects have been checked and unwrapped, and are held until it is over."""
 
-    timeline: Timeline  # of its queue
     allocations: list[Allocation]
     results: Sequence[Any]  # not empty once the driver has accepted the command
     may_warn: bool
@@ -36,13 +36,19 @@ class Submission(Protocol):
 
 
 def submit(
-    call: Submission, function: Callable[..., object], args: list[Any], blocks: bool = False
+    call: Submission,
+    function: Callable[..., object],
+    args: list[Any],
+    blocks: bool = False,
+    is_observed: bool = False,
 ) -> Wrapper | None:
     """Enqueue a command, and return its event.
 
     The driver is called once. A signal handler's exception usually arrives just as that call
     returns, so its result is stored by compiled code, and the memory is stamped come what may.
     """
+    if observers and not is_observed:
+        return observe_command(call, partial(submit, call, function, args, blocks, True), blocks)
     if call.keep_alives:
         _follow_last_owners(call, args)
     tick = next(clock)
@@ -97,13 +103,8 @@ def _stamp(call: Submission, tick: int, blocks: bool) -> tuple[Any, Stamp]:
         else:
             allocation.use(stamp)
     if timeline.bytes_to_checkpoint < 0 and event is not None:
-        upkeep.take_checkpoint(timeline, tick, _holdable(event))
+        upkeep.take_checkpoint(timeline, tick, driver.holdable(event))
     return event, stamp
-
-
-def _holdable(event: driver.native.Event) -> driver.native.Event:
-    """Return an event that membrane may hold. Dropping that of a copy must go on waiting for it."""
-    return driver.event_at(driver.event_address(event)) if type(event) is _NannyEvent else event
 
 
 def fence(
@@ -119,7 +120,7 @@ def fence(
     if is_alone:
         timeline = Timeline(timeline.handle, is_whole_queue=False)
         timeline.gated_at = gated_at
-    stamp = timeline, tick, (made := Fence(tick, _holdable(event), keep_alives, gated_at))
+    stamp = timeline, tick, (made := Fence(tick, driver.holdable(event), keep_alives, gated_at))
     timeline.add_fence(made)
     for allocation in allocations:
         allocation.use(stamp)

@@ -76,6 +76,7 @@ class Severity(enum.Enum):
 class FindingKind(enum.Enum):
     HAZARD = "hazard"
     LEAK = "leak"
+    ADVICE = "advice"  # on how to save time
     # Never reported. It says that one launch was examined in full under a rule, so that a guess
     # about that launch adds nothing.
     EXAMINED = "examined"
@@ -118,6 +119,7 @@ class Finding:
     kind: FindingKind = FindingKind.HAZARD
     kernel: str = ""  # the name of the one at fault, if a launch is
     parameter: str = ""  # of that kernel, if the finding is about one
+    seconds: float = 0.0  # what it has cost, if it is advice
     command: int = field(default=0, eq=False)  # the serial number of the latest that showed it
 
     @property
@@ -127,6 +129,10 @@ class Finding:
     @property
     def is_hazard(self) -> bool:
         return self.kind is FindingKind.HAZARD
+
+    @property
+    def is_leak(self) -> bool:
+        return self.kind is FindingKind.LEAK
 
     @property
     def site(self) -> Site:

@@ -95,8 +95,8 @@ def processes(names: Sequence[str]) -> str:
 
 
 def subject(finding: Finding) -> str:
-    """Return what its headline starts with: the objects of a leak, or the rule of a hazard."""
-    return finding.rule if finding.is_hazard else amount(finding.retained.groups[0])
+    """Return what its headline starts with: the objects of a leak, or else its rule."""
+    return amount(finding.retained.groups[0]) if finding.is_leak else finding.rule
 
 
 def headline(finding: Finding) -> str:
@@ -119,7 +119,7 @@ def shown_locations(finding: Finding) -> list[Location]:
         ends = (
             at for at in range(1, len(each.site)) if any(_agree(each.site[at:], s) for s in shown)
         )
-        if each.site or finding.is_hazard:
+        if each.site or not finding.is_leak:
             found.append(evolve(each, site=each.site[: next(ends, None)]))
     return found
 
@@ -128,16 +128,19 @@ def _agree(first: Site, second: Site) -> bool:
     return all(a == b for a, b in zip(first, second, strict=False))
 
 
+def location_lines(location: Location) -> Iterator[str]:
+    lead = f"{location.role}, on {location.queue}," if location.queue else location.role
+    yield f"{lead} at {place(location)}"
+    yield from (f"  inside {text}" for text in library_lines(location.site))
+    yield from (f"  called from {text}" for text in site_lines(location.site[1:]))
+
+
 def lines(finding: Finding, offers_pattern: bool = True) -> Iterator[tuple[LineKind, str]]:
     yield "headline", headline(finding) + times(finding)
     if finding.processes:
         yield "detail", f"in {processes(finding.processes)}"
     for location in shown_locations(finding):
-        site = location.site
-        lead = f"{location.role}, on {location.queue}," if location.queue else location.role
-        yield "detail", f"{lead} at {place(location)}"
-        yield from (("detail", f"  inside {text}") for text in library_lines(site))
-        yield from (("detail", f"  called from {text}") for text in site_lines(site[1:]))
+        yield from (("detail", text) for text in location_lines(location))
     groups = finding.retained.groups
     for group in groups[1 : MOST_GROUPS + 1]:
         yield "detail", f"with {companion(group, groups[0])}"

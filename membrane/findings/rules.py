@@ -30,4 +30,10 @@ DESCRIPTIONS = {
     "device-difference": "A launch gives other results on another device, beyond rounding",
     "crash": "A launch crashes the driver",
     "not-replayed": "A kernel was never replayed, so nothing inside it was checked",
+    "small-transfers": "Many transfers are so small that their fixed cost outweighs their work",
+    "small-launches": "Many launches are so small that their fixed cost outweighs their work",
+    "repeated-upload": "The same bytes are uploaded again and again, though nothing changes them",
+    "repeated-build": "One line builds the same source again and again, but for its numbers",
+    "repeated-kernel": "One line asks a program for the same kernel again and again",
+    "idle-device": "The device has no work for most of the run",
 }

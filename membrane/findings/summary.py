@@ -13,6 +13,7 @@ from attrs import evolve, frozen
 from . import suppression
 from .finding import Finding, Site
 from .sets import MAIN_PROCESS, merge
+from .stalls import Stall
 
 S = TypeVar("S", bound="Section")
 
@@ -73,6 +74,7 @@ class RunSummary:
     has_ended: bool = True  # if not, the program went on afterwards
     project: str = ""  # its root folder, if that is known
     ending: Ending = ""  # if it was a bad one
+    stalls: tuple[Stall, ...] = ()  # at a signal
 
     @property
     def findings(self) -> tuple[Finding, ...]:
@@ -82,6 +84,11 @@ class RunSummary:
     def has_died(self) -> bool:
         """Tell whether it has only what the program had saved before a sudden end."""
         return self.ending in ("crash", "unknown")
+
+    @property
+    def is_cut_off(self) -> bool:
+        """Tell whether it has died, or was stopped while it waited for a command."""
+        return self.has_died or (self.has_ended and bool(self.stalls))
 
     def section(self, cls: type[S]) -> S | None:
         """Return None if that feature was off."""
@@ -109,8 +116,12 @@ class RunSummary:
         for cls in dict.fromkeys(type(each) for run in children for each in run.sections):
             theirs = {name: each for name, run in by_name.items() if (each := run.section(cls))}
             own = own.with_sections((own.section(cls) or cls()).join(theirs))
+        stalls = [
+            evolve(each, process=name) for name, run in by_name.items() for each in run.stalls
+        ]
         return evolve(
             own.suppress(patterns),
+            stalls=(*self.stalls, *stalls),
             faults=tuple(fault for run in (self, *children) for fault in run.faults),
             children=tuple(evolve(run.children[0], name=name) for name, run in by_name.items()),
         )

@@ -61,7 +61,7 @@ def unsuppressed(finding: Finding, patterns: Sequence[str]) -> Finding | None:
     """Return what stands of a finding. A pattern for one holder of a leak leaves the others."""
     if not (patterns and can_be_suppressed(finding)):
         return finding
-    if finding.is_hazard:
+    if not finding.is_leak:
         is_named = not _kernel_lines(finding).isdisjoint(patterns)
         return None if is_named or _matches(_names_of_hazard(finding), patterns) else finding
     # A leak's rule is not among its names: *leak* may mean a file.
@@ -78,7 +78,7 @@ def unsuppressed(finding: Finding, patterns: Sequence[str]) -> Finding | None:
 
 def _rule_name(finding: Finding) -> str:
     """A note has a name of its own, so that allowing it leaves the errors of its place."""
-    return finding.rule if finding.is_error else f"{finding.rule} note"
+    return f"{finding.rule} note" if finding.is_hazard and not finding.is_error else finding.rule
 
 
 def _rule_names(finding: Finding, rule: str) -> list[str]:
@@ -137,7 +137,7 @@ def _pattern_of_holder(holder: str) -> str:
 def pattern_for(finding: Finding) -> str:
     """Return a narrow pattern that suppresses a finding."""
     by_site = [_pattern_of_frame(frame) for frame in finding.site[:1]]
-    if finding.is_hazard:
+    if not finding.is_leak:
         return " at ".join([_rule_names(finding, _rule_name(finding))[-1], *by_site])
     holders = finding.retained.holders
     has_one_name = len(set(map(_pattern_of_holder, holders))) == 1

@@ -49,7 +49,8 @@ class ChildMonitor(Monitor):
         assert options.reports is not None
         self._file = new_file(options.reports)
         self._written_at = 0.0
-        self._name, self._has_ended = "", False
+        self._name, self._has_ended, self._has_stalled = "", False, False
+        self._started_at = time.monotonic()
 
     def on_progress(self) -> None:
         if not self._written_at:
@@ -60,9 +61,17 @@ class ChildMonitor(Monitor):
 
     def is_due_to_save(self) -> bool:
         """Its parent also lists its memory, so it saves that as it goes."""
-        if is_due := super().is_due_to_save() or time.monotonic() > self._written_at + _PAUSE:
-            self._written_at = time.monotonic()
+        now = time.monotonic()
+        # A profile is large, and writing it would show in it.
+        pause = now - self._started_at if self.options.profile else 0
+        if is_due := super().is_due_to_save() or now > self._written_at + max(_PAUSE, pause / 2):
+            self._written_at = now
         return is_due
+
+    def on_stall(self) -> None:
+        """Its parent may be the only one to get a signal."""
+        self._has_stalled = True
+        self._start_saving(lambda: None)
 
     def _at_exit(self) -> None:
         if self in monitor.current:
@@ -70,6 +79,7 @@ class ChildMonitor(Monitor):
 
     def report(self, is_signalled: bool) -> None:
         if self._written_at:
+            self._has_stalled = is_signalled
             self.conclude()
             with self.saving():
                 self.save(stats(), is_last=True)
@@ -77,7 +87,9 @@ class ChildMonitor(Monitor):
     def save(self, totals: Stats, is_last: bool = False) -> None:
         if self.watch is not None and not self._has_ended:
             self._has_ended = is_last
-            save(self._file, self._name, self.summary(""), totals, is_last)
+            stalls = self.stalls() if self._has_stalled else ()
+            self._has_stalled = bool(stalls)
+            save(self._file, self._name, evolve(self.summary(""), stalls=stalls), totals, is_last)
 
 
 def _own_name() -> str:

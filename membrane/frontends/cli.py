@@ -6,10 +6,10 @@ import argparse
 import math
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from itertools import chain
 from pathlib import Path
-from typing import NoReturn, TypeVar
+from typing import TYPE_CHECKING, NoReturn, TypeVar
 
 import _membrane_settings
 from _membrane_settings import CHECK_FLAGS, SWITCHES, Settings
@@ -17,6 +17,7 @@ from _membrane_settings import CHECK_FLAGS, SWITCHES, Settings
 from .. import __version__
 from ..findings.streams import complain
 from ..findings.summary import RunSummary
+from ..profiler.section import ProfileSection
 from ..registry.formatting import parse_size
 from ..reports import snapshot_file
 from ..reports.formats import WRITERS, Report
@@ -26,6 +27,9 @@ from .children import VARIABLE
 from .main_process import HAZARD_STATUS, LEAK_STATUS, MainMonitor
 from .options import CHECK, CHECK_OPTIONS, SIZES, verified
 from .outputs import Outputs
+
+if TYPE_CHECKING:
+    from ..reports.terminal import Part
 
 T = TypeVar("T")
 
@@ -44,12 +48,13 @@ class _Parser(argparse.ArgumentParser):
 
 def _parser() -> argparse.ArgumentParser:
     parser = _Parser(
-        prog="membrane", description="Find crashes, leaks and wrong numbers in pyopencl programs."
+        prog="membrane",
+        description="Find crashes, leaks, wrong numbers, hangs and lost time in pyopencl programs.",
     )
     commands = parser.add_subparsers(dest="command", required=True)
     run = commands.add_parser(
         "run",
-        help="run an unchanged program, and report its leaks and hazards",
+        help="run an unchanged program, and report its leaks, its hazards or its profile",
         usage="membrane run [options] (script | command | -m module) [args ...]",
         epilog="[tool.membrane] in pyproject.toml gives the defaults. SIGUSR1 asks for a report.",
         allow_abbrev=False,
@@ -70,6 +75,7 @@ def _parser() -> argparse.ArgumentParser:
         action=either,
         help=f"also find mistakes that give wrong numbers; exit with {HAZARD_STATUS} for one",
     )
+    add("--profile", action=either, help="say where the time goes, and do not look for leaks")
     for name, keywords in CHECK_FLAGS.items():
         add(f"--{name}", **{"action": either if name in SWITCHES else "store", **keywords})
     for name, writer in WRITERS.items():
@@ -94,7 +100,9 @@ def _parser() -> argparse.ArgumentParser:
         show.add_argument(f"--{name}", metavar="OUT", help=f"write {writer.description} instead")
     show.add_argument("--verbose", action="store_true", help=_VERBOSE)
     show.add_argument("file")
-    diff = commands.add_parser("diff", help="print what changed between two saved snapshots")
+    diff = commands.add_parser(
+        "diff", help="print what changed between two saved snapshots or profiles"
+    )
     diff.add_argument("earlier")
     diff.add_argument("later")
     replay = commands.add_parser(
@@ -146,15 +154,26 @@ def main(argv: list[str] | None = None) -> int:
         hazards = summary.section(HazardSection)
         status = HAZARD_STATUS if hazards and hazards.fails(bool(flags.strict)) else 0
     else:
-        from ..reports.snapshots import Snapshot
-
-        earlier, later = Snapshot._of(_load(flags.earlier)), Snapshot._of(_load(flags.later))
-        parts = text.difference((later - earlier).groups, earlier.stats, later.stats)
+        parts = _difference(flags.earlier, flags.later)
     try:
         terminal.show(parts, sys.stdout)
     except BrokenPipeError:  # as under `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     return status
+
+
+def _difference(*paths: str) -> Iterator[Part]:
+    from ..reports import profile_diff, text
+    from ..reports.snapshots import Snapshot
+
+    reports = [*map(_load, paths)]
+    before, after = (each.summary and each.summary.section(ProfileSection) for each in reports)
+    if before and after:
+        return profile_diff.difference(before, after)
+    if before or after:
+        _refuse(f"{paths[bool(before)]} has no profile, and {paths[bool(after)]} has one")
+    earlier, later = map(Snapshot._of, reports)
+    return text.difference((later - earlier).groups, earlier.stats, later.stats)
 
 
 def _doctor(flags: argparse.Namespace) -> tuple[list[str], int]:
@@ -232,6 +251,25 @@ def _folders(flags: argparse.Namespace, script: str | None) -> list[Path]:
     return [*([Path(os.path.abspath(script)).parent] if script and is_named else []), Path.cwd()]
 
 
+def _choice_of_profile(
+    flags: argparse.Namespace, given: Mapping[str, object], settings: Settings
+) -> dict[str, bool]:
+    """A profile takes the place of the other features. A flag for either overrules a setting."""
+    names = ("check", "fail-on-leak", *CHECK_FLAGS)
+    others = [name for name in names if given.get(name.replace("-", "_")) not in (None, False)]
+    asked = "--profile" if flags.profile else "--trace" if flags.trace is not None else ""
+    if asked and flags.profile is False:
+        raise ValueError("--trace writes a profile, which --no-profile turns off")
+    if asked and others:
+        raise ValueError(
+            f"{asked} cannot be combined with --{others[0]}, whose cost would distort the times: "
+            "run the program once with each"
+        )
+    if asked or (settings.profile and flags.profile is None and not others):
+        return {"profile": True, "check": False}
+    return {"profile": False}
+
+
 def _settings(flags: argparse.Namespace, script: str | None) -> Settings:
     """Return the project's settings, with the flags in their place. Patterns add up."""
     if flags.settings is not None:
@@ -245,10 +283,13 @@ def _settings(flags: argparse.Namespace, script: str | None) -> Settings:
         raise ValueError(f"--every takes a positive number of seconds, not {flags.every:g}")
     if flags.frames is not None and flags.frames < 1:
         raise ValueError(f"--frames takes a positive number, not {flags.frames}")
+    given |= _choice_of_profile(flags, given, settings)
     if _membrane_settings.is_set(CHECK) or _membrane_settings.asks_for_checks(given):
         given.setdefault("check", True)
     given["allow"] = (*settings.allow, *given.get("allow", ()))
     given["outputs"] = {**settings.outputs, **_paths(flags)}
+    if not given["profile"]:
+        given["outputs"].pop("trace", None)
     settings = settings._replace(**given, project=_membrane_settings.project_root(*folders))
     if flags.every is not None and not settings.outputs:
         names = ", ".join(f"--{name}" for name in WRITERS)

@@ -13,6 +13,7 @@ from attrs import evolve
 from _membrane_settings import Settings
 
 from ..findings import suppression
+from ..findings.stalls import Stall
 from ..findings.streams import standard_error
 from ..findings.summary import Ending
 from ..leakcheck.census import Stats, stats
@@ -47,6 +48,7 @@ class MainMonitor(Monitor):
         self._final: Report | None = None
         self._crash: CrashRecord | None = None
         self._ending: Ending = ""
+        self._stalls: tuple[Stall, ...] = ()  # at the signal that has ended it
         self._request = SignalHook("SIGUSR1", self._on_request, self._deliver_so_far)
         self._hooks.append(self._request)
 
@@ -63,6 +65,7 @@ class MainMonitor(Monitor):
             self._outputs.keep_fresh(self.options.every, self._report_of_now)
         _import_membrane_with_pyopencl()
         status, has_raised = launcher.run(self._program, args, is_module)
+        self._stalls = self.stalls() if status is None else ()
         self._ending = "error" if has_raised and status is not None else ""
         if self not in monitor.current:  # a forked child that ran to the end
             return status
@@ -100,15 +103,16 @@ class MainMonitor(Monitor):
         self._final = self._final or report_now(self.summary(self._program))
         return self._final
 
-    def _report_of_now(self) -> Report:
-        return self._complete(report_now(evolve(self.summary(self._program), has_ended=False)))
+    def _report_of_now(self, stalls: tuple[Stall, ...] = ()) -> Report:
+        summary = evolve(self.summary(self._program), has_ended=False)
+        return self._complete(report_now(summary), stalls)
 
-    def _complete(self, own: Report) -> Report:
+    def _complete(self, own: Report, stalls: tuple[Stall, ...]) -> Report:
         """Add the hazards, which exit handlers may have added to, and the children's sections."""
         assert own.summary is not None
         summary = own.summary.with_sections(self.watch.hazards() if self.watch else None)
         others = [] if self._children is None else self._children.read()
-        summary = summary.join(others, suppression.of_project)
+        summary = evolve(summary, stalls=stalls).join(others, suppression.of_project)
         if self.options.strict and (hazards := summary.section(HazardSection)):
             findings = hazards.findings + hazards.coverage.notes()
             summary = summary.with_sections(evolve(hazards, findings=findings))
@@ -123,7 +127,7 @@ class MainMonitor(Monitor):
 
     def _deliver_so_far(self) -> None:
         outputs, is_verbose = self._outputs, self.options.verbose
-        outputs.exclusively(lambda: outputs.deliver(self._report_of_now(), is_verbose))
+        outputs.exclusively(lambda: outputs.deliver(self._report_of_now(self.stalls()), is_verbose))
 
     def _watch_for_crash(self) -> None:
         """When the first process of a container ends, all the others are killed."""
@@ -153,10 +157,11 @@ class MainMonitor(Monitor):
 
     def report(self, is_signalled: bool) -> None:
         self._outputs.stop()
+        stalls = self.stalls() if is_signalled else self._stalls
         report = self._final_report()
         if self._children is not None:
             self._children.wait(_FOR_CHILDREN if is_signalled else 0)
-        report = self._complete(report)
+        report = self._complete(report, stalls)
         if self._children is not None:
             self._children.close()
         if not is_signalled:

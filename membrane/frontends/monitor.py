@@ -17,16 +17,18 @@ from typing import TYPE_CHECKING, NoReturn
 
 from _membrane_settings import Settings
 
+from ..findings.stalls import Stall
 from ..findings.streams import print_stack_on_crash
 from ..findings.summary import RunSummary
 from ..leakcheck.census import Stats, stats
 from ..leakcheck.section import LeakSection
+from ..profiler.section import ProfileSection
 from ..registry.background import start_thread
 from ..registry.faults import recent
 from ..registry.locks import holding, new_lock
 from ..registry.sites import RawSite
 from ..sanitizer.section import HazardSection
-from .signals import Termination, block_sigterm, unblock_sigterm
+from .signals import Interrupt, Termination, block_sigterm, unblock_sigterm
 
 if TYPE_CHECKING:
     from .watch import Watch
@@ -44,7 +46,7 @@ class Monitor(ABC):
         self.options = options
         self.watch: Watch | None = None
         self.termination = Termination(self.report)
-        self._hooks = [self.termination.hook]
+        self._hooks = [self.termination.hook, Interrupt(self._on_interrupt)]
         self._saving, self._scanned_for = new_lock(), 0.0
         self._to_save = SimpleQueue[tuple[Stats, Callable[[], None]]]()
         self._has_saver = self.has_progressed = False
@@ -61,7 +63,7 @@ class Monitor(ABC):
             if not _applied:
                 _applied.append(self.options)
                 watch.apply(self.options)
-            self.watch = watch.Watch(self.on_progress, self.on_hazard, self.on_launch)
+            self.watch = watch.Watch(self, self.options.profile)
             self.watch.start()
 
     def report_at_any_end(self) -> None:
@@ -97,6 +99,17 @@ class Monitor(ABC):
         saved = threading.Event()
         if self._start_saving(saved.set):
             saved.wait(_LONGEST_SAVE)
+
+    def on_stall(self) -> None:
+        """Called from another thread, after the notice of a long wait."""
+        return
+
+    def _on_interrupt(self) -> None:
+        if self.watch is not None:
+            self.watch.watchdog.on_interrupt()
+
+    def stalls(self) -> tuple[Stall, ...]:
+        return () if self.watch is None else self.watch.watchdog.stalls()
 
     def on_launch(self, kernel: str, site: RawSite, is_running: bool) -> None:
         """Called under the checks, before a launch and after it."""
@@ -152,7 +165,8 @@ class Monitor(ABC):
 def empty_summary(program: str, options: Settings) -> RunSummary:
     """Return that of a process which has not used OpenCL."""
     hazards = HazardSection() if options.check else None
-    return RunSummary(program).with_sections(LeakSection(), hazards)
+    other = ProfileSection() if options.profile else LeakSection()
+    return RunSummary(program).with_sections(other, hazards)
 
 
 @cache

@@ -79,9 +79,12 @@ class SignalHook:
                 _signal.signal, _signal.getsignal = _set_handler, _get_handler
                 faulthandler.register = _register
             if self._is_ours():
-                faulthandler.unregister(self._number)
-                with suppress(ValueError):  # outside the main thread
-                    _set_handler(self._number, _signal.SIG_DFL)
+                self._give_back()
+
+    def _give_back(self) -> None:
+        faulthandler.unregister(self._number)
+        with suppress(ValueError):  # outside the main thread
+            _set_handler(self._number, _signal.SIG_DFL)
 
     def abandon(self) -> None:
         """Disarm in a forked child, whose signal would wake the parent's thread."""
@@ -103,11 +106,14 @@ class SignalHook:
         if _get_handler(self._number) == _signal.SIG_DFL:
             with suppress(ValueError):  # outside the main thread the pipe has to do
                 _set_handler(self._number, self._handler)
-        descriptor, chain = _NOWHERE, _get_handler(self._number) is self._handler
-        with suppress(OSError):  # the program has closed it
-            descriptor = self._pipe[1].descriptor() if self._pipe else _NOWHERE
+        chain = _get_handler(self._number) is self._handler
         if chain or self._pipe:
-            _register(self._number, descriptor, all_threads=False, chain=chain)
+            _register(self._number, self._descriptor(), all_threads=False, chain=chain)
+
+    def _descriptor(self) -> int:
+        with suppress(OSError):  # the program has closed it
+            return self._pipe[1].descriptor() if self._pipe else _NOWHERE
+        return _NOWHERE
 
     def _wait(self, pipe: Stream) -> None:
         while _armed.get(self._number) is self:
@@ -128,6 +134,23 @@ class SignalHook:
             with suppress(OSError):
                 if _armed.get(self._number) is self:
                     pipe = self._open_pipe()
+
+
+class Interrupt(SignalHook):
+    """Calls a function from a thread at Ctrl-C. The program's own handler stays in place."""
+
+    def __init__(self, in_thread: Callable[[], object]) -> None:
+        super().__init__("SIGINT", lambda: None, in_thread)
+
+    def _is_ours(self) -> bool:
+        return callable(_get_handler(self._number))
+
+    def _take_over(self) -> None:
+        if self._is_ours():
+            _register(self._number, self._descriptor(), all_threads=False, chain=True)
+
+    def _give_back(self) -> None:
+        faulthandler.unregister(self._number)
 
 
 def _get(number: int, /) -> object:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
+from typing import Protocol
 
 from attrs import evolve
 
@@ -11,12 +11,29 @@ from _membrane_settings import Settings
 
 from ..control.budgets import budget
 from ..findings import suppression
+from ..findings.streams import standard_error
 from ..findings.summary import RunSummary
+from ..leakcheck.census import faults
 from ..leakcheck.debug import LeakDetector
 from ..leakcheck.verdict import summarize
 from ..registry import sites
 from ..sanitizer import launch_notes, reporting, switch
 from ..sanitizer.section import HazardSection
+from ..stalls.watchdog import FirstUse, Watchdog
+
+_LONGEST_DRAIN = 2.0  # seconds, for the commands that a program has left behind
+
+
+class Hooks(Protocol):
+    """What a watch calls of its monitor."""
+
+    def on_progress(self) -> None: ...
+
+    def on_hazard(self) -> None: ...
+
+    def on_stall(self) -> None: ...
+
+    def on_launch(self, kernel: str, site: sites.RawSite, is_running: bool) -> None: ...
 
 
 def apply(options: Settings) -> None:
@@ -35,40 +52,61 @@ def apply(options: Settings) -> None:
 class Watch:
     """The features that a monitor has on, each of which gives a section of its summary."""
 
-    def __init__(
-        self,
-        on_progress: Callable[[], None],
-        on_hazard: Callable[[], None],
-        on_launch: Callable[[str, sites.RawSite, bool], None],
-    ) -> None:
-        reporting.on_finding[:] = [on_hazard]
-        launch_notes.on_launch[:] = [on_launch]
+    def __init__(self, monitor: Hooks, is_profiled: bool) -> None:
+        reporting.on_finding[:] = [monitor.on_hazard]
+        launch_notes.on_launch[:] = [monitor.on_launch]
         reporting.reporters.append(self)
-        self._detector = LeakDetector(on_progress)
+        self.watchdog = Watchdog(standard_error(), monitor.on_stall)
+        self._first_use = FirstUse(monitor.on_progress)
+        self._detector = self._profiler = None
+        if is_profiled:
+            from ..profiler.profiler import Profiler
+
+            self._profiler = Profiler(monitor.on_progress)
+        else:
+            self._detector = LeakDetector(monitor.on_progress)
 
     def start(self) -> None:
-        self._detector.start()
+        self.watchdog.start()
+        if self._detector is not None:
+            self._detector.start()
+        if self._profiler is not None:
+            self._profiler.subscribe()
+            self._first_use.start()
 
     def abandon(self) -> None:
-        self._detector.abandon()
+        self.watchdog.abandon()
+        self._first_use.unsubscribe()
+        if self._detector is not None:
+            self._detector.abandon()
+        if self._profiler is not None:
+            self._profiler.unsubscribe()
         reporting.on_finding.clear()
         launch_notes.on_launch.clear()
         reporting.reporters.clear()
 
     @property
     def scan_seconds(self) -> float:
-        return self._detector.scheduler.seconds
+        return 0.0 if self._detector is None else self._detector.scheduler.seconds
 
     def conclude(self, is_signalled: bool) -> None:
-        """Scan the heap a last time, and stop."""
+        """Scan the heap a last time, or wait for the last commands' times. Then stop."""
         if not is_signalled:  # else the program may be inside a command
             switch.conclude(warns=False)
-        if self._detector.is_listening:
+        if self._profiler is not None:
+            self._profiler.stop(0 if is_signalled else _LONGEST_DRAIN)
+        if self._detector is not None and self._detector.is_listening:
             self._detector.scheduler.scan_last()
             self._detector.stop_listening()
 
     def summary(self, program: str) -> RunSummary:
-        return summarize(self._detector.tracker, program).with_sections(self.hazards())
+        summary = RunSummary(program, faults=tuple(faults()))
+        if self._detector is not None:
+            summary = summarize(self._detector.tracker, program)
+        if self._profiler is not None:
+            profile = self._profiler.section()
+            summary = evolve(summary, seconds=profile.seconds).with_sections(profile)
+        return summary.with_sections(self.hazards())
 
     def hazards(self) -> HazardSection | None:
         """Take into account the exception that has ended the program, if one has."""

@@ -99,6 +99,10 @@ def forbid(timeout: float = 0.0) -> None:
         _running.release()
 
 
+def is_forbidden() -> bool:
+    return _forbidden
+
+
 def _has_work() -> bool:
     return not _forbidden and any([job() for job in jobs])  # noqa: C419 (every job must run)
 

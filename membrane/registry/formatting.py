@@ -18,6 +18,15 @@ def format_size(size: int) -> str:
     return f"{value:.1f}".removesuffix(".0") + " TiB"
 
 
+def format_time(seconds: float) -> str:
+    """Return a duration to two or three digits, such as ``4.2 s``, ``27 ms`` or ``45 µs``."""
+    for unit, scale in ("s", 1), ("ms", 1e3), ("µs", 1e6):
+        value = seconds * scale
+        if abs(value) >= 0.9995 or unit == "µs":
+            break
+    return f"{value:,.{1 if abs(value) < 9.95 else 0}f} {unit}" if seconds else "0 s"
+
+
 def printable(text: str) -> str:
     """Show control characters as escapes, so that a name cannot steer the terminal."""
     if text.isprintable():
@@ -31,7 +40,10 @@ def noun(kind: str) -> str:
 
 def counted(count: int, kind: str, sign: str = "") -> str:
     """Return such as ``1 buffer`` or ``3 pooled SVM allocations``."""
-    return f"{count:{sign},} {noun(kind)}{'' if abs(count) == 1 else 's'}"
+    name = noun(kind)
+    if abs(count) != 1:
+        name = re.sub("(?<=ch)$|(?<=ss)$", "e", re.sub("y$", "ie", name)) + "s"
+    return f"{count:{sign},} {name}"
 
 
 _NUMBERED = re.compile(r"\w*\d\w*")

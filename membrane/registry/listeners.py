@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from itertools import count
+from threading import get_ident
 from typing import Any, Literal, TypeVar
 
 from . import background
@@ -16,7 +17,7 @@ from .allocations import Allocation
 from .records import ContextTotal, Record, Wrapped
 from .sites import RawSite
 from .state import Stateful
-from .timelines import Timeline, busy
+from .timelines import NativeEvent, Timeline, busy
 
 W = TypeVar("W", bound=Wrapped | None)
 
@@ -94,17 +95,45 @@ class Command(Stateful):
         return self.name if self.kind == "other" else f"{article} {self.kind}"
 
 
+class DriverCall:
+    """One call of the program's. With a command, it lasts until that is over.
+
+    Its times are in nanoseconds of `time.perf_counter`. membrane has `began` on it, has `called`
+    the driver, which has `returned`, and has then `ended` its own work.
+    """
+
+    timeline: Timeline | None = None  # of the queue that it enqueues on, or waits for
+    waits: Sequence[Record] = ()  # the events that it waits for
+    blocks = True
+    subject: Any = None  # until it has ended: (program, source, options), or (kernel, program)
+    size = 0  # the bytes that it moves, if times are wanted
+    set_aside = 0  # the time in hooks that listeners have accounted for themselves
+    # Of a command:
+    event: NativeEvent | None = None
+    tick = 0
+    status = 4  # as in OpenCL, once it has been asked for
+    since = 0  # when it was first seen with that status
+
+    def __init__(self, kind: str, name: str, site: RawSite, began: int) -> None:
+        self.kind, self.name, self.site, self.thread = kind, name, site, get_ident()
+        self.began = self.called = self.returned = self.ended = began
+
+
 class Listener:
     """Each hook is called in the thread that causes it, perhaps from inside a collection."""
 
     wants_sites = False  # records and commands say where they were made and released
     wants_current_counts = False  # the background thread finds out when pending bytes are freed
     wants_redzones = False  # new buffers and SVM get spare bytes that the program does not see
+    wants_backlog = False  # `backlog.py` has the unfinished commands, and the threads that wait
+    wants_times = False  # so it does, new queues time their commands, and calls are timed
 
     def subscribe(self) -> None:
         """Safe to repeat. Only the groups of hooks that this listener overrides cost anything."""
         lists: list[list[Any]] = [each for each, hooks in _HOOKS if any(map(self._has, hooks))]
         lists += [tracing] * self.wants_sites + [background.wanted_by] * self.wants_current_counts
+        if self.wants_backlog or self.wants_times:
+            lists += [observers, timers] if self.wants_times else [observers]
         for each in lists:
             if self not in each:
                 each.append(self)
@@ -119,6 +148,8 @@ class Listener:
             of_limits,
             of_refusals,
             tracing,
+            timers,
+            observers,
             background.wanted_by,
         ):
             while self in each:
@@ -178,6 +209,17 @@ class Listener:
     def finished(self, timeline: Timeline) -> None:
         """The program has waited for all the commands of a queue."""
 
+    # The last three are for a listener that wants times.
+
+    def uploading(self, call: DriverCall, host: object, memory: Wrapped, span: range) -> None:
+        """A host array is about to be written to a span of an allocation, or has made a new one."""
+
+    def called(self, call: DriverCall) -> None:
+        """The driver has returned from a command's call, a wait, a build or a creation."""
+
+    def retired(self, call: DriverCall) -> None:
+        """A command is over, and is about to drop its event. The backlog's lock is held."""
+
 
 # Hot paths test these lists for emptiness, so they are changed in place. Iterate over a copy.
 of_objects: list[Listener] = []
@@ -185,6 +227,8 @@ of_commands: list[Listener] = []
 of_limits: list[Listener] = []
 of_refusals: list[Listener] = []
 tracing: list[Listener] = []  # those that want sites
+observers: list[Listener] = []  # those that want the backlog
+timers: list[Listener] = []  # those that want times
 
 _HOOKS = (
     (of_objects, ("born", "released", "unpinned", "building", "died", "counted")),

@@ -38,6 +38,8 @@ class QueueHandle(Protocol):
 
     is_shared: bool  # its address was given out, or an event's, so C code may enqueue or wait
     checkpoint: Checkpoint | None
+    is_timed: bool  # its events have times
+    given_properties: object  # the program's own, if membrane has added profiling to them
 
     @property
     def record(self) -> Callable[[], object]:
@@ -48,6 +50,9 @@ class QueueHandle(Protocol):
 
     def status_without_gil(self, event: NativeEvent, /) -> int:
         """Return `status` while other threads run: rusticl waits for a running command."""
+
+    def status_politely(self, event: NativeEvent, /) -> int:
+        """Return `status`, and let other threads run only if this driver may wait."""
 
     def is_gone(self) -> bool: ...
 
@@ -75,9 +80,13 @@ class Fence:
 class Timeline(Stateful):
     """Commands that run one after another: those of an in-order queue, or a single one."""
 
+    unfinished: deque[Any]  # the backlog of a whole queue: see `backlog.py`
+
     def __init__(self, handle: QueueHandle, is_whole_queue: bool = True) -> None:
         self.handle, self.in_order = handle, True
         self.is_whole_queue = is_whole_queue  # only then is the queue's checkpoint its own
+        if is_whole_queue:
+            self.unfinished = deque()
         self.done = 0  # the tick up to which its commands are known to be over
         self.gated_at = 0  # the last tick at which a command was put behind a gate
         self.fences: deque[Fence] = deque()

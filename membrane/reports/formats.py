@@ -48,6 +48,7 @@ WRITERS = {
     "json": Writer("a snapshot with the findings", (".json",), _render_of(".snapshot_file")),
     "html": Writer("one self-contained page", (".html", ".htm"), _render_of(".page")),
     "sarif": Writer("the findings as SARIF 2.1.0", (".sarif",), _render_of(".sarif")),
+    "trace": Writer("a profile's timeline, for Perfetto", (), _render_of(".trace")),
 }
 
 

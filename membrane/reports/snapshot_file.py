@@ -26,16 +26,20 @@ from ..findings.finding import (
     error_if,
     leak_finding,
 )
+from ..findings.stalls import Stall
 from ..findings.stored_values import damage, integer, strict_converter, text, version_problem
 from ..findings.summary import Child, Ending, Fault, RunSummary
 from ..leakcheck.census import ByKind, Entry, KindStats, Stats
 from ..leakcheck.section import LeakSection, MemoryUse, Rebuild, Series, WorkSeen
+from ..profiler.section import ProfileSection
 from ..registry.formatting import format_size
 from ..sanitizer.section import HazardSection
 from .formats import Report
 
 FORMAT = "membrane-snapshot"
-VERSION = 2  # it only adds keys to version 1, and those have defaults
+# Version 2 only adds keys to version 1, and those have defaults. Only a file with a profile is
+# written as version 3, since an older release would take it for a run without leaks.
+VERSION = 3
 LARGEST = 128 << 20  # bytes; over three million objects
 
 
@@ -154,6 +158,8 @@ class _StoredRun:
     unused: tuple[_StoredLeak, ...] = ()
     project: str = ""
     ending: Ending = ""
+    stalls: tuple[Stall, ...] = ()
+    profile: ProfileSection | None = None
 
     @classmethod
     def of(cls, summary: RunSummary) -> _StoredRun:
@@ -171,6 +177,7 @@ class _StoredRun:
             unused=tuple(map(_StoredLeak.of, section.unused)),
             excused=tuple(map(_StoredLeak.of, section.suppressed)),
             checked=_StoredChecks.of(hazards) if hazards else None,
+            profile=summary.section(ProfileSection),
             **_shared(section, cls),
             **_shared(section.memory, cls),
             **_shared(summary, cls, children=children),
@@ -195,7 +202,7 @@ class _StoredRun:
         children = tuple(Child(each.name, each.has_ended) for each in self.children)
         summary = RunSummary(**_shared(self, RunSummary, children=children))
         hazards = self.checked.section() if self.checked else None
-        return summary.with_sections(hazards, self._leak_section())
+        return summary.with_sections(hazards, self._leak_section(), self.profile)
 
 
 def _shared(value: Any, cls: Any, **replaced: object) -> dict[str, Any]:
@@ -230,7 +237,8 @@ def render(report: Report) -> bytes:
     run = _StoredRun.of(report.summary) if report.summary else None
     body = converter.unstructure(_Stored(report.time, report.stats, report.objects, run))
     sites = [[asdict(frame) for frame in site] for _, site in numbers.values()]
-    document = {"format": FORMAT, "version": VERSION, "sites": sites, **body}
+    version = VERSION if run and run.profile else 2
+    document = {"format": FORMAT, "version": version, "sites": sites, **body}
     data = json.dumps(document, separators=(",", ":")).encode() + b"\n"
     if len(data) > LARGEST:
         raise ValueError(f"the snapshot is over {format_size(LARGEST)}; filter it first")
@@ -300,6 +308,8 @@ def _structure(document: dict[str, Any]) -> Report:
         for series in process.series:
             if {len(series.bytes), len(series.counts or series.bytes)} != {len(process.times)}:
                 raise _Refused("the snapshot is damaged (a series does not match its times)")
+    if findings and findings.profile and not findings.profile.is_consistent():
+        raise _Refused("the snapshot is damaged (its timeline does not match its rows)")
     return Report(
         stored.time, stored.stats, stored.objects, findings.summary() if findings else None
     )

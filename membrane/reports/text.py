@@ -13,7 +13,7 @@ from ..registry.formatting import counted
 from ..registry.sites import HOW_TO_DEBUG
 from . import verdict, wording
 from .formats import Report
-from .terminal import Part, groups, line, numbered, plain, table
+from .terminal import MOST, Part, groups, line, numbered, plain, table
 
 _MOST_LINES = 4  # of a report with no finding
 _STYLES = {"bad": "bold red", "unsure": "bold yellow", "good": "bold green"}
@@ -58,6 +58,12 @@ def leaked(found: Sequence[Finding]) -> str:
     return plain([line(f"{count} leaked, {size}:"), *numbered(found)])
 
 
+def _stalls(summary: RunSummary) -> Iterator[Part]:
+    for stall in summary.stalls[:MOST]:
+        yield from (line(), line(stall.headline, "bold"))
+        yield from (line(f"   {text}") for text in stall.details())
+
+
 def _faults(summary: RunSummary) -> Iterator[Part]:
     if summary.faults:
         yield from (line(), line("Faults, whether or not the program caught them:", "bold"))
@@ -74,7 +80,8 @@ def of_summary(
     scope = [text for view in views for text in view.scope()]
     yield from map(line, scope)
     is_full = is_verbose or any(view.wants_details() for view in views)
-    found = [*(part for view in views for part in view.findings(is_full)), *_faults(summary)]
+    of_views = (part for view in views for part in view.findings(is_full))
+    found = [*_stalls(summary), *of_views, *_faults(summary)]
     remarks, details = verdict.remarks(summary, is_full), []
     if not is_full:
         running = [wording.alive(report)] if report and not summary.has_ended else []

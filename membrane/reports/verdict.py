@@ -7,16 +7,19 @@ from typing import Any
 from ..findings import phrases
 from ..findings.summary import RunSummary, Section
 from ..leakcheck.section import LeakSection
+from ..profiler.section import ProfileSection
 from ..registry.formatting import counted
 from ..sanitizer.section import HazardSection
 from .views.hazards import HazardView
 from .views.leaks import LeakView
+from .views.profile import ProfileView
 from .views.view import Clause, SectionView
 
 # Among equally bad news, this is the order.
 VIEWS: dict[type[Section], type[SectionView[Any]]] = {
     HazardSection: HazardView,
     LeakSection: LeakView,
+    ProfileSection: ProfileView,
 }
 
 _DEATHS = {"crash": "the program crashed", "unknown": "the program crashed or was killed"}
@@ -41,6 +44,10 @@ def clauses(summary: RunSummary) -> list[tuple[Clause, SectionView[Any] | None]]
     found = [(clause, view) for view in views(summary) if (clause := view.clause())]
     if summary.has_died:
         found.append((Clause("bad", _DEATHS[summary.ending]), None))
+    for stall in summary.stalls[:1]:
+        who = stall.process or "the program"
+        verb = "was stopped while it waited" if summary.has_ended else "is waiting"
+        found.append((Clause("bad", f"{who} {verb} for {stall.cause}"), None))
     if summary.faults:
         found.append((Clause("bad", f"{counted(len(summary.faults), 'fault')} raised"), None))
     return sorted(found, key=lambda each: _rank(each[0]))

@@ -11,6 +11,7 @@ from ..leakcheck.census import Stats
 from ..registry.formatting import counted, format_size
 from .formats import Report
 
+THINNED = "thinned to the longest slices and a sample of the others"
 UNWATCHED_CHILD = (
     "If a child process did the work, it was not watched: that needs membrane in its "
     "Python, the inherited environment, and none of -E, -I, -S and --no-children."
@@ -56,7 +57,3 @@ def left_behind(found: Sequence[Finding]) -> str:
 def totals(stats: Stats) -> str:
     parts = [f"{format_size(now)} {name}" for name, now, _ in stats._totals() if now]
     return ", ".join(parts) or "no memory held"
-
-
-def launches(count: int) -> str:
-    return f"{count:,} launch{'es' * (count != 1)}"

@@ -25,6 +25,7 @@ from ..boundary.driver import typed
 from ..boundary.objects.maps import MemoryMap
 from ..boundary.objects.memory import Memory
 from ..boundary.objects.queues import CommandQueue
+from ..boundary.observing import checking
 from ..boundary.wrapper import Wrapper
 from ..findings.finding import Finding
 from ..findings.streams import print_stack_on_crash, renew_crash_stream, standard_error
@@ -158,7 +159,8 @@ class SanitizerListener(Listener):
         sanitizer.set_arguments(command, sanitizer.parameters_of(command), (), proceed)
 
     def submit(self, command: Command, proceed: Callable[[], Any]) -> Any:
-        return self._guarded(partial(self._check, command), proceed)
+        with checking(command):
+            return self._guarded(partial(self._check, command), proceed)
 
     def _check(self, command: Command, proceed: Proceed) -> Wrapper | None:
         sanitizer = self._sanitizer

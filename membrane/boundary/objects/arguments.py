@@ -86,7 +86,8 @@ class Launch:
     results: Sequence[Any] = ()
     outer: Launch | None = None  # the launch of the same kernel that it has interrupted
     operation = CALL  # or ENQUEUE, which launches with the arguments that were set earlier
-    may_warn = False
+    may_warn = holds_gil = False
+    began = 0
 
     timeline: Timeline
     bound: dict[int, Binding]
@@ -196,6 +197,9 @@ class Launch:
         packed = self.packed
         found.update(zip(packed[::3], map(Packed, packed[1::3], packed[2::3]), strict=True))
         return found
+
+    def outline(self) -> tuple[str, str, Sequence[Wrapper]]:
+        return "launch", self.kernel._mb_state.name, self.events
 
     def describe(self) -> Command:
         """What a kernel does with its arguments is unknown, so each may be read and written."""

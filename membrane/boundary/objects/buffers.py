@@ -94,7 +94,8 @@ class Buffer(MemoryObject):
         if redzone:
             redzone, size, host = _with_redzone(redzone, size, hostbuf, expected)
         args = context, flags, size, host
-        context_total = self._mb_create(call, native.Buffer, args, extra, expected, redzone)
+        copied = hostbuf if bits & cl.mem_flags.COPY_HOST_PTR else None
+        context_total = self._mb_create(call, native.Buffer, args, extra, expected, redzone, copied)
         if not properties:  # with them, the memory may be another API's
             allocated(self, context_total, hostbuf if bits & _HOST_FLAGS else None)
 

@@ -7,18 +7,22 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from operator import attrgetter, methodcaller
+from time import perf_counter_ns
 from typing import Any
 
 import pyopencl as cl
 
-from ...registry import gates, lifecycle, records, upkeep
+from ...registry import backlog, gates, lifecycle, records, upkeep
+from ...registry.backlog import WAIT, DroppedCopy
 from ...registry.journal import clock
-from ...registry.listeners import of_commands
+from ...registry.listeners import observers, of_commands
 from ...registry.records import EVENT, Record, View
+from ...registry.sites import capture
 from ...registry.timelines import Stamp, Timeline
 from .. import driver
 from ..crossing import Call, constructor, info_getter, wrap_callable
 from ..driver import native
+from ..observing import observed
 from ..wrapper import Wrapper, WrapperType, native_of, new, record_type, refuse, wraps_native
 from . import hosts
 
@@ -97,9 +101,11 @@ class Event(Wrapper, metaclass=WrapperType):
         return self._mb_record.address
 
     def wait(self) -> None:
-        driver.wait(self._mb_native or refuse(self, "Event.wait"))
-        self._mb_unpin()
-        self._mb_completed()
+        event = self._mb_native or refuse(self, "Event.wait")
+        with observed(WAIT, "Event.wait", events=[self]):
+            driver.wait(event)
+            self._mb_unpin()
+            self._mb_completed()
 
     def _mb_unpin(self) -> None:
         """Note that the native event has let go of its host array."""
@@ -107,18 +113,25 @@ class Event(Wrapper, metaclass=WrapperType):
     @property
     def command_execution_status(self) -> int:
         status: int = _get_status(self)
+        self._mb_polled(status)
+        return status
+
+    def _mb_polled(self, status: int) -> None:
         if status == 0:
             self._mb_completed()
-        return status
+        elif status > 0 and observers:
+            backlog.note_poll(self._mb_record)
 
     def get_info(self, param: int, /) -> object:
         value = _get_info(self, param)
-        if param == driver.STATUS and value == 0:
-            self._mb_completed()
+        if param == driver.STATUS:
+            self._mb_polled(driver.typed(value, int))
         return value
 
     def get_profiling_info(self, param: int, /) -> object:
         value = _get_profiling_info(self, param)
+        if self._mb_stamp is not None and self._mb_stamp[0].handle.given_properties is not None:
+            _ask_plain_queue(native_of(self, "Event.get_profiling_info"), param)
         if of_commands and _get_status(self) == 0:  # a driver should refuse until then
             self._mb_completed()
         return value
@@ -127,6 +140,14 @@ class Event(Wrapper, metaclass=WrapperType):
         if of_commands and status == 0:
             callback = partial(_call_back, self._mb_record, callback)
         _set_callback(self, status, callback)
+
+
+def _ask_plain_queue(event: native.Event, param: int) -> None:
+    """Raise what the driver would, had membrane not turned profiling on. Some never refuse."""
+    queue = driver.typed(driver.event_info(event, cl.event_info.COMMAND_QUEUE), native.CommandQueue)
+    marker = native._enqueue_marker(driver.new_queue_like(queue))
+    driver.wait(marker)
+    _get_profiling_info(marker, param)
 
 
 def _call_back(event: Record, callback: Callable[[int], object], status: int) -> None:
@@ -138,7 +159,7 @@ def _call_back(event: Record, callback: Callable[[int], object], status: int) ->
 
 
 class _WaitPolicy(threading.local):
-    """How this thread waits for a gated copy whose event it drops."""
+    """How this thread waits for a copy whose event it drops."""
 
     wait: Callable[[native.Event], object] = staticmethod(driver.wait)
 
@@ -162,16 +183,22 @@ def stop_waiting() -> None:
 
 
 class _Waiter:
-    """Waits for a gated copy when it is dropped, as pyopencl does, but lets other threads run.
+    """Waits for a copy when it is dropped, as pyopencl does, but lets other threads run.
 
-    Its finalizer is a chain of compiled callables. Python code there would swallow the exception
-    of a signal handler.
+    One of those may have to open a gate, or to report the wait. The finalizer is a chain of
+    compiled callables. Python code there would swallow the exception of a signal handler.
     """
 
     __slots__ = ("__del__",)
 
-    def __init__(self, event: native.Event) -> None:
-        self.__del__: Callable[[], object] = partial(methodcaller("wait", event), _wait_policy)
+    def __init__(self, event: native.Event, record: Record) -> None:
+        wait: Callable[[], object] = partial(methodcaller("wait", event), _wait_policy)
+        if observers:
+            copy = DroppedCopy(record)
+            note = partial(backlog.dropped.append, copy)
+            steps = note, threading.get_ident, perf_counter_ns, wait, perf_counter_ns
+            wait = partial(copy.marks.extend, map(methodcaller("__call__"), steps))
+        self.__del__ = wait
 
 
 @wraps_native(native.NannyEvent)
@@ -186,13 +213,14 @@ class NannyEvent(Event):
     @classmethod
     def _mb_of_command(cls, event: native.NannyEvent, stamp: Stamp, blocks: bool) -> Event:  # type: ignore[override]
         self = new(cls)
-        is_gated = stamp[2] is not None and stamp[2].gated_at and not blocks
-        self._mb_waiter = _Waiter(event) if is_gated else None
+        self._mb_waiter = None
         self._mb_native = event
         self._mb_stamp = stamp
         pinned = hosts.allocation_of(driver.get_ward(event))
         self._mb_record = view = lifecycle.new_view(cls._mb_type, self, 0, 0, pinned)
         view.serial, view.key = stamp[1], None
+        if not blocks and (observers or (stamp[2] is not None and stamp[2].gated_at)):
+            self._mb_waiter = _Waiter(event, view)
         lifecycle.adopt(self)
         return self
 
@@ -208,7 +236,8 @@ class NannyEvent(Event):
         return None if event is None else hosts.root_of(driver.get_ward(event))
 
     def _mb_unpin(self) -> None:
-        self._mb_waiter = None
+        if (waiter := self._mb_waiter) is not None:
+            waiter.__del__, self._mb_waiter = tuple, None
         if self._mb_record.allocation is not None:
             lifecycle.unpin(self._mb_record)
 
@@ -229,12 +258,27 @@ def is_running(event: Event) -> bool:
     return native_event is not None and driver.status(native_event) > 0
 
 
+def is_unset(record: Record) -> bool:
+    """Tell whether an event is a user event that has not been set."""
+    if record.title != "UserEvent":
+        return False
+    if (status := gates.closed.get(record.address)) is not None:  # its wrapper may be gone
+        return status() > 0
+    event = record()
+    return event is not None and is_running(event)
+
+
 @wraps_native(native.UserEvent)
 class UserEvent(Event):
     __slots__ = ()
     _mb_type = record_type("UserEvent", records.EVENT)
 
     __init__ = constructor(native.UserEvent)
+
+    def _mb_attach(self, event: native.Event, created: bool) -> None:
+        super()._mb_attach(event, created)
+        if observers:  # work that waits for it in vain is reported with this line
+            self._mb_record.site = capture()
 
     def set_status(self, status: int, /) -> None:
         event = native_of(self, "UserEvent.set_status")
@@ -267,7 +311,9 @@ def unwrap_waits(wait_for: Any, timeline: Timeline, operation: str) -> tuple[obj
 
 def wait_for_events(events: object, /) -> None:
     call = Call("wait_for_events")
-    call.run(native.wait_for_events, (call.take_each(events),), {})
-    for event in reversed(call.operands):
-        if isinstance(event, Event):
-            event._mb_completed()
+    natives = call.take_each(events)
+    with observed(WAIT, "wait_for_events", events=call.operands):
+        call.run(native.wait_for_events, (natives,), {})
+        for event in reversed(call.operands):
+            if isinstance(event, Event):
+                event._mb_completed()

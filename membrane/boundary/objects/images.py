@@ -163,7 +163,8 @@ class Image(MemoryObject):
             host = argument(
                 args, kwargs, 4 if isinstance(shape, native.ImageDescriptor) else 5, "hostbuf"
             )
-            listeners.allocated(h, h._mb_create(call, _make, args, kwargs, size), host)
+            total = h._mb_create(call, _make, args, kwargs, size, copied=host if is_own else None)
+            listeners.allocated(h, total, host)
 
     def _mb_layout(self) -> PixelLayout:
         image = native_of(self, "Image")

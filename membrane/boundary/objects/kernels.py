@@ -5,16 +5,20 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from copy import copy
 from functools import cache, partial, wraps
+from inspect import unwrap
+from time import perf_counter_ns
 
 import pyopencl as cl
 
 from ...registry import lifecycle, records
+from ...registry.backlog import NEW_KERNEL
 from ...registry.listeners import of_commands
 from ...registry.locks import holding
 from .. import driver
 from ..callers import filling_cache
 from ..crossing import Call, wrap_callable, wrap_result
 from ..driver import native, typed
+from ..observing import observed
 from ..refused import on_error
 from ..wrapper import Wrapper, WrapperType, create, native_of, record_type, to_wrapper, wraps_native
 from .arguments import SCALARS, Invoker, KernelBase, KernelState, Launch, notify_setting
@@ -59,6 +63,15 @@ def _invoker_source() -> Callable[..., Invokers]:
     return remembering
 
 
+def spared_time(kernel: object) -> int:
+    """Return the nanoseconds in which plain pyopencl loads a new kernel's invokers once more."""
+    own = native_of(kernel, "Kernel")
+    name, count = (driver.kernel_info(own, each) for each in (_INFO.FUNCTION_NAME, _INFO.NUM_ARGS))
+    generate, start = unwrap(_invoker_source()), perf_counter_ns()
+    generate(name, count, count, None, None, None, ())
+    return perf_counter_ns() - start
+
+
 def _get_info(kernel: native.Kernel, param: int) -> object:
     value = driver.kernel_info(kernel, param)
     return program_of(wrap_result(value)) if isinstance(value, native._Program) else value
@@ -79,13 +92,15 @@ class Kernel(KernelBase, metaclass=WrapperType):
     get_info = wrap_callable(_get_info, "Kernel.get_info")
 
     def __init__(self, program: object, name: str, /) -> None:
-        call = Call("Kernel")
+        call, given = Call("Kernel"), program
         if isinstance(program, Program):
             source, program = vars(program).get("_source"), call.take(program._get_prg())
             if source is not None:  # the native constructor looks for it there
                 vars(program)["_source"] = source
-        self._mb_attach(call.invoke(native.Kernel, (program, name), {}), True)
-        self._mb_note_build(build_inputs_of(call.natives[0]), devices_left_out_of(call.natives[0]))
+        with observed(NEW_KERNEL, str(name), subject=(self, given)):
+            self._mb_attach(call.invoke(native.Kernel, (program, name), {}), True)
+            built = call.natives[0]
+            self._mb_note_build(build_inputs_of(built), devices_left_out_of(built))
         lifecycle.adopt(self)
 
     def _mb_note_build(self, inputs: BuildInputs | None, left_out: frozenset[int]) -> None:

@@ -6,6 +6,7 @@ import operator
 from contextlib import suppress
 from functools import partial
 from itertools import zip_longest
+from time import perf_counter_ns
 from typing import Any
 
 import pyopencl as cl
@@ -13,7 +14,7 @@ import pyopencl as cl
 from ...registry import accounting
 from ...registry.frames import ignoring
 from ...registry.journal import journal
-from ...registry.listeners import of_commands
+from ...registry.listeners import observers, of_commands
 from .. import driver, errors, redzones
 from ..commands import SPECS
 from ..crossing import Call
@@ -44,6 +45,8 @@ def enqueue_nd_range_kernel(
     else:
         launch = Launch(kernel if isinstance(kernel, KernelBase) else to_wrapper(kernel, ENQUEUE))
         launch.operation = ENQUEUE
+    if observers:
+        launch.began = perf_counter_ns()
     kernel, operation = launch.kernel, launch.operation
     if type(queue) is not CommandQueue or not isinstance(kernel, KernelBase):
         queue = to_wrapper(queue, operation)

@@ -5,17 +5,19 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from time import perf_counter_ns
 from typing import Any, ClassVar
 
 import pyopencl as cl
 
 from ...registry import allocations, background, lifecycle, records, sites, upkeep
 from ...registry.allocations import Allocation
-from ...registry.listeners import allocating, of_commands, tracing
+from ...registry.listeners import allocating, of_commands, timers, tracing
 from ...registry.records import UNKNOWN_CONTEXT, ContextTotal, View
 from .. import driver, redzones
 from ..crossing import Call, argument, as_size, wrap_callable
 from ..driver import native, typed
+from ..observing import note_new_memory
 from ..redzones import size_of
 from ..wrapper import (
     WrapperType,
@@ -219,19 +221,27 @@ class MemoryObject(MemoryObjectHolder):
         kwargs: dict[str, object],
         expected_size: int,
         redzone: int = 0,
+        copied: object = None,
     ) -> ContextTotal:
-        """Create and adopt the native object, within the limits. The context comes first."""
+        """Create and adopt the native object, within the limits. The context comes first.
+
+        `copied` is the host array that it gets a copy of.
+        """
         crossed = call.cross(args, kwargs)
         context_total = total_of(argument(crossed, kwargs, 0, "context"))
         upkeep.make_room()
         with allocating(expected_size, context_total) as admitted:
+            called = perf_counter_ns()
             memory = call.run(make, crossed, kwargs)
+            returned = perf_counter_ns()
             # Only the driver knows the size of a GL object, and how it pads an image.
             if size_of(memory) > expected_size + redzone and not _uses_host(memory):
                 admitted.close()
                 admitted.enter_context(allocating(size_of(memory), context_total))
             self._mb_hold_own(memory, context_total, redzone)
             lifecycle.adopt(self)
+        if timers and copied is not None:
+            note_new_memory(self, copied, called, returned)
         return context_total
 
 

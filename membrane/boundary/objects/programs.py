@@ -16,12 +16,14 @@ from typing import Any, NamedTuple, Protocol
 import pyopencl as cl
 
 from ...registry import lifecycle, listeners, records
+from ...registry.backlog import BUILD
 from ...registry.frames import ignoring
 from ...registry.records import PROGRAM, Record
 from .. import driver, errors
 from ..callers import BuildStack, builder, filling_cache
 from ..crossing import Call, argument, constructor, wrap_callable
 from ..driver import native, typed
+from ..observing import observed
 from ..refused import on_error
 from ..wrapper import (
     Wrapper,
@@ -112,6 +114,11 @@ def created(program: object) -> ProgramHandle:
     return handle
 
 
+def _link(*args: Any, **kwargs: Any) -> object:
+    with observed(BUILD):
+        return driver.link_program(*args, **kwargs)
+
+
 @wraps_native(
     native._Program,
     lists={
@@ -128,7 +135,7 @@ class ProgramHandle(Wrapper, metaclass=WrapperType):
     __init__ = constructor(native._Program, _CONSTRUCTOR_LISTS)
 
     link = staticmethod(
-        wrap_callable(driver.link_program, "link_program", {"programs": 1, "devices": 3}, created)
+        wrap_callable(_link, "link_program", {"programs": 1, "devices": 3}, created)
     )
     create_with_built_in_kernels = staticmethod(
         wrap_callable(driver.built_in_program, "Program", {"devices": 1}, created)
@@ -230,11 +237,13 @@ def _getattr(self: _Patched, attr: str) -> object:
 def _build(self: Any, *args: Any, **kwargs: Any) -> object:
     source = vars(self).get("_source")  # a binary has none
     try:
-        if not listeners.of_objects:
-            return _plain_build(self, *args, **kwargs)
-        inputs = source or self._mb_record.serial, argument(args, kwargs, 0, "options")
-        with listeners.building(self._mb_record, hash(repr(inputs))):
-            return _plain_build(self, *args, **kwargs)
+        options = argument(args, kwargs, 0, "options")
+        with observed(BUILD, subject=(self, source, options)):
+            if not listeners.of_objects:
+                return _plain_build(self, *args, **kwargs)
+            inputs = source or self._mb_record.serial, options
+            with listeners.building(self._mb_record, hash(repr(inputs))):
+                return _plain_build(self, *args, **kwargs)
     except cl.RuntimeError as error:  # only here has pyopencl added all that it adds
         on_error(error, "Program.build", partial(dict, source=source))
         raise
@@ -243,7 +252,8 @@ def _build(self: Any, *args: Any, **kwargs: Any) -> object:
 @wraps(_plain_compile)
 def _compile(self: Any, *args: Any, **kwargs: Any) -> object:
     try:
-        return _plain_compile(self, *args, **kwargs)
+        with observed(BUILD):
+            return _plain_compile(self, *args, **kwargs)
     except cl.RuntimeError as error:
         log = ""  # pyopencl leaves it out of this error
         with ignoring(cl.Error):

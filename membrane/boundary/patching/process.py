@@ -7,7 +7,7 @@ from types import ModuleType
 
 import numpy as np
 
-from ...registry import background, gates, lifecycle, records, timelines, upkeep
+from ...registry import background, backlog, gates, lifecycle, records, timelines, upkeep
 from ...registry.pools import Pool
 from .. import errors
 from ..driver import native
@@ -48,6 +48,7 @@ def in_forked_child() -> None:
         background.forbid()
         events.stop_waiting()
         keep_forever((lifecycle.revoke_for_fork(records.WRAPPED), gates.closed.copy()))
+        keep_forever(backlog.abandon())
         gates.closed.clear()
 
 

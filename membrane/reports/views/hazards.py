@@ -9,7 +9,6 @@ from ...findings.coverage import Coverage
 from ...registry.formatting import counted
 from ...sanitizer.section import HazardSection
 from ..terminal import Part, finding, line
-from ..wording import launches
 from .view import Clause, SectionView
 
 _MOST = 50
@@ -25,9 +24,9 @@ class HazardView(SectionView[HazardSection]):
         if coverage.unprobed:
             text += f"; {counted(coverage.unprobed, 'command')} could be checked only in part"
         if skipped := sum(coverage.not_replayed.values()):
-            text += f"; {launches(skipped)} could not be replayed in full"
+            text += f"; {counted(skipped, 'launch')} could not be replayed in full"
         has_gaps = coverage.unprobed or skipped or coverage.lacks_replay or not coverage.commands
-        is_unsure = section.notes or has_gaps or self.summary.has_died
+        is_unsure = section.notes or has_gaps or self.summary.is_cut_off
         return Clause("bad" if section.errors else "unsure" if is_unsure else "good", text)
 
     def _outcome(self) -> str:
@@ -37,7 +36,7 @@ class HazardView(SectionView[HazardSection]):
             return f"{text}, and {counted(notes, 'note')}" if notes else text
         if notes:
             return f"no hazard is certain, but see {counted(notes, 'note')}"
-        if self.summary.has_died:
+        if self.summary.is_cut_off:
             return "the checks had found nothing before that"
         if coverage.lacks_replay:
             which = "none of your kernels" if coverage.replayed else "no kernel"
@@ -72,7 +71,9 @@ def _kernels_left_out(coverage: Coverage) -> Iterator[str]:
                 by_reason.setdefault(each.reason, Counter())[each.kernel] += each.launches
         clauses = []
         for reason, kernels in by_reason.items():
-            names = ", ".join(f"{name!r} ({launches(count)})" for name, count in kernels.items())
+            names = ", ".join(
+                f"{name!r} ({counted(count, 'launch')})" for name, count in kernels.items()
+            )
             clauses.append(f"kernel{'s' * (len(kernels) > 1)} {names}, because {reason}")
         if clauses:
             yield f"{title}: {'; '.join(clauses)}."
@@ -82,7 +83,7 @@ def gaps(coverage: Coverage) -> list[str]:
     """Return what the verdict does not cover, in two lines at most."""
     parts = [f"Checked only in part: {_because(coverage.reasons)}."] if coverage.reasons else []
     if coverage.launches:
-        parts.append(f"Replayed {coverage.replayed:,} of {launches(coverage.launches)}.")
+        parts.append(f"Replayed {coverage.replayed:,} of {counted(coverage.launches, 'launch')}.")
         if coverage.kernels:
             parts += _kernels_left_out(coverage)
         elif coverage.not_replayed:

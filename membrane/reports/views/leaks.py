@@ -28,9 +28,12 @@ class LeakView(SectionView[LeakSection]):
             if total and section.tests is None:  # each test would have a size of its own
                 text += f", {format_size(total)}"
             return Clause("bad", text + excused)
-        if self.summary.has_died:
+        doubt = self._doubt()
+        if self.summary.has_died or (
+            self.summary.is_cut_off and doubt and not self.wants_details()
+        ):
             return None
-        if doubt := self._doubt():
+        if doubt:
             # Most checked programs are too short for a verdict on leaks, and that is no bad news.
             return Clause("unsure", doubt + excused, is_minor=not self.wants_details())
         where = "" if section.tests is None else f" in {counted(section.tests, 'test')}"
@@ -79,7 +82,7 @@ class LeakView(SectionView[LeakSection]):
     def remarks(self, is_full: bool) -> list[str]:
         section = self.section
         found = [] if is_full else [*starmap(_in_brief, self.lesser_findings())]
-        is_in_doubt = not (self.summary.ending or section.leaks)
+        is_in_doubt = not (self.summary.ending or self.summary.stalls or section.leaks)
         if is_in_doubt and section.seen is WorkSeen.NOTHING:
             found.append(wording.UNWATCHED_CHILD)
         elif is_in_doubt and section.seen is WorkSeen.TOO_LITTLE and self.is_alone:
@@ -102,8 +105,7 @@ class LeakView(SectionView[LeakSection]):
         if count := len(section.of_children):
             most = format_size(max(child.peak_bytes for child in section.of_children))
             found.append(
-                f"{count} child process{'es' * (count > 1)} used OpenCL, "
-                f"with a peak of up to {most}."
+                f"{counted(count, 'child process')} used OpenCL, with a peak of up to {most}."
             )
         return found
 

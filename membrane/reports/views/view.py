@@ -7,6 +7,7 @@ from typing import Generic, Literal, NamedTuple
 
 from ...findings.finding import Finding
 from ...findings.summary import RunSummary, S
+from ...registry.formatting import counted
 from ..formats import Report
 from ..terminal import Part
 
@@ -62,4 +63,4 @@ class SectionView(Generic[S]):
             return ""
         if self.is_alone:
             return f"; {count} excused"
-        return f"; {count:,} excused {subject}{'s' * (count > 1)}"
+        return f"; {counted(count, f'excused {subject}')}"

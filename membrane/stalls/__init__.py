@@ -1,0 +1,1 @@
+"""Say where a program is stuck, while it is."""

@@ -1,0 +1,131 @@
+"""Follow each wait of the host to the command, or the user event, that holds it up.
+
+This only reads the backlog. It never asks the driver about a command, since that can block.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from time import perf_counter_ns as now
+from typing import NamedTuple
+
+from ..boundary.objects.events import is_unset
+from ..findings.finding import Location, SiteReader
+from ..findings.stalls import Stall, State
+from ..registry import backlog
+from ..registry.backlog import CHECK, RUNNING, WAIT
+from ..registry.formatting import counted
+from ..registry.listeners import DriverCall
+from ..registry.records import Record
+
+_MOST_BEHIND = 3  # lines
+_MOST_HOSTS = 3
+
+
+class Holdup(NamedTuple):
+    root: DriverCall  # the first command in the way, or else the wait itself
+    gate: Record | None  # the user event that this waits for
+    waits: Sequence[DriverCall]  # of the host's threads
+
+    @property
+    def age(self) -> float:
+        """The seconds since it last got further."""
+        root = self.root
+        if root.tick:
+            return (now() - root.since) / 1e9 if root.since else 0.0
+        is_own = root.kind == CHECK or self.gate is not None
+        return (now() - (root.called if is_own else max(root.called, backlog.progress[0]))) / 1e9
+
+    @property
+    def waited(self) -> float:
+        """The seconds for which the host has waited for this one command."""
+        wait = min(self.waits, key=lambda each: each.called)
+        seconds = (now() - wait.called) / 1e9
+        # The checks try a launch in another process first, and then wait for it.
+        is_checked = wait.kind == CHECK and self.root.called >= wait.called
+        return seconds if is_checked else min(seconds, self.age)
+
+
+class _Graph:
+    """The unfinished commands, and what each waits for."""
+
+    def __init__(self) -> None:
+        self.commands = {call.tick: call for call in backlog.unfinished()}
+        self.first: dict[object, DriverCall] = {}  # by queue, the one that runs, or else the oldest
+        for call in self.commands.values():
+            earlier = self.first.setdefault(call.timeline, call)
+            if call.status == RUNNING != earlier.status:
+                self.first[call.timeline] = call
+
+    def _before(self, call: DriverCall) -> DriverCall | Record | None:
+        first = self.first.get(call.timeline)
+        if first is not None and call.tick and first.tick >= call.tick:
+            first = None
+        if call.status == RUNNING:
+            return None
+        if first is not None and call.timeline is not None and call.timeline.in_order:
+            return first
+        for event in call.waits:
+            if event.serial in self.commands:
+                return self.commands[event.serial]
+            if is_unset(event):
+                return event
+        return first
+
+    def root_of(self, call: DriverCall) -> tuple[DriverCall, Record | None]:
+        while isinstance(before := self._before(call), DriverCall):
+            call = before
+        return call, before
+
+
+def holdups(without_host: bool = False) -> list[Holdup]:
+    """Return one for each cause. `without_host`, running commands that nobody waits for count."""
+    graph = _Graph()
+    found: dict[DriverCall, Holdup] = {}
+    for wait in backlog.current_waits():
+        root, gate = graph.root_of(wait)
+        may_be_unseen = wait.timeline is not None and wait.timeline.handle.is_shared
+        if root.kind != WAIT or gate is not None or may_be_unseen:
+            earlier = found[root].waits if root in found else ()
+            found[root] = Holdup(root, gate, [*earlier, wait])
+    for call in graph.first.values() if without_host else ():
+        root, gate = graph.root_of(call)
+        if gate is None:
+            found.setdefault(root, Holdup(root, None, ()))
+    return [*found.values()]
+
+
+def _subject(call: DriverCall, count: int = 1) -> str:
+    if call.kind == "launch":
+        return f"{counted(count, 'launch')} of kernel {call.name!r}"
+    return counted(count, "command" if call.kind == "other" else call.kind)
+
+
+def _behind(holdup: Holdup, sites: SiteReader) -> Iterator[Location]:
+    graph, root = _Graph(), holdup.root
+    later = [c for c in graph.commands.values() if c is not root and graph.root_of(c)[0] is root]
+    counts = Counter((call.kind, call.name, call.site) for call in later)
+    first = {(call.kind, call.name, call.site): call for call in reversed(later)}
+    for key, count in [*counts.items()][:_MOST_BEHIND]:
+        yield Location(f"behind it, {_subject(first[key], count)}", sites[first[key].site][:1])
+    if rest := sum([*counts.values()][_MOST_BEHIND:]):
+        yield Location(f"and {counted(rest, 'more command')}", ())
+
+
+def stall_of(holdup: Holdup) -> Stall:
+    (root, gate, waits), sites = holdup, SiteReader()
+    state: State = "running" if root.status == RUNNING else "unfinished"
+    if root.kind == CHECK:
+        subject, state = root.name, "checked"
+    elif root.kind == WAIT:
+        subject = "work that C code has enqueued" if gate is None else "the host"
+    else:
+        subject = f"kernel {root.name!r}" if root.kind == "launch" else f"the {root.kind}"
+    places = [] if root in waits else [Location(subject, sites[root.site])]
+    if gate is not None:
+        state = "user event"
+        places.append(Location("the user event was made", sites[gate.site]))
+    places += _behind(holdup, sites)
+    places += [Location("the host waits", sites[each.site]) for each in waits[:_MOST_HOSTS]]
+    return Stall(subject, state, holdup.age, tuple(places))
