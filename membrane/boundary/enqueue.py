@@ -85,7 +85,8 @@ class EnqueueCall(Call):
         return self.spec in HOLDING_GIL
 
     def outline(self) -> tuple[str, str, Sequence[Wrapper]]:
-        return self.spec.kind, self.operation, self.operands
+        events = [each for each in self.operands if each._mb_record.kind is EVENT]
+        return self.spec.kind, self.operation, events
 
     def describe(self) -> Command:
         named = self.as_given(self.args, self.kwargs, self.spec.names)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from operator import attrgetter
 from time import perf_counter_ns as now
 from typing import Protocol
 
@@ -13,13 +14,13 @@ from ..registry import backlog
 from ..registry.backlog import CHECK, NEW_MEMORY, Blocking
 from ..registry.frames import ignoring
 from ..registry.listeners import Command, DriverCall, observers, timers, tracing
-from ..registry.records import EVENT
 from ..registry.sites import capture
 from ..registry.timelines import Timeline
 from . import driver
 from .wrapper import Wrapper
 
 _UNOBSERVED = nullcontext()
+_record_of = attrgetter("_mb_record")
 _MOVE_BYTES = "upload", "download", "copy", "fill", "map"
 
 
@@ -34,7 +35,7 @@ class Observable(Protocol):
         """Tell whether pyopencl keeps other threads from running while this call blocks."""
 
     def outline(self) -> tuple[str, str, Sequence[Wrapper]]:
-        """Return its kind, its name, and objects among which are the events that it waits for."""
+        """Return its kind, its name, and the events that it waits for."""
 
     def describe(self) -> Command: ...
 
@@ -50,9 +51,9 @@ def observed(
     if not observers:
         return _UNOBSERVED
     began = now()
-    call = DriverCall(kind, name, capture(2), began)
+    call = DriverCall(kind, name, capture(2) if timers else (), began)
     call.timeline, call.subject = timeline, subject
-    call.waits = [each._mb_record for each in events]
+    call.waits = [*map(_record_of, events)]
     return Blocking(call)
 
 
@@ -66,27 +67,28 @@ def checking(command: Command) -> AbstractContextManager[object]:
 
 
 def observe_command(
-    source: Observable, submit: Callable[[], Wrapper | None], blocks: bool
+    source: Observable, submit: Callable[[DriverCall], Wrapper | None], blocks: bool
 ) -> Wrapper | None:
-    kind, name, operands = source.outline()
-    has_site_later = tracing and not (blocks or timers)  # its event gets one
+    kind, name, events = source.outline()
+    has_site_later = tracing and not timers  # its event gets one
     call = DriverCall(kind, name, () if has_site_later else capture(4), source.began or now())
     call.timeline, call.blocks = source.timeline, blocks
-    call.waits = [each._mb_record for each in operands if each._mb_record.kind is EVENT]
+    call.waits = [*map(_record_of, events)]
     if timers and kind in _MOVE_BYTES:
         _measure(call, source.describe())
     if blocks:
         with Blocking(call):
             if source.holds_gil:
-                _wait_without_gil(source, operands)
-            event = submit()
+                _wait_without_gil(source, events)
+            event = submit(call)
     else:
         call.called = now()
-        event = submit()
-        call.returned = now()
+        event = submit(call)
     if event is not None and (native := event._mb_native) is not None:
-        call.site = call.site or event._mb_record.site or ()
-        call.event, call.tick = driver.holdable(native), event._mb_record.serial
+        record = event._mb_record
+        if timers or record.serial > source.timeline.done:
+            call.site = call.site or record.site or ()
+            call.event, call.tick = driver.holdable(native), record.serial
     backlog.end(call)
     return event
 
@@ -102,12 +104,12 @@ def _measure(call: DriverCall, command: Command) -> None:
                 listener.uploading(call, source.host, target.operand, target.spans[0])
 
 
-def _wait_without_gil(source: Observable, operands: Sequence[Wrapper]) -> None:
+def _wait_without_gil(source: Observable, waits: Sequence[Wrapper]) -> None:
     """Wait now for what the command is going to wait for, so that another thread can report it.
 
     An upload is left alone, since a driver may return from it before earlier commands end.
     """
-    events = [each._mb_native for each in operands if each._mb_record.kind is EVENT]
+    events = [each._mb_native for each in waits]
     with ignoring(IndexError):
         events += [source.timeline.unfinished[-1].event] if source.timeline.in_order else []
     if any(events) and source.describe().kind != "upload":

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from itertools import starmap
+from time import perf_counter_ns
 from typing import Any, Protocol
 
 from ..registry import listeners, upkeep
 from ..registry.allocations import Allocation
 from ..registry.journal import clock
-from ..registry.listeners import Command, observers, tracing
+from ..registry.listeners import Command, DriverCall, observers, tracing
 from ..registry.pools import Lease
 from ..registry.sites import capture
 from ..registry.timelines import Fence, Stamp, Timeline, busy
@@ -40,15 +41,15 @@ def submit(
     function: Callable[..., object],
     args: list[Any],
     blocks: bool = False,
-    is_observed: bool = False,
+    observed: DriverCall | None = None,
 ) -> Wrapper | None:
     """Enqueue a command, and return its event.
 
     The driver is called once. A signal handler's exception usually arrives just as that call
     returns, so its result is stored by compiled code, and the memory is stamped come what may.
     """
-    if observers and not is_observed:
-        return observe_command(call, partial(submit, call, function, args, blocks, True), blocks)
+    if observers and observed is None:
+        return observe_command(call, partial(submit, call, function, args, blocks), blocks)
     if call.keep_alives:
         _follow_last_owners(call, args)
     tick = next(clock)
@@ -59,6 +60,8 @@ def submit(
             as_caller(results.extend, (starmap(function, (args,)),), {})
         else:
             results += starmap(function, (args,))
+        if observed:
+            observed.returned = perf_counter_ns()
         native, stamp = _stamp(call, tick, blocks)
     except BaseException:
         if results:

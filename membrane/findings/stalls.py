@@ -26,6 +26,7 @@ class Stall:
     state: State
     seconds: float
     locations: tuple[Location, ...]  # its own, those of what is behind it, and the host's
+    is_awaited: bool  # a thread is waiting for it
     process: str = ""  # empty for the main one
 
     @property

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from attrs import evolve
+
 from ..findings.finding import Finding, FindingKind, Location, Severity
 from ..registry.backlog import BUILD, NEW_KERNEL, NEW_MEMORY
 from ..registry.formatting import counted, format_size, format_time
@@ -42,6 +44,10 @@ def _transfers(row: ProfileRow) -> str:
     return f"{counted(row.count, kind)} of {format_size(row.bytes // row.count)}"
 
 
+def _repeated_uploads(row: ProfileRow) -> str:
+    return f"{counted(row.repeats, 'upload')} of {format_size(row.repeat_bytes // row.repeats)}"
+
+
 def _launches(row: ProfileRow) -> str:
     each = format_time(row.device_seconds / row.timed)
     return f"{counted(row.count, 'launch')} of {each} on the device"
@@ -73,8 +79,8 @@ _TABLE = (
     _Advice(
         "repeated-upload",
         _cost_of_repeats("upload", NEW_MEMORY),
-        lambda row: f"{counted(row.repeats, 'upload')} of {format_size(row.bytes // row.count)}",
-        "{subject} took {time}{share}; each that was sampled brought bytes that the device had already",
+        _repeated_uploads,
+        "{subject} took {time}{share}; in each that was sampled, the device had those bytes",
         "Upload them once, or only when they have changed, and keep the buffer.",
     ),
     _Advice(
@@ -123,9 +129,8 @@ def _apply(advice: _Advice, rows: Sequence[ProfileRow], whole: float) -> Finding
             part = f"{advice.subject(lines[key])}, {format_time(costs[key])},"
             places.append(Location(part if len(lines) > 1 else "the call", lines[key].site))
     total = sum_of(found)
-    subject = advice.subject(total)
-    if len({row.kind for row in found} - {NEW_MEMORY}) > 1:
-        subject = f"{counted(total.count, 'transfer')} of {format_size(total.bytes // total.count)}"
+    is_mixed = len({row.kind for row in found}) > 1
+    subject = advice.subject(evolve(total, kind="transfer") if is_mixed else total)
     subject += f" from {len(lines)} lines" if len(lines) > 1 else ""
     message = advice.message.format(
         subject=subject, time=format_time(seconds), share=_share(seconds, whole)

@@ -38,6 +38,7 @@ from .uploads import UploadLine
 T = TypeVar("T")
 
 _LOCK_TIMEOUT = 2.0  # seconds
+_MOST_UPLOADS = 1000  # lines and sizes
 _BATCH = 1024  # calls
 _LONGEST_OWN = 1_000_000  # nanoseconds; in a longer hook, another thread has had the GIL
 _SHORTEST_DROP = 100_000  # nanoseconds; a shorter wait has found its copy finished
@@ -70,7 +71,8 @@ class Profiler(Listener):
         self._threads: dict[int, int] = {}  # their tracks
         self._in_thread = threading.local()  # a new thread may get the number of an old one
         self._repeats: defaultdict[RowTotals, Repeats] = defaultdict(Repeats)
-        self._uploads: defaultdict[RowTotals, UploadLine] = defaultdict(UploadLine)
+        # By size too, since a library may upload all its arguments from one line.
+        self._uploads: defaultdict[tuple[RowTotals, int], UploadLine] = defaultdict(UploadLine)
         self._to_look_at: set[UploadLine] = set()
 
     def stop(self, seconds: float) -> None:
@@ -101,9 +103,11 @@ class Profiler(Listener):
         self._tally.own += spent
 
     def uploading(self, call: DriverCall, host: object, memory: Wrapped, span: range) -> None:
-        if len(span) >= uploads.LEAST_SIZE:
+        key = (row := self._row(call)), len(span)
+        is_followed = key in self._uploads or len(self._uploads) < _MOST_UPLOADS
+        if len(span) >= uploads.LEAST_SIZE and is_followed:
             with self._own_work(call):
-                line = self._uploads[row := self._row(call)]
+                line = self._uploads[key]
                 waited = line.note(host, memory._mb_record, span)
                 self._tally.own -= waited
                 if call.kind != NEW_MEMORY and call.blocks:  # so it would have waited as long
@@ -192,15 +196,23 @@ class Profiler(Listener):
                 self._tally.add_runs(runs)
                 self._tally.close_pauses(known_until)
 
+    def _count_repeated_uploads(self) -> None:
+        lines = self._uploads.copy()
+        for row, _ in lines:
+            row.repeats = row.repeated_bytes = row.repeated = 0
+        for (row, size), line in lines.items():
+            if line.is_proved:
+                row.repeats += line.count - 1
+                row.repeated_bytes += size * (line.count - 1)
+                row.repeated = row.cost * row.repeated_bytes // max(row.bytes, row.repeated_bytes)
+
     def section(self) -> ProfileSection:
         """Return the profile so far. Any thread may ask."""
         self._add_up(_LOCK_TIMEOUT)
         with holding(self._lock, _LOCK_TIMEOUT):
             for row, repeats in self._repeats.copy().items():
                 row.repeats, row.repeated = repeats.count, repeats.time
-            for row, line in self._uploads.copy().items():
-                row.repeats = line.count - 1 if line.is_proved else 0
-                row.repeated = row.cost * row.repeats // max(row.count, 1)
+            self._count_repeated_uploads()
             section = self._tally.section(self._ended or now())
         timelines = (each._mb_timeline for each in records.wrappers([records.QUEUE]))
         unfinished = {UNFINISHED: len(self._unfinished)} if self._unfinished else {}

@@ -31,6 +31,7 @@ class ProfileRow:
     cost: float = field(default=0.0, repr=False)  # the seconds by which they lengthened the run
     repeats: int = field(default=0, repr=False)  # the calls that did the work of an earlier one
     repeat_seconds: float = field(default=0.0, repr=False)
+    repeat_bytes: int = field(default=0, repr=False)
     idle_seconds: float = field(default=0.0, repr=False)  # the device had no work after them
 
     @property

@@ -37,7 +37,7 @@ class RowTotals:
     def __init__(self, index: int) -> None:
         self.index = index
         self.count = self.bytes = self.device = self.host = self.timed = self.cost = 0
-        self.repeats = self.repeated = self.idle = 0
+        self.repeats = self.repeated = self.repeated_bytes = self.idle = 0
 
 
 class DeviceTotals:
@@ -177,6 +177,7 @@ class Tally:
                     cost=totals.cost / 1e9,
                     repeats=totals.repeats,
                     repeat_seconds=totals.repeated / 1e9,
+                    repeat_bytes=totals.repeated_bytes,
                     idle_seconds=idle / 1e9,
                 )
             )

@@ -43,7 +43,7 @@ class _Target(NamedTuple):
 
 
 class UploadLine:
-    """The uploads from one line and its callers."""
+    """The uploads of one size from one line and its callers."""
 
     def __init__(self) -> None:
         self.count = self._proved = self._undecided = 0

@@ -25,7 +25,7 @@ from .timelines import Timeline
 WAIT, BUILD, NEW_KERNEL, NEW_MEMORY, CHECK = "wait", "build", "new kernel", "new memory", "check"
 DROP = "dropping an event"  # the name of a wait
 
-RUNNING = 1  # a status in OpenCL. A command is over at 0 or less, and has not begun above this
+RUNNING, QUEUED = 1, 3  # statuses in OpenCL. A command is over at 0 or less
 LONGEST_POLL = 2 * 10**9  # nanoseconds between two queries of a thread that is waiting
 _SWEEP_EVERY = 256  # commands
 _FEW = 64  # commands of an out-of-order queue, which are all asked about after each wait
@@ -35,7 +35,7 @@ class DroppedCopy:
     """The wait for a copy whose event the program drops. It is written by compiled code alone."""
 
     def __init__(self, event: Record) -> None:
-        self.event, self.site = event, event.site or capture()
+        self.event, self.site = event, capture() if timers else ()
         # In turn: None, the thread, the start of the wait, its result, and its end.
         self.marks: list[Any] = []
 
@@ -51,6 +51,7 @@ backlogs: set[Timeline] = set()  # those with unfinished commands
 waiting: dict[int, DriverCall] = {}  # by thread, its outermost call that blocks
 polling: dict[int, DriverCall] = {}  # by thread; it has `returned` at its latest query
 dropped: deque[DroppedCopy] = deque()  # those whose waits have begun
+interrupted: list[DriverCall] = []  # the latest check that Ctrl-C has ended
 progress = [0]  # when a command was last found to be over
 
 _lock = new_lock()  # for taking commands out. Nobody waits for it, or asks the driver slowly
@@ -71,22 +72,25 @@ class Blocking:
 
     def __exit__(self, *error: object) -> None:
         call = self._call
-        call.returned = now()
         if waiting.get(call.thread) is call:
             del waiting[call.thread]
-        if call.kind in (WAIT, BUILD, NEW_KERNEL):  # the call of a command has more to do first
-            end(call)
+        if call.kind in (WAIT, BUILD, NEW_KERNEL, CHECK):  # a command's call has more to do first
+            call.returned = now()
+            if call.kind != CHECK:
+                end(call)
+            elif error[0] is KeyboardInterrupt:
+                interrupted[:] = [call]
 
 
 def end(call: DriverCall) -> None:
     """Tell the listeners of a call, add its command, and let go of those that it has waited for."""
-    call.ended = call.returned
+    call.ended = now()
     for listener in timers[:]:
         listener.called(call)
     call.subject = None
     if call.event is not None and call.timeline is not None:
         _add(call, call.timeline)
-    if call.blocks:
+    if call.blocks and backlogs:
         for timeline in backlogs.copy() if len(backlogs) < _FEW else [call.timeline]:
             if timeline is not None:
                 _retire(timeline)
@@ -106,7 +110,7 @@ def note_poll(event: Record) -> None:
     thread, moment = get_ident(), now()
     call = polling.get(thread)
     if call is None or moment - call.returned > LONGEST_POLL:
-        call = polling[thread] = DriverCall(WAIT, "polling", capture(), moment)
+        call = polling[thread] = DriverCall(WAIT, "polling", (), moment)
     call.waits, call.returned = [event], moment
 
 

@@ -42,7 +42,7 @@ def counted(count: int, kind: str, sign: str = "") -> str:
     """Return such as ``1 buffer`` or ``3 pooled SVM allocations``."""
     name = noun(kind)
     if abs(count) != 1:
-        name = re.sub("(?<=ch)$|(?<=ss)$", "e", re.sub("y$", "ie", name)) + "s"
+        name = re.sub("(?<=ch)$|(?<=ss)$", "e", re.sub("(?<![aeo])y$", "ie", name)) + "s"
     return f"{count:{sign},} {name}"
 
 

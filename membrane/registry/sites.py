@@ -62,16 +62,20 @@ def capture(skip: int = 1) -> RawSite:
         frame = frame.f_back
     if found := _sites.get(key):
         return found[0]
-    site, codes = _read(skip + 1)
+    site, codes = _read(sys._getframe(skip))
     if key and len(_sites) < _MOST_CACHED:
         _sites[key] = site, codes
     return site
 
 
-def _read(skip: int) -> tuple[RawSite, list[CodeType]]:
+def of_frame(frame: FrameType | None) -> RawSite:
+    """Return where a thread is, given its innermost frame."""
+    return _read(frame)[0]
+
+
+def _read(frame: FrameType | None) -> tuple[RawSite, list[CodeType]]:
     found: dict[int, list[Position]] = {USER: [], LIBRARY: [], STANDARD: []}
     own, codes = found[USER], []
-    frame: FrameType | None = sys._getframe(skip)
     while frame and (role := roles[frame.f_code.co_filename]) != LAUNCHER:
         code = frame.f_code
         if role == USER or (role in found and not own):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
 
 from ..profiler.rows import OF_HOST, ProfileRow, grouped
@@ -10,6 +11,7 @@ from ..registry.formatting import format_time
 from .profile_tables import host_title, percent, places
 from .terminal import MOST, Part, line, table
 
+Rows = dict[Hashable, ProfileRow]
 Seconds = Callable[[ProfileRow], float]
 
 
@@ -20,6 +22,17 @@ def _change(before: float, after: float) -> str:
 def _text_of_site(row: ProfileRow) -> Hashable:
     """An edit moves lines, so they are matched by their text."""
     return tuple((frame.function, frame.source or frame.line) for frame in row.site)
+
+
+def _match_edited_lines(before: Rows, after: Rows, name: Callable[[ProfileRow], str]) -> None:
+    """Take a line that has gone for a new one, if each is the only one with its name."""
+    gone, new = defaultdict[str, list[Hashable]](list), defaultdict[str, list[Hashable]](list)
+    for unmatched, rows, others in (gone, before, after), (new, after, before):
+        for key in rows.keys() - others.keys():
+            unmatched[name(rows[key])].append(key)
+    for title, keys in gone.items():
+        if len(keys) == len(new[title]) == 1:
+            before[new[title][0]] = before.pop(keys[0])
 
 
 def _table(
@@ -33,6 +46,7 @@ def _table(
         return name(row), _text_of_site(row) if is_by_line else None
 
     before, after = (grouped(filter(seconds, each.rows), key) for each in profiles)
+    _match_edited_lines(before, after, name)
     names = places(row.site for row in (after | before).values())
     names |= places(row.site for row in (before | after).values())
     found = []

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ..findings import phrases
+from ..findings.stalls import Stall
 from ..findings.summary import RunSummary, Section
 from ..leakcheck.section import LeakSection
 from ..profiler.section import ProfileSection
@@ -31,6 +32,15 @@ def _rank(clause: Clause | None) -> tuple[bool, bool]:
     return clause.tone != "bad", clause.tone == "good" or clause.is_minor
 
 
+def _stalled(stall: Stall, has_ended: bool) -> str:
+    who = stall.process or "the program"
+    if not has_ended:
+        return f"{who} is waiting for {stall.cause}" if stall.is_awaited else stall.headline
+    if stall.is_awaited:
+        return f"{who} was stopped while it waited for {stall.cause}"
+    return f"{who} was stopped before the end of {stall.cause}"
+
+
 def views(summary: RunSummary) -> list[SectionView[Any]]:
     """Return one for each section, with the worst news first."""
     sections = ((view, summary.section(cls)) for cls, view in VIEWS.items())
@@ -45,9 +55,7 @@ def clauses(summary: RunSummary) -> list[tuple[Clause, SectionView[Any] | None]]
     if summary.has_died:
         found.append((Clause("bad", _DEATHS[summary.ending]), None))
     for stall in summary.stalls[:1]:
-        who = stall.process or "the program"
-        verb = "was stopped while it waited" if summary.has_ended else "is waiting"
-        found.append((Clause("bad", f"{who} {verb} for {stall.cause}"), None))
+        found.append((Clause("bad", _stalled(stall, summary.has_ended)), None))
     if summary.faults:
         found.append((Clause("bad", f"{counted(len(summary.faults), 'fault')} raised"), None))
     return sorted(found, key=lambda each: _rank(each[0]))

@@ -5,6 +5,8 @@ This only reads the backlog. It never asks the driver about a command, since tha
 
 from __future__ import annotations
 
+import sys
+import threading
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from time import perf_counter_ns as now
@@ -13,12 +15,15 @@ from typing import NamedTuple
 from ..boundary.objects.events import is_unset
 from ..findings.finding import Location, SiteReader
 from ..findings.stalls import Stall, State
-from ..registry import backlog
-from ..registry.backlog import CHECK, RUNNING, WAIT
+from ..registry import backlog, sites
+from ..registry.backlog import CHECK, QUEUED, RUNNING, WAIT
 from ..registry.formatting import counted
+from ..registry.frames import MEMBRANE, STANDARD, roles
 from ..registry.listeners import DriverCall
 from ..registry.records import Record
 
+SHORTEST_STALL = 1.0  # seconds; a busy program is nearly always in some shorter wait
+_JUST_NOW = 5 * 10**9  # nanoseconds, in which a KeyboardInterrupt reaches the report
 _MOST_BEHIND = 3  # lines
 _MOST_HOSTS = 3
 
@@ -79,19 +84,36 @@ class _Graph:
         return call, before
 
 
-def holdups(without_host: bool = False) -> list[Holdup]:
-    """Return one for each cause. `without_host`, running commands that nobody waits for count."""
+def _is_in_membrane(thread: int) -> bool:
+    """A signal handler may run inside a call that the driver has long returned from."""
+    frame = sys._current_frames().get(thread)
+    while frame is not None and roles[frame.f_code.co_filename] == STANDARD:
+        frame = frame.f_back
+    return frame is not None and roles[frame.f_code.co_filename] == MEMBRANE
+
+
+def _is_its_own_cause(wait: DriverCall) -> bool:
+    """Tell whether a wait with no command and no user event in its way is still held up."""
+    if wait.thread == threading.get_ident():  # so it has been interrupted for this report
+        ended = wait.returned if wait in backlog.interrupted else now()
+        return wait.kind == CHECK and ended - wait.called >= SHORTEST_STALL * 1e9
+    may_be_unseen = wait.timeline is not None and wait.timeline.handle.is_shared
+    return (wait.kind != WAIT or may_be_unseen) and _is_in_membrane(wait.thread)
+
+
+def holdups(is_for_report: bool = False) -> list[Holdup]:
+    """Return one for each cause. For a report, running commands that nobody waits for count too."""
     graph = _Graph()
     found: dict[DriverCall, Holdup] = {}
-    for wait in backlog.current_waits():
+    just_ended = [each for each in backlog.interrupted if now() - each.returned < _JUST_NOW]
+    for wait in [*backlog.current_waits(), *(just_ended if is_for_report else ())]:
         root, gate = graph.root_of(wait)
-        may_be_unseen = wait.timeline is not None and wait.timeline.handle.is_shared
-        if root.kind != WAIT or gate is not None or may_be_unseen:
+        if root is not wait or gate is not None or _is_its_own_cause(wait):
             earlier = found[root].waits if root in found else ()
             found[root] = Holdup(root, gate, [*earlier, wait])
-    for call in graph.first.values() if without_host else ():
+    for call in graph.first.values() if is_for_report else ():
         root, gate = graph.root_of(call)
-        if gate is None:
+        if gate is None and root.status < QUEUED:  # some drivers start nothing unasked
             found.setdefault(root, Holdup(root, None, ()))
     return [*found.values()]
 
@@ -102,30 +124,36 @@ def _subject(call: DriverCall, count: int = 1) -> str:
     return counted(count, "command" if call.kind == "other" else call.kind)
 
 
-def _behind(holdup: Holdup, sites: SiteReader) -> Iterator[Location]:
+def _behind(holdup: Holdup, reader: SiteReader) -> Iterator[Location]:
     graph, root = _Graph(), holdup.root
     later = [c for c in graph.commands.values() if c is not root and graph.root_of(c)[0] is root]
     counts = Counter((call.kind, call.name, call.site) for call in later)
     first = {(call.kind, call.name, call.site): call for call in reversed(later)}
     for key, count in [*counts.items()][:_MOST_BEHIND]:
-        yield Location(f"behind it, {_subject(first[key], count)}", sites[first[key].site][:1])
+        yield Location(f"behind it, {_subject(first[key], count)}", reader[first[key].site][:1])
     if rest := sum([*counts.values()][_MOST_BEHIND:]):
         yield Location(f"and {counted(rest, 'more command')}", ())
 
 
 def stall_of(holdup: Holdup) -> Stall:
-    (root, gate, waits), sites = holdup, SiteReader()
+    (root, gate, waits), reader = holdup, SiteReader()
     state: State = "running" if root.status == RUNNING else "unfinished"
     if root.kind == CHECK:
-        subject, state = root.name, "checked"
+        subject, state, waits = root.name, "checked", ()
     elif root.kind == WAIT:
         subject = "work that C code has enqueued" if gate is None else "the host"
     else:
         subject = f"kernel {root.name!r}" if root.kind == "launch" else f"the {root.kind}"
-    places = [] if root in waits else [Location(subject, sites[root.site])]
+    places = [] if root in waits else [Location(subject, reader[root.site])]
     if gate is not None:
         state = "user event"
-        places.append(Location("the user event was made", sites[gate.site]))
-    places += _behind(holdup, sites)
-    places += [Location("the host waits", sites[each.site]) for each in waits[:_MOST_HOSTS]]
-    return Stall(subject, state, holdup.age, tuple(places))
+        places.append(Location("the user event was made", reader[gate.site]))
+    places += _behind(holdup, reader)
+    for wait in waits[:_MOST_HOSTS]:
+        site = (
+            wait.site
+            if wait.kind == CHECK
+            else sites.of_frame(sys._current_frames().get(wait.thread))
+        )
+        places.append(Location("the host waits", reader[site]))
+    return Stall(subject, state, holdup.age, tuple(places), bool(holdup.waits))

@@ -21,10 +21,9 @@ from ..registry.background import start_thread
 from ..registry.formatting import printable
 from ..registry.listeners import Listener
 from ..registry.records import Record
-from .causes import holdups, stall_of
+from .causes import SHORTEST_STALL, holdups, stall_of
 
-FIRST_NOTICE = 10.0  # seconds, like the next two
-_SHORTEST_STALL = 1.0  # a busy program is nearly always in some shorter wait
+FIRST_NOTICE = 10.0  # seconds, like the next
 _PAUSE = 0.25
 
 current: list[Watchdog] = []  # one at most
@@ -103,11 +102,11 @@ class Watchdog(Listener):
             return
         for holdup in holdups():
             # By line, so that a loop of long kernels gets one notice.
-            site, waited = (self.doing, holdup.root.site), holdup.waited
-            if waited >= (due := self._next_notice.get(site, FIRST_NOTICE)):
+            line, waited = (self.doing, holdup.root.site), holdup.waited
+            if waited >= (due := self._next_notice.get(line, FIRST_NOTICE)):
                 while due <= waited:
                     due *= 2
-                self._next_notice[site] = due
+                self._next_notice[line] = due
                 self._print(
                     stall_of(holdup),
                     f"If that is intended, all is well. The next notice comes at {due:,.0f} s.",
@@ -120,21 +119,21 @@ class Watchdog(Listener):
         with suppress(OSError), self._stream.open_text() as stream:
             stream.write("\n".join(map(printable, lines)) + "\n")
 
-    def stalls(self, without_host: bool = True) -> tuple[Stall, ...]:
+    def stalls(self, is_for_report: bool = True) -> tuple[Stall, ...]:
         """Return those of now. A younger wait gets the time to end first."""
-        deadline = time.monotonic() + _SHORTEST_STALL + 2 * _PAUSE
-        roots = {each.root for each in holdups(without_host)}
+        deadline = time.monotonic() + SHORTEST_STALL + 2 * _PAUSE
+        roots = {each.root for each in holdups(is_for_report)}
         while True:
-            found = [each for each in holdups(without_host) if each.root in roots]
-            if all(each.age >= _SHORTEST_STALL for each in found) or time.monotonic() > deadline:
-                return tuple(stall_of(each) for each in found if each.age >= _SHORTEST_STALL)
+            found = [each for each in holdups(is_for_report) if each.root in roots]
+            if all(each.age >= SHORTEST_STALL for each in found) or time.monotonic() > deadline:
+                return tuple(stall_of(each) for each in found if each.age >= SHORTEST_STALL)
             time.sleep(0.01)
 
     def on_interrupt(self) -> None:
         """Say why Ctrl-C has had no effect, if that is so."""
         main = threading.main_thread().ident
         if any(each.thread == main for each in backlog.current_waits()):
-            for stall in self.stalls(without_host=False):
+            for stall in self.stalls(is_for_report=False):
                 last = (
                     f"Ctrl-C has to wait for that too. `kill {os.getpid()}` ends the program now."
                 )
