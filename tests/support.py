@@ -154,6 +154,7 @@ ABILITIES = {
     # rusticl takes new memory from the heap for them.
     "old private arrays": lambda rig: rig.queue.device.platform.name not in ("Oclgrind", "rusticl"),
     "threads": _has_threads,
+    "timestamps": lambda rig: "llvmpipe" not in rig.queue.device.name,
     "speed": lambda rig: rig.queue.device.platform.name != "Oclgrind",  # for a million work-items
     "writes that overtake": _has_writes_that_overtake,
     "many buffers": lambda rig: rig.queue.device.platform.name != "Oclgrind",  # it stops at 65,534

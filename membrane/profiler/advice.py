@@ -100,9 +100,9 @@ _TABLE = (
 )
 
 
-def _share(seconds: float, whole: float) -> str:
+def _share(seconds: float, whole: float, of_what: str = "the run") -> str:
     """Threads that work side by side can spend more than the whole."""
-    return f", {seconds / whole:.0%} of the run" if seconds <= whole else ""
+    return f", {seconds / whole:.0%} of {of_what}" if seconds <= whole else ""
 
 
 def _finding(rule: str, message: str, places: list[Location], remedy: str, cost: float) -> Finding:
@@ -110,7 +110,9 @@ def _finding(rule: str, message: str, places: list[Location], remedy: str, cost:
     return Finding(rule, Severity.NOTE, *words, kind=FindingKind.ADVICE, seconds=cost)
 
 
-def _apply(advice: _Advice, rows: Sequence[ProfileRow], whole: float) -> Finding | None:
+def _apply(
+    advice: _Advice, rows: Sequence[ProfileRow], whole: float, of_what: str
+) -> Finding | None:
     """Array code spreads its time over many lines, so those that the rule applies to add up."""
     found = [row for row in rows if advice.cost(row)]
     costs: dict[object, float] = {}
@@ -133,7 +135,7 @@ def _apply(advice: _Advice, rows: Sequence[ProfileRow], whole: float) -> Finding
     subject = advice.subject(evolve(total, kind="transfer") if is_mixed else total)
     subject += f" from {len(lines)} lines" if len(lines) > 1 else ""
     message = advice.message.format(
-        subject=subject, time=format_time(seconds), share=_share(seconds, whole)
+        subject=subject, time=format_time(seconds), share=_share(seconds, whole, of_what)
     )
     return _finding(advice.rule, message, places, advice.remedy, seconds)
 
@@ -161,6 +163,7 @@ def advise(
 ) -> tuple[Finding, ...]:
     """Return the costliest first. `busy` is None if the device may have done more than is known."""
     whole = max(seconds, process_seconds)
-    found = [_apply(advice, rows, whole) for advice in _TABLE]
+    of_what = "the time of all processes" if whole > 1.01 * seconds else "the run"
+    found = [_apply(advice, rows, whole, of_what) for advice in _TABLE]
     found.append(None if busy is None else _idle_device(rows, seconds, busy))
     return tuple(sorted(filter(None, found), key=lambda each: -each.seconds))

@@ -48,7 +48,8 @@ class DroppedCopy:
 
 
 backlogs: set[Timeline] = set()  # those with unfinished commands
-waiting: dict[int, DriverCall] = {}  # by thread, its outermost call that blocks
+waiting: dict[int, DriverCall] = {}  # by thread, the call that blocks it
+checking: dict[int, DriverCall] = {}  # the same for a check, which has such calls inside it
 polling: dict[int, DriverCall] = {}  # by thread; it has `returned` at its latest query
 dropped: deque[DroppedCopy] = deque()  # those whose waits have begun
 interrupted: list[DriverCall] = []  # the latest check that Ctrl-C has ended
@@ -59,21 +60,23 @@ _commands = count(1)
 
 
 class Blocking:
-    """The block in which a call waits. Only a thread's outermost one counts as its wait."""
+    """The block in which a call takes its time.
+
+    An exception can leave its entry behind, until the thread's next such call replaces that.
+    """
 
     def __init__(self, call: DriverCall) -> None:
-        self._call = call
+        self._call, self._entries = call, checking if call.kind == CHECK else waiting
 
     def __enter__(self) -> None:
         call = self._call
         if call.kind not in (BUILD, NEW_KERNEL):
-            waiting.setdefault(call.thread, call)
+            self._entries[call.thread] = call
         call.called = now()
 
     def __exit__(self, *error: object) -> None:
         call = self._call
-        if waiting.get(call.thread) is call:
-            del waiting[call.thread]
+        self._entries.pop(call.thread, None)
         if call.kind in (WAIT, BUILD, NEW_KERNEL, CHECK):  # a command's call has more to do first
             call.returned = now()
             if call.kind != CHECK:
@@ -124,7 +127,7 @@ def current_waits() -> list[DriverCall]:
     for each in dropped.copy():
         if len(each.marks) == 3:
             found[each.marks[1]] = each.as_call()
-    return [*(found | waiting.copy()).values()]
+    return [*(found | waiting.copy() | checking.copy()).values()]
 
 
 def unfinished() -> list[DriverCall]:

@@ -1,12 +1,9 @@
 """The page, in a real browser, with a mouse and a keyboard."""
 
-import os
 import re
-import shutil
 
 import pytest
 from attrs import evolve
-from playwright.sync_api import sync_playwright
 from support import MIB, ROOT, Rig, python
 
 from membrane import Snapshot
@@ -17,9 +14,6 @@ from membrane.reports import formats, snapshot_file
 
 pytestmark = [pytest.mark.sampled(13), pytest.mark.unmeasured]
 
-BROWSER = next(
-    filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None
-)
 SAMPLE = ROOT / "tests/data/snapshot-v1.json"
 HOSTILE = "</script><img src=x onerror=document.title='broken'>"
 PROGRAM = f"""
@@ -47,29 +41,6 @@ def report(tmp_path_factory):
     flags = "--html", "r.html", "--json", "r.json"
     assert python("-m", "membrane", "run", *flags, "p.py", cwd=folder).returncode == 0
     return folder / "r.html"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if BROWSER is None and not os.environ.get("CI"):
-        pytest.skip("Chromium is not installed")
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=BROWSER)
-        yield browser
-        browser.close()
-
-
-@pytest.fixture
-def visit(browser):
-    """A function that opens a file. The page may raise no error, and fetch nothing."""
-    page, trouble = browser.new_page(viewport={"width": 1200, "height": 1200}), []
-    page.set_default_timeout(100_000)
-    page.on("pageerror", lambda error: trouble.append(error))
-    page.on("console", lambda message: trouble.append(message.text))
-    page.on("request", lambda each: each.is_navigation_request() or trouble.append(each.url))
-    yield lambda file: page.goto(file.as_uri()) and page
-    page.close()
-    assert trouble == []
 
 
 def rows(page):

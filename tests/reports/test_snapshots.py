@@ -118,6 +118,16 @@ def test_version_2_opens_whole(tmp_path):
     assert has_all_of(content(tmp_path / "again.json"), content(sample))
 
 
+def test_version_3_opens_whole(tmp_path):
+    sample = SAMPLE.with_name("snapshot-v3.json")
+    snapshot = Snapshot.load(sample)
+    (profile,) = snapshot._summary.sections
+    assert profile.findings[0].seconds and profile.slices and profile.rows[0].site[0].line
+    assert {track.process.split()[0] for track in profile.tracks} == {"the", "worker"}
+    snapshot.save(tmp_path / "again.json")
+    assert has_all_of(content(tmp_path / "again.json"), content(sample))
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_bom_or_crlf_changes_nothing(tmp_path, encoding):
     text = json.dumps(json.loads(SAMPLE.read_text()), indent=1, sort_keys=True)
@@ -135,7 +145,7 @@ BAD = {
     "not a membrane snapshot": lambda: b'{"format": "other"}',
     "not valid JSON": lambda: b"\x89PNG\r\n" + bytes(range(256)),
     "it is not valid": lambda: b"[" * 100_000,
-    "version 3, newer": lambda: changed(version=3),
+    "version 4, newer": lambda: changed(version=4),
     "no valid version": lambda: changed(version="1"),
     r"invalid: '\$\.objects\[0\]": lambda: changed(objects=[[1, "buffer", None, -4, 0, 0]]),
     "invalid: 'sites": lambda: changed(sites=[[{"file": 3}]]),
