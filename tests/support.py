@@ -154,6 +154,8 @@ ABILITIES = {
     # rusticl takes new memory from the heap for them.
     "old private arrays": lambda rig: rig.queue.device.platform.name not in ("Oclgrind", "rusticl"),
     "threads": _has_threads,
+    # rusticl says that a command is over only when all those of the same flush are.
+    "timely statuses": lambda rig: rig.queue.device.platform.name != "rusticl",
     "timestamps": lambda rig: "llvmpipe" not in rig.queue.device.name,
     "speed": lambda rig: rig.queue.device.platform.name != "Oclgrind",  # for a million work-items
     "writes that overtake": _has_writes_that_overtake,

@@ -290,3 +290,19 @@ def test_an_event_answers_queries_other_than_its_status(rig):
     event.wait()
     assert event.get_info(cl.event_info.COMMAND_TYPE) == cl.command_type.NDRANGE_KERNEL
     assert event.get_profiling_info(cl.profiling_info.END) == event.profile.end > 0
+
+
+@pytest.mark.exhaustive
+def test_the_background_thread_does_not_keep_a_gate_from_being_opened(threads_rig, tmp_path):
+    """On rusticl its flush waits for the other thread's finish."""
+    source = """
+        gates = [cl.UserEvent(ctx) for _ in range(10)]
+        for gate in gates:
+            rig.stamp(queue, (1,), None, rig.buffer(), wait_for=[gate])
+        (thread := threading.Thread(target=queue.finish)).start()
+        for gate in gates:
+            time.sleep(0.03)
+            gate.set_status(0)
+        print(thread.join())
+    """
+    assert script(source, run_in=tmp_path) == "None\n"

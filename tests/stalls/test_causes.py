@@ -47,6 +47,11 @@ def places(stall):
     return [(each.role, each.site[0].line if each.site else 0) for each in stall.locations]
 
 
+def on_another_queue(queue, event, rig):
+    queue.flush()
+    cl.enqueue_copy(rig.queue, np.empty(1), rig.buffer(), wait_for=[event])
+
+
 def poll(queue, event, rig):
     queue.flush()
     while event.command_execution_status > 0:
@@ -63,9 +68,7 @@ WAITS = {
     "wait": lambda queue, event, rig: event.wait(),
     "wait_for_events": lambda queue, event, rig: cl.wait_for_events([event]),
     "download": lambda queue, event, rig: cl.enqueue_copy(queue, np.empty(1), rig.buffer()),
-    "another queue": lambda queue, event, rig: cl.enqueue_copy(
-        rig.queue, np.empty(1), rig.buffer(), wait_for=[event]
-    ),
+    "another queue": on_another_queue,
     "dropped event": lambda queue, event, rig: bool(
         cl.enqueue_copy(queue, np.empty(1), rig.buffer(), is_blocking=False)
     ),
@@ -146,11 +149,15 @@ def test_notices_come_at_doubling_times_and_once_for_a_line(dog, rig):
     assert dog.printed().count("still waiting: kernel 'stamp' has waited") == 2
 
 
-def test_work_that_nobody_waits_for_and_a_queue_that_gets_on_are_no_stall(dog, rig):
+def test_work_that_nobody_waits_for_is_no_stall(dog, rig):
     with rig.gate() as gate:
         rig.stamp(rig.queue, (1,), None, rig.buffer(), wait_for=[gate])
         time.sleep(0.7)
-        assert dog.stalls() == ()
+        assert dog.stalls() == () and dog.printed() == ""
+
+
+def test_a_queue_that_gets_on_is_no_stall(dog, rig, need):
+    need("timely statuses")
     gates = [cl.UserEvent(rig.ctx) for _ in range(40)]
     for gate in gates:
         rig.stamp(rig.queue, (1,), None, rig.buffer(), wait_for=[gate])

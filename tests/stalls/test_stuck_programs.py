@@ -29,7 +29,7 @@ KERNEL, HOST = "kernel 'spin' at p.py:8 in hang", "the host waits at p.py:10 in 
 
 @pytest.fixture
 def start(tmp_path, need):
-    need("long loops")
+    need("long loops", "threads")
 
     @contextmanager
     def run(body, *command):
