@@ -189,7 +189,6 @@ def holdable(event: Any) -> _cl.Event:
     return event_at(event_address(event)) if type(event) is native.NannyEvent else event
 
 
-@cache
 def _library() -> ctypes.CDLL:
     """Return the OpenCL library that pyopencl has loaded."""
     if sys.platform == "win32":  # its wheel brings one, under another name
@@ -210,11 +209,6 @@ def status_without_gil(event: _cl.Event) -> int:
     value = ctypes.c_int()
     failure = _get_event_info()(event_address(event), int(STATUS), 4, ctypes.byref(value), None)
     return status(event) if failure else value.value  # pyopencl raises in its own words
-
-
-def flush_without_gil(queue: _cl.CommandQueue) -> None:
-    """On rusticl a flush waits for another thread's finish, which may wait for a third thread."""
-    _library().clFlush(ctypes.c_void_p(queue_address(queue)))
 
 
 def image_pitch_alignment(device: _cl.Device) -> int:

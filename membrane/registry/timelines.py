@@ -137,10 +137,12 @@ class Timeline(Stateful):
 
     def ensure_progress(self, may_wait: bool) -> None:
         """See to it that `observe` has an event to ask about, and that the driver is running."""
+        # On rusticl a marker or a flush waits for another thread's finish, and so for the gate.
+        if self.is_gated():
+            return
         event = self._first_fenced_event()
         if event is None and self.is_whole_queue and self.has_pending_bytes():
-            is_stuck = self.handle.is_gone() and self.is_gated()
-            checkpoint = None if is_stuck else self.handle.checkpoint or self._take_marker()
+            checkpoint = self.handle.checkpoint or self._take_marker()
             event = checkpoint and checkpoint[1]
         if event is not None:
             self.handle.flush_for(event, may_wait and not gates.closed)

@@ -294,7 +294,7 @@ def test_an_event_answers_queries_other_than_its_status(rig):
 
 @pytest.mark.exhaustive
 def test_the_background_thread_does_not_keep_a_gate_from_being_opened(threads_rig, tmp_path):
-    """On rusticl its flush waits for the other thread's finish."""
+    """On rusticl its marker or its flush would wait for the other thread's finish."""
     source = """
         gates = [cl.UserEvent(ctx) for _ in range(10)]
         for gate in gates:

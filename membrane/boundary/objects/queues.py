@@ -100,7 +100,7 @@ class WeakQueue:
         )  # if it is gone, its release has flushed it
         if queue is not None:
             with suppress(cl.Error):
-                (driver.flush_without_gil if self._query_may_wait else driver.flush)(queue)
+                driver.flush(queue)
 
 
 def _with_profiling(properties: Any) -> Any:
