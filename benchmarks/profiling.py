@@ -48,7 +48,7 @@ def output(source, *before, after=()):
 parts = sys.argv[1:] or ["time", "own", "memory"]
 if "time" in parts:
     print(f"{'':32}{'import µs':>12}{'profile µs':>12}   ratio (range)")
-    for work in ("conjugate_gradient,4096,100", "conjugate_gradient,1000000,20"):
+    for work in ("conjugate_gradient,4096,100", "conjugate_gradient,1000000,5"):
         compare(work, "wall", "profile", turns=10, base="membrane")
 if "own" in parts:
     modes = "plain", "membrane", "profile"

@@ -99,3 +99,11 @@ def test_the_missing_wait_is_found_as_the_manual_says(tmp_path):
     (tmp_path / "fixed.py").write_text(fixed)
     done = python("-m", "membrane", "run", "--check", tmp_path / "fixed.py")
     assert (done.returncode, done.stdout) == (0, "9.0\n") and "no hazards found;" in done.stderr
+
+
+def test_the_slow_solver_gets_the_advice_that_the_manual_shows(need):
+    need("speed", "timestamps")
+    text = python("-m", "membrane", "run", "--profile", ROOT / "examples/slow_solver.py").stderr
+    page = (ROOT / "docs/profile.md").read_text("utf-8")
+    shown = re.findall(r"^(?:small|repeated)-.* took|^   the call at .*", page, re.M)
+    assert len(shown) == 4 and [each for each in shown if each not in text] == []
