@@ -53,7 +53,7 @@ def _launches(row: ProfileRow) -> str:
     return f"{counted(row.count, 'launch')} of {each} on the device"
 
 
-class _Advice(NamedTuple):
+class _AdviceRule(NamedTuple):
     rule: str
     cost: Callable[[ProfileRow], float]  # 0 if the rule does not apply
     subject: Callable[[ProfileRow], str]
@@ -62,35 +62,35 @@ class _Advice(NamedTuple):
 
 
 _TABLE = (
-    _Advice(
+    _AdviceRule(
         "small-transfers",
         _cost_of_small_transfers,
         _transfers,
         "{subject} took {time}{share}",
         "Each transfer has a fixed cost. Move the data in one piece, or keep it on the device.",
     ),
-    _Advice(
+    _AdviceRule(
         "small-launches",
         _cost_of_small_launches,
         _launches,
         "{subject} took {time}{share}",
         "Each launch has a fixed cost. Give one more work, or fuse several into one kernel.",
     ),
-    _Advice(
+    _AdviceRule(
         "repeated-upload",
         _cost_of_repeats("upload", NEW_MEMORY),
         _repeated_uploads,
         "{subject} took {time}{share}; in each that was sampled, the device had those bytes",
         "Upload them once, or only when they have changed, and keep the buffer.",
     ),
-    _Advice(
+    _AdviceRule(
         "repeated-build",
         _cost_of_repeats(BUILD),
         lambda row: counted(row.repeats, "build"),
         "{subject} took {time}{share}; each repeated an earlier source, with other numbers at most",
         "Build once and keep the program. Pass the numbers that change as arguments.",
     ),
-    _Advice(
+    _AdviceRule(
         "repeated-kernel",
         _cost_of_repeats(NEW_KERNEL),
         lambda row: f"{counted(row.repeats, 'more request')} for a program's kernel",
@@ -111,7 +111,7 @@ def _finding(rule: str, message: str, places: list[Location], remedy: str, cost:
 
 
 def _apply(
-    advice: _Advice, rows: Sequence[ProfileRow], whole: float, of_what: str
+    advice: _AdviceRule, rows: Sequence[ProfileRow], whole: float, of_what: str
 ) -> Finding | None:
     """Array code spreads its time over many lines, so those that the rule applies to add up."""
     found = [row for row in rows if advice.cost(row)]

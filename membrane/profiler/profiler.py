@@ -45,10 +45,10 @@ _SHORTEST_DROP = 100_000  # nanoseconds; a shorter wait has found its copy finis
 _NAMED = "launch", "other", WAIT, NEW_KERNEL, NEW_MEMORY  # for the rest, a name adds nothing
 _NO_WORK = "marker", "barrier"
 
-NOT_PROFILED = "its queue was made before the profile began, without PROFILING_ENABLE"
+NOT_PROFILED = "the queue was made before the profile began, without PROFILING_ENABLE"
 NO_TIMES = "the driver gave no times"
-FAILED = "it failed"
-UNFINISHED = "it had not finished"
+FAILED = "the driver reported a failure"
+UNFINISHED = "the profile ended first"
 
 
 class _QueueNote(NamedTuple):
@@ -138,9 +138,8 @@ class Profiler(Listener):
         elif call.subject is not None:
             with self._own_work(call):
                 repeats = self._repeats[note.row]
-                (repeats.add_build if call.kind == BUILD else repeats.add_kernel)(
-                    call, *call.subject
-                )
+                add = repeats.add_build if call.kind == BUILD else repeats.add_kernel
+                add(call, *call.subject)
         if self._to_look_at and call.blocks:
             with self._own_work(call):
                 self._look_at_uploads(call)

@@ -15,7 +15,7 @@ from ..findings.summary import Section
 from . import advice, busy
 from .busy import Span
 from .rows import OF_HOST, ProfileRow, grouped
-from .slices import Sample, Slice
+from .slices import Slice, SliceSample
 
 
 @frozen
@@ -94,7 +94,7 @@ class ProfileSection(Section):
         numbers = {key: number for number, key in enumerate(rows)}
         spans: dict[str, list[Span]] = {}
         tracks: list[Track] = []
-        sample = Sample()
+        sample = SliceSample()
         for name, part in parts.items():
             later, own_rows = part.began - began, [numbers[row.key] for row in part.rows]
             for device in part.devices:

@@ -16,7 +16,7 @@ class _Numbered(NamedTuple):
     slice: Slice
 
 
-class Sample:
+class SliceSample:
     """Keeps all slices until there are too many. Then it keeps the longest, and every n-th."""
 
     def __init__(self) -> None:

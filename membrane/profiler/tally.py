@@ -19,7 +19,7 @@ from . import busy
 from .busy import BusyTimes, Span
 from .rows import ProfileRow
 from .section import DeviceUse, ProfileSection, Track
-from .slices import Sample, Slice
+from .slices import Slice, SliceSample
 
 # A shorter pause between two calls is mostly pyopencl's own Python code, and counts as a part of
 # the second call's cost. A longer one is other work of the host's.
@@ -79,7 +79,7 @@ class Tally:
         self._rows: dict[tuple[str, str, RawSite, bool], RowTotals] = {}
         self._indices = count()
         self._tracks: dict[Track, None] = {}
-        self._sample = Sample()
+        self._sample = SliceSample()
         self._latest: CallNote | None = None  # the call that ended last
         # The long pauses of the host, until the commands that ran in them are known.
         self._pauses: deque[tuple[int, int, RowTotals]] = deque()

@@ -28,7 +28,8 @@ DROP = "dropping an event"  # the name of a wait
 RUNNING, QUEUED = 1, 3  # statuses in OpenCL. A command is over at 0 or less
 LONGEST_POLL = 2 * 10**9  # nanoseconds between two queries of a thread that is waiting
 _SWEEP_EVERY = 256  # commands
-_FEW = 64  # commands of an out-of-order queue, which are all asked about after each wait
+# With more queues, or more commands on an out-of-order one, a look at all after each wait is slow.
+_FEW = 64
 
 
 class DroppedCopy:
@@ -205,12 +206,12 @@ def drain(tick: int, seconds: float) -> bool:
     while True:
         sweep()
         left = [call for call in unfinished() if call.tick <= tick]
-        free = {call.timeline: call.event for call in left}
-        free = {each: event for each, event in free.items() if each and not each.is_gated()}
+        latest = {call.timeline: call.event for call in left if call.timeline is not None}
+        free = [timeline for timeline in latest if not timeline.is_gated()]
         if not free or (spent := time.monotonic() - start) > seconds:
             return not left
-        for timeline, event in free.items():
-            if timeline is not None and event is not None:
+        for timeline in free:
+            if (event := latest[timeline]) is not None:
                 timeline.handle.flush_for(event, True)
         time.sleep(min(spent / 16, 0.01))
 

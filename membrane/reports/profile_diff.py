@@ -56,7 +56,7 @@ def _table(
         old, new = (seconds(side) if side else 0.0 for side in pair)
         where = names[row.site] + ("" if pair[1] else " (before)") if is_by_line else ""
         times = format_time(old), format_time(new), _change(old, new)
-        found.append((abs(new - old), (name(row), where, " → ".join(counts), *times)))
+        found.append((abs(new - old), (name(row), where, " to ".join(counts), *times)))
     rows = [cells for _, cells in sorted(found, key=lambda each: -each[0])]
     if rows:
         header = title, "", "Calls", "Before", "After", "Change"

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from ..findings.finding import Site
@@ -30,20 +32,13 @@ def percent(share: float) -> str:
 
 def places(sites: Iterable[Site]) -> dict[Site, str]:
     """Name each by its line, and by the first caller that tells it from the others."""
-    by_line: dict[Site, list[Site]] = {}
-    for site in dict.fromkeys(sites):
-        by_line.setdefault(site[:1], []).append(site)
+    distinct = {*sites}
+    sharing = Counter(site[:depth] for site in distinct for depth in range(1, len(site) + 1))
     found = {}
-    for alike in by_line.values():
-        for site in alike:
-            frames, others = [*site[:1]], alike
-            for depth in range(1, len(site)):
-                fewer = [
-                    each for each in others if each[depth : depth + 1] == site[depth : depth + 1]
-                ]
-                frames += site[depth : depth + 1] if len(fewer) < len(others) else ()
-                others = fewer
-            found[site] = " from ".join(map(str, frames))
+    for site in distinct:
+        depths = range(1, len(site))
+        callers = [site[at] for at in depths if sharing[site[: at + 1]] < sharing[site[:at]]]
+        found[site] = " from ".join(map(str, [*site[:1], *callers]))
     return found
 
 
@@ -53,69 +48,65 @@ def host_title(row: ProfileRow) -> str:
     return f"waiting: {row.title}" if row.blocks else f"enqueuing {row.title}"
 
 
-def _transfer_cells(row: ProfileRow, seconds: float) -> tuple[str, str]:
-    if not row.bytes:
-        return "", ""
-    has_rate = seconds and row.kind != "map"  # a map may copy nothing
-    return format_size(row.bytes), f"{format_size(int(row.bytes / seconds))}/s" if has_rate else ""
+class _Tabulator:
+    """Makes the tables of the device's time, or of the host's."""
 
+    def __init__(self, section: ProfileSection, is_of_host: bool) -> None:
+        self._rows, self._is_of_host = section.rows, is_of_host
+        self._places = places(row.site for row in section.rows)
+        self._whole = sum(row.device_seconds for row in section.rows)
+        if is_of_host:
+            self._whole = max(section.seconds, section.process_seconds)
 
-def _table(
-    section: ProfileSection,
-    title: str,
-    key: Callable[[ProfileRow], Hashable],
-    is_of_host: bool,
-    most: int,
-) -> ProfileTable:
-    """The rows with one key make a line."""
-    alike: dict[Hashable, list[int]] = {}
-    for index, row in enumerate(section.rows):
-        if is_of_host or row.kind not in OF_HOST:
-            alike.setdefault(key(row), []).append(index)
+    def _seconds(self, indices: Iterable[int]) -> float:
+        rows = (self._rows[index] for index in indices)
+        return sum(row.host_seconds if self._is_of_host else row.device_seconds for row in rows)
 
-    def seconds(indices: Sequence[int]) -> float:
-        rows = (section.rows[index] for index in indices)
-        return sum(row.host_seconds if is_of_host else row.device_seconds for row in rows)
+    def _share(self, indices: Iterable[int]) -> float:
+        return self._seconds(indices) / self._whole if self._whole else 0.0
 
-    def line(indices: Sequence[int], name: str = "") -> Line:
-        rows, time = [section.rows[index] for index in indices], seconds(indices)
+    def _title(self, row: ProfileRow) -> str:
+        return host_title(row) if self._is_of_host else row.title
+
+    def _line(self, indices: Sequence[int], title: str = "") -> Line:
+        """With a `title`, it adds up rows of several kinds."""
+        rows = [self._rows[index] for index in indices]
         total, sites = sum_of(rows), {row.site for row in rows}
-        count, share = total.count if is_of_host else total.timed, time / (whole or 1)
-        where = names[total.site] if len(sites) == 1 else f"{len(sites):,} lines"
-        times = format_time(time), percent(share), format_time(time / max(count, 1))
-        cells = (
-            name or (host_title(total) if is_of_host else total.title),
-            where,
-            f"{total.count:,}",
-        )
-        has_bytes = not name and (not is_of_host or total.kind in OF_HOST)
-        moved = _transfer_cells(total, time * total.count / count if count else 0)
-        figures = *(times if count else ("", "", "")), *(moved if has_bytes else ("", ""))
-        return Line((*cells, *figures), tuple(indices), share)
+        seconds, share = self._seconds(indices), self._share(indices)
+        place = self._places[total.site] if len(sites) == 1 else f"{len(sites):,} lines"
+        timed = total.count if self._is_of_host else total.timed
+        times, size, rate = ("", "", ""), "", ""
+        if timed:
+            times = format_time(seconds), percent(share), format_time(seconds / timed)
+        if total.bytes and not title and (total.kind in OF_HOST) == self._is_of_host:
+            size = format_size(total.bytes)
+            if seconds and total.kind != "map":  # a map may copy nothing
+                rate = f"{format_size(int(total.bytes * timed / total.count / seconds))}/s"
+        cells = title or self._title(total), place, f"{total.count:,}", *times, size, rate
+        return Line(cells, tuple(indices), share)
 
-    names, ranked = (
-        places(row.site for row in section.rows),
-        sorted(alike.values(), key=seconds)[::-1],
-    )
-    whole = (
-        max(section.seconds, section.process_seconds) if is_of_host else sum(map(seconds, ranked))
-    )
-    shown = [
-        each for each in ranked if not is_of_host or seconds(each) >= _LEAST_HOST_SHARE * whole
-    ]
-    lines = [*map(line, shown[:most])]
-    if rest := ranked[len(lines) :]:
-        lines.append(line([index for each in rest for index in each], f"and {len(rest):,} more"))
-    header: tuple[str, ...] = title, "", "Calls", "Total", "Share", "Each"
-    header += ("Bytes", "Rate") if any(each.cells[6] for each in lines) else ()
-    return ProfileTable(header, [each._replace(cells=each.cells[: len(header)]) for each in lines])
+    def table(self, title: str, is_by_line: bool, most: int) -> ProfileTable:
+        alike: dict[tuple[str, Site], list[int]] = {}
+        for index, row in enumerate(self._rows):
+            if self._is_of_host or row.kind not in OF_HOST:
+                alike.setdefault((self._title(row), row.site if is_by_line else ()), []).append(
+                    index
+                )
+        ranked = sorted(alike.values(), key=self._seconds, reverse=True)
+        least = _LEAST_HOST_SHARE if self._is_of_host else 0
+        lines = [self._line(each) for each in ranked[:most] if self._share(each) >= least]
+        if rest := ranked[len(lines) :]:
+            lines.append(self._line([*chain(*rest)], f"and {len(rest):,} more"))
+        header: tuple[str, ...] = title, "", "Calls", "Total", "Share", "Each"
+        if any(line.cells[len(header)] for line in lines):
+            header += "Bytes", "Rate"
+        return ProfileTable(header, [e._replace(cells=e.cells[: len(header)]) for e in lines])
 
 
 def tables(section: ProfileSection, most: int) -> list[ProfileTable]:
-    by_line = _table(section, "Device time", lambda row: (row.title, row.site), False, most)
-    by_kernel = _table(section, "Device time by kernel", lambda row: row.title, False, most)
-    of_host = _table(section, "Host time", lambda row: (host_title(row), row.site), True, most)
-    launches = [row for row in section.rows if row.kind == "launch"]
-    is_spread = len({row.name for row in launches}) < len(launches)
-    found = [by_kernel, by_line, of_host] if is_spread else [by_line, of_host]
+    device, host = _Tabulator(section, False), _Tabulator(section, True)
+    found = [device.table("Device time", True, most), host.table("Host time", True, most)]
+    kernels = [row.name for row in section.rows if row.kind == "launch"]
+    if len(set(kernels)) < len(kernels):  # one is launched from several lines
+        found.insert(0, device.table("Device time by kernel", False, most))
     return [each for each in found if each.lines]

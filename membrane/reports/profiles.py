@@ -39,14 +39,14 @@ def _advice(found: Finding) -> Advice:
 class Profile:
     """Where the time of a block has gone. It keeps no OpenCL object alive."""
 
-    def __init__(self, source: Profiler, patterns: list[str]) -> None:
-        self._source: Profiler | ProfileSection = source
+    def __init__(self, figures: Profiler, patterns: list[str]) -> None:
+        self._figures: Profiler | ProfileSection = figures
         self._patterns = patterns
 
     @property
     def _section(self) -> ProfileSection:
-        source = self._source
-        section = source.section() if isinstance(source, Profiler) else source
+        figures = self._figures
+        section = figures.section() if isinstance(figures, Profiler) else figures
         return section.suppress(self._patterns)
 
     @property
@@ -117,4 +117,4 @@ def profile(*, allow: str | Iterable[str] = ()) -> Iterator[Profile]:
         profiler.stop(_LONGEST_DRAIN)
     finally:
         profiler.stop(0)
-        result._source = profiler.section()
+        result._figures = profiler.section()

@@ -52,23 +52,24 @@ class Holdup(NamedTuple):
         return seconds if is_checked else min(seconds, self.age)
 
 
-class _Graph:
+class _Dependencies:
     """The unfinished commands, and what each waits for."""
 
     def __init__(self) -> None:
         self.commands = {call.tick: call for call in backlog.unfinished()}
+        self._roots: dict[DriverCall, tuple[DriverCall, Record | None]] = {}
         self.first: dict[object, DriverCall] = {}  # by queue, the one that runs, or else the oldest
         for call in self.commands.values():
             earlier = self.first.setdefault(call.timeline, call)
-            if call.status == RUNNING != earlier.status:
+            if call.status == RUNNING and earlier.status != RUNNING:
                 self.first[call.timeline] = call
 
     def _before(self, call: DriverCall) -> DriverCall | Record | None:
+        if call.status == RUNNING:
+            return None
         first = self.first.get(call.timeline)
         if first is not None and call.tick and first.tick >= call.tick:
             first = None
-        if call.status == RUNNING:
-            return None
         if first is not None and call.timeline is not None and call.timeline.in_order:
             return first
         for event in call.waits:
@@ -79,9 +80,14 @@ class _Graph:
         return first
 
     def root_of(self, call: DriverCall) -> tuple[DriverCall, Record | None]:
-        while isinstance(before := self._before(call), DriverCall):
-            call = before
-        return call, before
+        """Return the first command in its way, and the user event that this waits for."""
+        at = call
+        while at not in self._roots:
+            if isinstance(before := self._before(at), DriverCall):
+                at = before
+            else:
+                self._roots[at] = at, before
+        return self._roots.setdefault(call, self._roots[at])
 
 
 def _is_in_membrane(thread: int) -> bool:
@@ -103,16 +109,16 @@ def _is_its_own_cause(wait: DriverCall) -> bool:
 
 def holdups(is_for_report: bool = False) -> list[Holdup]:
     """Return one for each cause. For a report, running commands that nobody waits for count too."""
-    graph = _Graph()
+    order = _Dependencies()
     found: dict[DriverCall, Holdup] = {}
     just_ended = [each for each in backlog.interrupted if now() - each.returned < _JUST_NOW]
     for wait in [*backlog.current_waits(), *(just_ended if is_for_report else ())]:
-        root, gate = graph.root_of(wait)
+        root, gate = order.root_of(wait)
         if root is not wait or gate is not None or _is_its_own_cause(wait):
             earlier = found[root].waits if root in found else ()
             found[root] = Holdup(root, gate, [*earlier, wait])
-    for call in graph.first.values() if is_for_report else ():
-        root, gate = graph.root_of(call)
+    for call in order.first.values() if is_for_report else ():
+        root, gate = order.root_of(call)
         if gate is None and root.status < QUEUED:  # some drivers start nothing unasked
             found.setdefault(root, Holdup(root, None, ()))
     return [*found.values()]
@@ -125,8 +131,8 @@ def _subject(call: DriverCall, count: int = 1) -> str:
 
 
 def _behind(holdup: Holdup, reader: SiteReader) -> Iterator[Location]:
-    graph, root = _Graph(), holdup.root
-    later = [c for c in graph.commands.values() if c is not root and graph.root_of(c)[0] is root]
+    order, root = _Dependencies(), holdup.root
+    later = [c for c in order.commands.values() if c is not root and order.root_of(c)[0] is root]
     counts = Counter((call.kind, call.name, call.site) for call in later)
     first = {(call.kind, call.name, call.site): call for call in reversed(later)}
     for key, count in [*counts.items()][:_MOST_BEHIND]:

@@ -99,7 +99,7 @@ def test_a_diff_matches_lines_that_have_moved(run, tmp_path):
     (tmp_path / "q.py").write_text("\n\n" + PROGRAM + "work(3)")
     python("-m", "membrane", "run", "--profile", "--json=b.json", "q.py", cwd=tmp_path)
     text = python("-m", "membrane", "diff", "a.json", "b.json", cwd=tmp_path).stdout
-    assert text.startswith("The run took") and re.search(r"'stamp' +q.py:9 +30 → 3 ", text)
+    assert text.startswith("The run took") and re.search(r"'stamp' +q.py:9 +30 to 3 ", text)
 
 
 @pytest.mark.parametrize(

@@ -39,7 +39,7 @@ def test_no_two_slices_of_a_lane_overlap(intervals):
 
 def test_a_sample_is_even_and_has_the_longest(monkeypatch):
     monkeypatch.setattr(slices, "MOST", 800)
-    sample = slices.Sample()
+    sample = slices.SliceSample()
     sample.add((0, 0, at, 9 if at == 7777 else 1) for at in range(20_000))
     kept = sample.slices()
     early = sum(each[2] < 10_000 for each in kept)
