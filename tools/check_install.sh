@@ -14,7 +14,7 @@ for source in wheels/*.whl "git+file://$root"; do
     env/bin/python "$root/tools/driver.py" env/bin/membrane run --html report.html demo.py \
         >out 2>&1 || { cat out; exit 1; }
     grep "Caught UseAfterReleaseError" out
-    grep "^membrane: .*; 1 fault raised" out
+    grep "^membrane: 1 fault raised; " out
     env/bin/python "$root/tools/driver.py" env/bin/membrane run --check stray_read.py >out 2>&1 || :
     grep "^out-of-bounds: kernel 'slope'" out || { cat out; exit 1; }
     test -f env/lib/python*/site-packages/membrane/frontends/startup/sitecustomize.py
