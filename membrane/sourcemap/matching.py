@@ -176,13 +176,26 @@ class SourceMap:
                 return
 
     def _believable(self, found: list[_Occurrence]) -> Iterator[_Occurrence]:
-        """A short fragment may match by chance, unless the text next to it is accounted for too."""
-        fixed = [span for each in found for span in each.fixed_spans]
-        starts = {len(self._text), *(span.start for span in fixed)}
-        stops = {0, *(span.stop for span in fixed)}
+        """A short fragment may match by chance, unless the text next to it is accounted for too.
+
+        Two short ones from different files do not vouch for each other. And a guess is no origin
+        for text that another fragment matches as it stands.
+        """
+        # By position, the files whose fragments it vouches for. None stands for all.
+        starts: dict[int, set[str | None]] = defaultdict(set, {len(self._text): {None}})
+        stops: dict[int, set[str | None]] = defaultdict(set, {0: {None}})
         for each in found:
+            is_telling = sum(map(len, each.fixed_spans)) >= _TELLING
+            for span in each.fixed_spans:
+                starts[span.start].add(None if is_telling else each.candidate.fragment.file)
+                stops[span.stop].add(None if is_telling else each.candidate.fragment.file)
+        certain = {each.span for each in found if not each.candidate.is_guess}
+        for each in found:
+            if each.candidate.is_guess and each.span in certain:
+                continue
             lines = {line for span in each.fixed_spans for line in self._lines_in(span)}
-            has_neighbour = each.run[1:] or each.span.start in stops or each.span.stop in starts
+            vouched = stops[each.span.start] | starts[each.span.stop]
+            has_neighbour = each.run[1:] or vouched & {None, each.candidate.fragment.file}
             if has_neighbour or len(lines) >= _FEWEST_LINES:
                 yield each
 

@@ -122,3 +122,12 @@ for cell in {cells!r}:
     assert "the read at In[3]:5: out[i] = y[i + 1];" in done.stderr
     assert "In[5]:3:14: error: use of undeclared identifier 'z'" in done.stdout
     assert "In[7]:5:14: error" in done.stdout
+
+
+def test_chance_matches_in_another_module_place_nothing(rig, folder):
+    similar = "kernel void kw(global float *w) {{ w[0] = {value}; }}"
+    (folder / "kernels_of_way.py").write_text(f"a = 'w[1]', {similar!r}.replace('float', 'x')")
+    (folder / "p.py").write_text("""import kernels_of_way
+rows, word = "".join(f"w[{n}] = {'z' * (not n)}{n};\\n" for n in range(2)), "z0;"
+launch(f"kernel void kw(global int *w) {{\\n{rows}}}")""")
+    assert build_error(rig, folder / "p.py")[0].startswith("<kernel source>:2:8: error")
