@@ -25,6 +25,22 @@ def pytest_collection_modifyitems(items):
             seen[among] += 1
 
 
+def pytest_addoption(parser):
+    parser.addoption("--part", metavar="I/N", help="run only the I-th of every N tests, from 0")
+
+
+class _Part:
+    @pytest.hookimpl(trylast=True)  # after -m and -k have selected
+    def pytest_collection_modifyitems(self, config, items):
+        index, count = map(int, config.option.part.split("/"))
+        items[:] = items[index % count :: count]
+
+
+def pytest_configure(config):
+    if config.option.part:
+        config.pluginmanager.register(_Part())
+
+
 def pytest_collection_finish():
     # Hundreds of tests collect garbage, and each would go through all of pytest and its tests.
     gc.collect()

@@ -181,6 +181,8 @@ class SourceMap:
         Two short ones from different files do not vouch for each other. And a guess is no origin
         for text that another fragment matches as it stands.
         """
+        certain = {each.span for each in found if not each.candidate.is_guess}
+        found = [each for each in found if not (each.candidate.is_guess and each.span in certain)]
         # By position, the files whose fragments it vouches for. None stands for all.
         starts: dict[int, set[str | None]] = defaultdict(set, {len(self._text): {None}})
         stops: dict[int, set[str | None]] = defaultdict(set, {0: {None}})
@@ -189,10 +191,7 @@ class SourceMap:
             for span in each.fixed_spans:
                 starts[span.start].add(None if is_telling else each.candidate.fragment.file)
                 stops[span.stop].add(None if is_telling else each.candidate.fragment.file)
-        certain = {each.span for each in found if not each.candidate.is_guess}
         for each in found:
-            if each.candidate.is_guess and each.span in certain:
-                continue
             lines = {line for span in each.fixed_spans for line in self._lines_in(span)}
             vouched = stops[each.span.start] | starts[each.span.stop]
             has_neighbour = each.run[1:] or vouched & {None, each.candidate.fragment.file}

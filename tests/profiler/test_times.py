@@ -223,3 +223,14 @@ def test_it_shows_as_html_in_which_text_stays_text(bench):
         )
     html = result._repr_html_()
     assert "<table" in html and "&lt;b&gt;.py:1" in html and "<script" not in html
+
+
+def test_an_upload_with_gaps_counts_and_a_refused_one_does_not(bench):
+    host, buffer = np.zeros(MIB, np.uint8), cl.Buffer(bench.ctx, RW, MIB)
+    box = {"buffer_origin": (0, 0), "host_origin": (0, 0), "region": (100, 50)}
+    with membrane.profile() as result:
+        queue = cl.CommandQueue(bench.ctx)
+        cl.enqueue_copy(queue, buffer, host, buffer_pitches=(200,), **box)
+        with pytest.raises(TypeError):
+            cl.enqueue_copy(queue, buffer, host, dst_offset="x")
+    assert [(row.kind, row.count, row.bytes) for row in result.device] == [("upload", 1, 5000)]

@@ -299,7 +299,7 @@ def test_the_history_survives(rig, debug, no_gc, injected):
             grow()
         finally:
             tracker.unsubscribe()
-        assert summarize(tracker, "").leaks == ()
+        assert summarize(tracker, "").sections[0].leaks == ()
 
     sweep(scenario, "line")
 

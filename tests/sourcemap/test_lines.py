@@ -126,7 +126,8 @@ for cell in {cells!r}:
 
 def test_chance_matches_in_another_module_place_nothing(rig, folder):
     similar = "kernel void kw(global float *w) {{ w[0] = {value}; }}"
-    (folder / "kernels_of_way.py").write_text(f"a = 'w[1]', {similar!r}.replace('float', 'x')")
+    other = f"import pyopencl\na = 'w[1]', {similar!r}.replace('float', 'x')"
+    (folder / "kernels_of_way.py").write_text(other)
     (folder / "p.py").write_text("""import kernels_of_way
 rows, word = "".join(f"w[{n}] = {'z' * (not n)}{n};\\n" for n in range(2)), "z0;"
 launch(f"kernel void kw(global int *w) {{\\n{rows}}}")""")
