@@ -10,7 +10,6 @@ from attrs import evolve, field, fields, frozen
 from ..findings.finding import Site
 from ..registry.backlog import BUILD, NEW_KERNEL, NEW_MEMORY, WAIT
 
-TRANSFERS = "upload", "download", "copy", "fill", "map", "unmap"
 OF_HOST = WAIT, BUILD, NEW_KERNEL, NEW_MEMORY  # the kinds that are no command
 
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
+from operator import attrgetter
 
-from ..profiler.rows import OF_HOST, ProfileRow, grouped
+from ..profiler.rows import ProfileRow, grouped
 from ..profiler.section import ProfileSection
 from ..registry.formatting import format_time
 from .profile_tables import host_title, percent, places
@@ -80,11 +81,7 @@ def difference(before: ProfileSection, after: ProfileSection) -> Iterator[Part]:
     for rule in costs[0] | costs[1]:
         was, now = (format_time(side[rule]) if rule in side else "no advice" for side in costs)
         yield line(f"{rule}: {was} before, and {now} after.")
-    profiles = before, after
-
-    def on_device(row: ProfileRow) -> float:
-        return 0 if row.kind in OF_HOST else row.device_seconds
-
+    profiles, on_device = (before, after), attrgetter("device_seconds")
     yield from _table("Device time by kernel", profiles, lambda row: row.title, False, on_device)
     yield from _table("Device time", profiles, lambda row: row.title, True, on_device)
     yield from _table("Host time", profiles, host_title, True, lambda row: row.host_seconds)

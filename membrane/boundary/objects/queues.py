@@ -95,9 +95,8 @@ class WeakQueue:
     def flush_for(self, event: native.Event, may_wait: bool) -> None:
         status = driver.status if may_wait else driver.status_without_gil
         is_needed = status(event) == _QUEUED if self._runs_alone else may_wait
-        queue = (
-            self.native_queue() if is_needed else None
-        )  # if it is gone, its release has flushed it
+        # If the queue is gone, its release has flushed it.
+        queue = self.native_queue() if is_needed else None
         if queue is not None:
             with suppress(cl.Error):
                 driver.flush(queue)
@@ -142,10 +141,8 @@ class CommandQueue(Wrapper, metaclass=WrapperType):
     get_info = wrap_callable(_get_info, "CommandQueue.get_info")
 
     def __init__(self, *args: object, **kwargs: object) -> None:
-        call, given = (
-            Call("CommandQueue"),
-            args[2] if len(args) > 2 else kwargs.get("properties", 0),
-        )
+        call = Call("CommandQueue")
+        given = args[2] if len(args) > 2 else kwargs.get("properties", 0)
         if observers:
             backlog.sweep()  # its events may be keeping an earlier context alive
         timed = _with_profiling(given) if timers else None
