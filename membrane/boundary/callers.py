@@ -85,6 +85,10 @@ class BuildStack:
                 self.frames.append((frame.f_code, frame.f_lineno or 0))
             frame = frame.f_back
 
+    def passes_through(self, file: str) -> bool:
+        """Tell whether one of its frames is in that file of pyopencl's."""
+        return any(code.co_filename == PYOPENCL_FOLDER + file for code, _ in self.frames)
+
 
 def arrays_in_call() -> list[Any]:
     """Return the Arrays that pyopencl is now launching on or downloading, in their order.

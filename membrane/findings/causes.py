@@ -35,6 +35,8 @@ def explains(cause: Finding, other: Finding) -> bool:
     """Tell whether `other` is only a further sign of `cause`. No note explains an error."""
     if not cause.kernel or (other.is_error and not cause.is_error):
         return False
+    if other.rule == "unread-result":  # an upload has overwritten it, and so it was never read
+        return (cause.rule, cause.kernel) == (other.rule, other.kernel) and cause.site != other.site
     if not other.kernel:  # a download has the poison, or the NaNs, that a kernel has passed on
         is_same_command = cause.command == other.command != 0
         is_passed_on = cause.rule == "uninitialized" and other.rule in ("uninitialized", "nan")

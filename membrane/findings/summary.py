@@ -121,6 +121,7 @@ class RunSummary:
         ]
         return evolve(
             own.suppress(patterns),
+            seconds=max(run.seconds for run in (self, *children)),
             stalls=(*self.stalls, *stalls),
             faults=tuple(fault for run in (self, *children) for fault in run.faults),
             children=tuple(evolve(run.children[0], name=name) for name, run in by_name.items()),

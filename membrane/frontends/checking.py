@@ -26,38 +26,47 @@ _blocks: list[ExitStack] = []
 
 _LOCK_TIMEOUT = 10.0  # seconds
 _lock = new_lock()  # for the environment, and these two
-_users: set[object] = set()
-_changed_variables = ExitStack()
+_open: dict[object, Settings] = {}  # the options of each block, innermost last
+_variables: dict[str, tuple[str | None, str]] = {}  # by name: its earlier value, and membrane's
 
 
 @contextmanager
 def _for_children(options: Settings) -> Iterator[None]:
-    """Blocks in different tasks or threads can end in any order, so the last restores it all."""
-    user = object()
+    """Blocks in different tasks or threads can end in any order. The newest that is open counts."""
+    block = object()
     try:
         with holding(_lock, _LOCK_TIMEOUT):
-            _users.add(user)
-            variables = {
-                CHECK: "1",
-                CHECK_OPTIONS: options.to_json(),
-                "PYTHONPATH": path_for_children(),
-            }
-            for name, value in variables.items():
-                if (before := os.environ.get(name)) != value:
-                    _changed_variables.callback(_restore, name, value, before)
-                    os.environ[name] = value
+            _open[block] = options
+            _set_variables()
         yield
     finally:
         with holding(_lock, _LOCK_TIMEOUT):
-            _users.discard(user)
-            if not _users:
-                _changed_variables.close()
+            _open.pop(block, None)
+            _set_variables()
 
 
-def _restore(name: str, value: str, before: str | None) -> None:
-    if os.environ.get(name) == value:  # or the program has set it since
-        del os.environ[name]
-        os.environ.update({} if before is None else {name: before})
+def _set_variables() -> None:
+    if not _open:
+        _restore_variables()
+        return
+    options = next(reversed(_open.values()))
+    wanted = {CHECK: "1", CHECK_OPTIONS: options.to_json(), "PYTHONPATH": path_for_children()}
+    for name, value in wanted.items():
+        if (now := os.environ.get(name)) != value:
+            earlier, own = _variables.get(name, (now, None))
+            _variables[name] = earlier if now == own else now, value
+            os.environ[name] = value
+
+
+def _restore_variables() -> None:
+    while _variables:
+        name, (earlier, own) = _variables.popitem()
+        if os.environ.get(name) != own:  # the program has set it since
+            continue
+        if earlier is None:
+            del os.environ[name]
+        else:
+            os.environ[name] = earlier
 
 
 def start(options: Settings) -> None:

@@ -81,6 +81,8 @@ class ChildMonitor(Monitor):
         if self._written_at:
             self._has_stalled = is_signalled
             self.conclude()
+            if self.watch is not None and not is_signalled:
+                self.watch.note_exit()
             with self.saving():
                 self.save(stats(), is_last=True)
 

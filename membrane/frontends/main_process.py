@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import os
 import sys
+import time
 from contextlib import suppress
 from importlib import import_module
 
@@ -45,6 +46,7 @@ class MainMonitor(Monitor):
         self._children = ChildReports(options.reports) if has_others else None
         self._path = sys.path[1:]  # without the program's folder, which may shadow a module
         self._program, self._failure = program, 0
+        self._started_at = time.monotonic()
         self._final: Report | None = None
         self._crash: CrashRecord | None = None
         self._ending: Ending = ""
@@ -75,6 +77,8 @@ class MainMonitor(Monitor):
         if self.watch is not None:
             self._final_report()
         atexit._run_exitfuncs()
+        if self.watch is not None and status == 0:
+            self.watch.note_exit()
         self.termination.finish()
         return None if status is None else self.status(status)
 
@@ -113,6 +117,8 @@ class MainMonitor(Monitor):
         summary = own.summary.with_sections(self.watch.hazards() if self.watch else None)
         others = [] if self._children is None else self._children.read()
         summary = evolve(summary, stalls=stalls).join(others, suppression.of_project)
+        if others:  # this process may have waited for them before it used OpenCL, if it ever did
+            summary = evolve(summary, seconds=time.monotonic() - self._started_at)
         if self.options.strict and (hazards := summary.section(HazardSection)):
             findings = hazards.findings + hazards.coverage.notes()
             summary = summary.with_sections(evolve(hazards, findings=findings))

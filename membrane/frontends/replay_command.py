@@ -12,6 +12,7 @@ from attrs import evolve
 
 from ..findings import phrases
 from ..findings.coverage import Coverage, Replays
+from ..findings.finding import Finding
 from ..findings.sets import FindingSet
 from ..findings.summary import RunSummary
 from ..registry.formatting import printable
@@ -39,7 +40,7 @@ def replay(saved: SavedLaunch, device: str | None, compare: str | None) -> RunSu
     judge.judge(trial, judge.Plan(compare=compare or saved.compare))
     if not trial.has_run:
         raise ValueError(f"cannot replay {saved.launch} on {name}: {trial.skips[-1]}")
-    recorded = [each for each in saved.of_host if each.rule != floats.RULE]
+    recorded = [each for each in saved.of_host if not _is_nan_of_kernel(each, saved.launch)]
     if len(recorded) < len(saved.of_host) and trial.control is not None:
         _look_for_nan(trial)
     found = FindingSet()
@@ -118,6 +119,12 @@ def _results_in(trial: Trial, argument: Argument) -> Iterator[Numbers]:
         blocks = {argument.segment: np.arange(start, min(start + step, stop), BLOCK) // BLOCK}
         data = trial.runner.call(LONGEST_BUILD, "read", blocks)[argument.segment]
         yield numbers_in(data[max(argument.offset - start, 0) : stop - start], argument.number)
+
+
+def _is_nan_of_kernel(finding: Finding, capture: Capture) -> bool:
+    """Tell whether the kernel has made one itself. Only that can a replay find again."""
+    scalars = {each.name for _, each in capture.of_kind("value")}
+    return finding.rule == floats.RULE and finding.is_error and finding.parameter not in scalars
 
 
 def _look_for_nan(trial: Trial) -> None:

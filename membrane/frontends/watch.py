@@ -99,6 +99,11 @@ class Watch:
             self._detector.scheduler.scan_last()
             self._detector.stop_listening()
 
+    def note_exit(self) -> None:
+        """The exit handlers have run. After an exception, the program has left things undone."""
+        if getattr(sys, "last_value", None) is None:
+            switch.note_exit()
+
     def summary(self, program: str) -> RunSummary:
         summary = RunSummary(program, faults=tuple(faults()))
         if self._detector is not None:

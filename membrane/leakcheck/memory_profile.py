@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Container
+from heapq import nlargest
 from itertools import groupby
 from operator import itemgetter
 from time import monotonic
 from typing import NamedTuple
 
-from ..findings.finding import SiteReader
+from ..findings.finding import Site, SiteReader
 from ..registry import allocations
 from .section import OTHER, POOLS, QUEUED, Series
 from .site_history import SiteHistory
@@ -127,10 +128,14 @@ def _total(layers: Layers) -> int:
 
 
 def _largest(layers: Layers) -> Layers:
+    """Keep those with the most bytes, and those with the most objects, as a small leak has."""
     if len(layers) <= _SITES_PER_SAMPLE:
         return layers
-    ranked = sorted(layers.keys() - {OTHER}, key=lambda key: -layers[key][1])
-    largest = {key: layers[key] for key in ranked[:_SITES_PER_SAMPLE]}
+    others = layers.keys() - {OTHER}
+    kept = nlargest(_SITES_PER_SAMPLE, others, key=lambda key: layers[key][1])
+    several = (key for key in others if layers[key][0] > 1)
+    kept += nlargest(_SITES_PER_SAMPLE, several, key=lambda key: layers[key][0])
+    largest = {key: layers[key] for key in kept}
     return largest | {OTHER: (0, _total(layers) - _total(largest))}
 
 
@@ -149,13 +154,17 @@ def thinned(samples: list[Sample], periods: int) -> list[Sample]:
 _MOST_SERIES = 60
 
 
-def series_of(samples: list[Layers]) -> tuple[Series, ...]:
+def series_of(samples: list[Layers], found: Container[tuple[str, Site]]) -> tuple[Series, ...]:
+    """Return the largest layers, and those whose kind and site are among the `found`."""
     highest: Counter[Layer] = Counter()
     for layers in samples:
         for key, (_, size) in layers.items():
             highest[key] = max(highest[key], size)
     del highest[OTHER]
     shown, sites = dict(highest.most_common(_MOST_SERIES)), SiteReader()
+    for key, size in highest.items():
+        if not isinstance(key, str) and (key.noun, sites[key.site]) in found:
+            shown[key] = size
     series = []
     for key in shown:
         name, site = (key, ()) if isinstance(key, str) else (key.noun, sites[key.site])

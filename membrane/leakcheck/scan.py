@@ -153,6 +153,7 @@ def _find_holders(
         end = last_two[0].serial  # the last is still being made, and no holder has it yet
     is_borrowed = _pin_held_arrays(history, members, heap)
     is_harmless = _are_distinct_kernels(members) or (is_borrowed and len(members) < MANY)
+    is_harmless = is_harmless or ((is_borrowed or not history.bytes) and _copy_chunks(members))
     found = [] if is_harmless else list(holder_trees(heap, members, bounds))
     trees = [each for each in found if not peters_out([*map(history.size_of, each.members)])]
     blamed = [holder_tree for holder_tree in trees if keeps_growing(holder_tree.steps, start, end)]
@@ -210,6 +211,20 @@ def _pin_held_arrays(history: SiteHistory, members: Members, heap: Heap) -> bool
         heap.is_program_root(path[0]) and not any(is_a(obj, NannyEvent) for obj in path)
         for path in paths
     )
+
+
+def _copy_chunks(members: Members) -> bool:
+    """Tell whether they are the events of copies, each of another part of the program's arrays.
+
+    The number of such events is bounded by the size of those arrays.
+    """
+    addresses = Counter[int]()
+    for event in (event for each in members.values() for event in each):
+        part = event._mb_host_part if is_a(event, NannyEvent) else None
+        if part is None or part[0]() is None:
+            return False
+        addresses[part[1]] += 1
+    return 0 < max(addresses.values(), default=0) < FEWEST
 
 
 def _are_distinct_kernels(members: Members) -> bool:

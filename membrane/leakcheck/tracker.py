@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from ..registry import accounting, allocations, gates, records
+from ..registry import accounting, allocations, background, gates, records
 from ..registry.allocations import Allocation, device, host, managed, pending
 from ..registry.journal import clock
 from ..registry.listeners import Listener
@@ -86,6 +86,7 @@ class Tracker(Listener):
             history.made_bytes += size
             self.profile.change(history, size)
             members[record] = sized
+            background.wake()  # to notice when it is dropped
             history.top_bytes = history.bytes
             if managed.now != self._managed:
                 self._pool_changed(getattr(wrapper, "_mb_keep_alive", None), history)

@@ -43,19 +43,21 @@ def summarize(
     reading, histories = tracker.profile.read(), tracker.histories.copy().values()
     most = max((history.made for history in histories), default=0)
     without_bytes: Layers = {each: (len(each.members), 0) for each in histories if each.members}
+    findings = worst_first([*_findings(tracker, is_over), *more])
+    found = {(group.kind, group.site) for each in findings for group in each.retained.groups}
     memory = MemoryUse(
         peak_bytes=reading.peak_bytes,
         peak_seconds=reading.peak_seconds,
         at_peak=groups_in(reading.at_peak),
         at_end=groups_in(without_bytes | reading.at_end),
         times=tuple(round(seconds, 6) for seconds, _ in reading.samples),
-        series=series_of([layers for _, layers in reading.samples]),
+        series=series_of([layers for _, layers in reading.samples], found),
         unexplained_bytes=tracker.resident.unexplained(
             reading.peak_bytes, sum(kind.peak for kind in records.LISTED)
         ),
     )
     section = LeakSection(
-        findings=worst_first([*_findings(tracker, is_over), *more]),
+        findings=findings,
         seen=WorkSeen.ENOUGH if most >= FEW else WorkSeen.TOO_LITTLE if most else WorkSeen.NOTHING,
         memory=memory,
         rebuilds=tracker.builds.repeated(),

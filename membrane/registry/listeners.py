@@ -123,17 +123,23 @@ class Listener:
     """Each hook is called in the thread that causes it, perhaps from inside a collection."""
 
     wants_sites = False  # records and commands say where they were made and released
-    wants_current_counts = False  # the background thread finds out when pending bytes are freed
+    wants_current_counts = False  # the background thread finds out when memory is freed
     wants_redzones = False  # new buffers and SVM get spare bytes that the program does not see
     wants_backlog = False  # `backlog.py` has the unfinished commands, and the threads that wait
-    wants_times = False  # so it does, new queues time their commands, and calls are timed
+    wants_times = False  # calls are timed too. It implies the one above and the one below
+    wants_timed_queues = False  # new queues record the times of their commands
 
     def subscribe(self) -> None:
         """Safe to repeat. Only the groups of hooks that this listener overrides cost anything."""
         lists: list[list[Any]] = [each for each, hooks in _HOOKS if any(map(self._has, hooks))]
-        lists += [tracing] * self.wants_sites + [background.wanted_by] * self.wants_current_counts
-        if self.wants_backlog or self.wants_times:
-            lists += [observers, timers] if self.wants_times else [observers]
+        wishes: list[tuple[list[Any], bool]] = [
+            (tracing, self.wants_sites),
+            (background.wanted_by, self.wants_current_counts),
+            (observers, self.wants_backlog or self.wants_times),
+            (timers, self.wants_times),
+            (timing_queues, self.wants_timed_queues or self.wants_times),
+        ]
+        lists += [each for each, is_wanted in wishes if is_wanted]
         for each in lists:
             if self not in each:
                 each.append(self)
@@ -149,6 +155,7 @@ class Listener:
             of_refusals,
             tracing,
             timers,
+            timing_queues,
             observers,
             background.wanted_by,
         ):
@@ -229,6 +236,7 @@ of_refusals: list[Listener] = []
 tracing: list[Listener] = []  # those that want sites
 observers: list[Listener] = []  # those that want the backlog
 timers: list[Listener] = []  # those that want times
+timing_queues: list[Listener] = []  # those that want timed queues
 
 _HOOKS = (
     (of_objects, ("born", "released", "unpinned", "building", "died", "counted")),

@@ -141,7 +141,9 @@ def make_room() -> None:
 
 def _in_background() -> bool:
     _tend(0, releases_gil=True)
-    return bool(busy or gates.closed or background.tasks)
+    # The program may drop memory at any time, and then make no call for long.
+    may_fall = background.wanted_by and (allocations.device.now or allocations.host.now)
+    return bool(busy or gates.closed or background.tasks or may_fall)
 
 
 background.jobs.append(_in_background)

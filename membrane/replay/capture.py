@@ -124,6 +124,7 @@ class Argument:
     offset: int = 0
     number: str = ""  # the NumPy type of each number in it, if it has one
     element: int = 0  # the size of the type that it points to, if that is known
+    fields: tuple[tuple[int, str], ...] = ()  # of a struct: the offset and type of each number
     has_three: bool = False  # it holds vectors of three numbers, and a fourth that is undefined
     is_const: bool = False
     is_write_only: bool = False  # by its flags
@@ -133,6 +134,13 @@ class Argument:
 
     def __str__(self) -> str:
         return f"{self.name!r}, {self.noun}"
+
+    def numbers(self) -> tuple[tuple[int, str], ...]:
+        """Return the offset and the type of each number in one element, if those are known."""
+        if self.fields or not self.number:
+            return self.fields
+        offsets = range(0, self.element, np.dtype(self.number).itemsize)
+        return tuple((each, self.number) for each in offsets[: 3 if self.has_three else None])
 
 
 def one_of(arguments: Sequence[Argument]) -> str:

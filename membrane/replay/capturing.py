@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import re
 import struct
 from collections.abc import Iterator, Mapping
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,6 +38,7 @@ from .sources import source_of
 
 _IMMUTABLE = frozenset({*np.sctypeDict.values(), bytes, type(None), Packed, native.LocalMemory})
 _IMMUTABLE -= {np.void, np.object_}
+_MOST_FIELDS = 256
 _SAMPLER = cl.sampler_info
 
 Reaches = dict[ObservedAccess, range]  # what a kernel may reach through each argument
@@ -225,6 +228,9 @@ def _memory_argument(
         bounds = bounds[pointer.offset :]
     element = contents.element_type(access)
     number = None if element is None else contents.number_of(element)
+    fields: tuple[tuple[int, str], ...] = ()
+    if parameter.number is None and element is not None and element.itemsize == parameter.size:
+        fields = tuple(islice(_numbers_in(element, 0), _MOST_FIELDS))
     return Argument(
         parameter.name,
         "memory",
@@ -233,6 +239,7 @@ def _memory_argument(
         offset=bounds.start - span.start,
         number="" if number is None else number.name,
         element=parameter.size,
+        fields=fields,
         has_three=parameter.has_three,
         is_const=parameter.is_const,
         is_write_only=bool(access.flags & cl.mem_flags.WRITE_ONLY),
@@ -240,6 +247,20 @@ def _memory_argument(
         noun=access.noun,
         made=SiteReader()[typed(access.record, Record).site],
     )
+
+
+def _numbers_in(dtype: np.dtype[Any], offset: int) -> Iterator[tuple[int, str]]:
+    """Yield the offset and the type of each. A field such as pad or padding0 holds nothing."""
+    if dtype.fields:
+        for name, (field, start, *_) in dtype.fields.items():
+            if not re.fullmatch(r"_*pad(ding)?_?\d*", name):
+                yield from _numbers_in(field, offset + start)
+    elif dtype.subdtype:
+        for start in range(offset, offset + dtype.itemsize, dtype.base.itemsize):
+            yield from _numbers_in(dtype.base, start)
+    elif (number := contents.number_of(dtype)) is not None:
+        for start in range(offset, offset + dtype.itemsize, number.itemsize):
+            yield start, number.name
 
 
 def _other_argument(parameter: Parameter, value: Any) -> Argument:

@@ -23,6 +23,7 @@ from .experiments import (
     images,
     order,
     own_arrays,
+    reductions,
     simulation,
     unwritten,
     variables,
@@ -61,6 +62,7 @@ class Plan(NamedTuple):
     compare: str | None = None
     oclgrind_seconds: float = simulation.LONGEST_RUN
     is_chosen: bool = False  # to be saved
+    tests_laws: bool = True  # if it is a reduction or a scan
 
     @property
     def runs_anything(self) -> bool:
@@ -131,6 +133,8 @@ def _experiments(trial: Trial, plan: Plan) -> Iterator[Experiment]:
         yield from (bounds.add_local_redzones, unwritten.of_unwritten_memory)
     if plan.is_due and plan.is_new_size and trial.capture.source.builder != "pyopencl":
         yield grid.of_dimensions
+    if plan.is_due and plan.tests_laws:
+        yield reductions.of_laws
     if (name := plan.compare) is not None:
         yield lambda trial: devices.compare(trial, runners.on_device(name))
 

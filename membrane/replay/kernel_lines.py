@@ -76,6 +76,11 @@ class KernelLines:
         found = [*re.finditer(_KERNEL % re.escape(name), self._compiled.text)]
         return self._placed("it is defined", found[0].end() - 1) if len(found) == 1 else None
 
+    def of_macro(self, role: str, offset: int) -> Location | None:
+        """Return where the body of the macro that is defined at `offset` was written."""
+        body = re.compile(r"[^)]*\)[ (]*").match(self._compiled.text, offset)
+        return self._placed(role, body.end()) if body else None
+
     def in_macro(self, use: Location, name: str) -> Location:
         """Return where a macro on that line names an argument. A snippet often becomes a macro."""
         if use.site[0].file == KERNEL_SOURCE:

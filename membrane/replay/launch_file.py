@@ -21,7 +21,7 @@ from ..findings.finding import Finding
 from ..registry.formatting import format_size
 from ..workers.shared_file import CHUNK, FileRange, SharedFile
 from . import pointers
-from .capture import Capture
+from .capture import Argument, Capture
 from .kernel_lines import PlacedRange
 
 FORMAT = "membrane-launch"
@@ -31,7 +31,8 @@ _LARGEST_DOCUMENT = 16 << 20  # bytes, like the next two
 _LARGEST_MASK = 64 << 20  # that version 1 has written
 _LARGEST_COMPRESSED = 16 << 20  # of all segments. More would take many seconds
 _MOST_RANGES = 64
-_NUMBERS = {"", *(f"{kind}{bits}" for kind in ("int", "uint", "float") for bits in (8, 16, 32, 64))}
+_NUMBERS = {f"{kind}{bits}" for kind in ("int", "uint", "float") for bits in (8, 16, 32, 64)}
+_NUMBERS.remove("float8")
 
 
 @frozen
@@ -175,6 +176,15 @@ def _contradiction(saved: SavedLaunch) -> str:
     for each in capture.arguments:
         segment_size = sum(segment.size for segment in capture.segments[each.segment :][:1])
         is_outside = each.kind == "memory" and not 0 < each.size <= segment_size - each.offset
-        if is_outside or each.number not in _NUMBERS - {"float8"}:
+        if is_outside or not _has_valid_numbers(each):
             return f"the argument {each.name!r} is not valid"
     return ""
+
+
+def _has_valid_numbers(argument: Argument) -> bool:
+    if argument.number and argument.number not in _NUMBERS:
+        return False
+    return all(
+        name in _NUMBERS and 0 <= offset <= argument.element - np.dtype(name).itemsize
+        for offset, name in argument.fields
+    )

@@ -13,9 +13,9 @@ from ..sanitizer.floats import as_array
 from .capture import Bytes, Source
 from .variant import Edit, Variant
 
-_NUDGE = 4  # units in the last place, by which inputs are changed to see what rounding can do
-_MARGIN = 8  # times that effect is still rounding
-_NUDGED_RUNS = 3
+_NUDGES = range(2, 7)  # units in the last place, by which inputs are changed to imitate rounding
+_MARGIN = 8  # times the effect of that is still rounding
+_BY_CHANCE = 8  # elements that rounding may move, for each one like them that a nudge has moved
 
 Numbers = NDArray[Any]
 
@@ -24,31 +24,32 @@ def numbers_in(data: Bytes, number: str) -> Numbers:
     return as_array(data, np.dtype(number or np.uint8))
 
 
-def nudge(data: Bytes, number: str, seed: int) -> Bytes:
-    """Give each floating-point number a rounding error, in place."""
+def nudge(data: Bytes, number: str, seed: int, argument: int) -> Bytes:
+    """Give each floating-point number a rounding error, in place.
+
+    Each argument gets errors of its own. An odd seed has the opposite errors of the seed before it.
+    """
     if (values := numbers_in(data, number)).dtype.kind == "f":
-        signs = np.random.default_rng(seed).choice([-_NUDGE, _NUDGE], min(len(values), 4093))
-        factors = (1 + signs * np.finfo(values.dtype).eps).astype(values.dtype)
+        rng, count = np.random.default_rng([seed // 2, argument]), min(len(values), 4093)
+        steps = rng.choice(_NUDGES, count) * rng.choice([-1, 1], count) * (-1) ** seed
+        factors = (1 + steps * np.finfo(values.dtype).eps).astype(values.dtype)
         with np.errstate(all="ignore"):
             values *= np.resize(factors, len(values))
     return data
 
 
-def nudged(variant: Variant) -> list[Variant]:
-    """Return some that have a rounding error in each floating-point input."""
+def nudged(variant: Variant, count: int) -> list[Variant]:
+    """Return variants that have a rounding error in each floating-point input."""
     found, capture = [], variant.capture
-    for seed in range(_NUDGED_RUNS):
-        arguments = tuple(
-            evolve(
-                each, value=nudge(np.array([*each.value], np.uint8), each.number, seed).tobytes()
-            )
-            for each in capture.arguments
-        )
-        edits = {
-            at: variant.edits.get(at, Edit())._replace(nudge=seed)
-            for at in range(len(capture.segments))
-        }
-        found.append(variant._replace(capture=evolve(capture, arguments=arguments), edits=edits))
+    segments = len(capture.segments)
+    for seed in range(count):
+        arguments = []
+        for index, each in enumerate(capture.arguments, segments):
+            value = nudge(np.array([*each.value], np.uint8), each.number, seed, index)
+            arguments.append(evolve(each, value=value.tobytes()))
+        edits = {at: variant.edits.get(at, Edit())._replace(nudge=seed) for at in range(segments)}
+        changed = evolve(capture, arguments=tuple(arguments))
+        found.append(variant._replace(capture=changed, edits=edits))
     return found
 
 
@@ -57,6 +58,23 @@ def effects(own: Numbers, near: Sequence[Numbers]) -> Numbers:
     with np.errstate(all="ignore"):
         moves = [np.abs(each.astype(float) - own.astype(float)) for each in (own, *near)]
         return np.asarray(_MARGIN * np.nan_to_num(np.array(moves), posinf=0).max(axis=0))
+
+
+def beyond_rounding(own: Numbers, excess: Numbers, effects: Numbers) -> NDArray[np.bool_]:
+    """Tell which elements have an `excess` over their tolerance that rounding does not explain.
+
+    Each is allowed its own effect. But rounding moves some results only now and then, as at a
+    threshold or in a cancellation, and the nudges can miss one by chance. So an element that they
+    have moved also excuses a few others of about its size.
+    """
+    is_beyond = excess > effects
+    sizes = np.where(own == 0, np.iinfo(np.int32).min, np.frexp(own.astype(float))[1] // 4)
+    for size in np.unique(sizes[is_beyond]):
+        suspects = np.flatnonzero(is_beyond & (sizes == size))
+        suspects = suspects[np.argsort(-excess[suspects])]
+        allowed = np.sort(effects[sizes == size])[::-1][np.arange(len(suspects)) // _BY_CHANCE]
+        is_beyond[suspects] = excess[suspects] > allowed
+    return is_beyond
 
 
 class Tolerance(NamedTuple):
@@ -69,11 +87,14 @@ class Tolerance(NamedTuple):
         if own.dtype.kind != "f":
             return cls(noise + source.mentions("float|double"), 0.0)
         coarsest = np.float32 if source.mentions("float") else own.dtype
-        precision = float(max(np.finfo(own.dtype).eps, np.finfo(coarsest).eps)) ** digits
+        unit = float(max(np.finfo(own.dtype).eps, np.finfo(coarsest).eps))
+        # A result near zero has the errors of the larger numbers that it comes from, as sin(pi)
+        # has. No nudge shows that if those come from the work-item's id.
         sizes = np.abs(own[np.isfinite(own) & (own != 0)]).astype(float)
-        typical = float(np.median(sizes)) if len(sizes) else 0.0
+        small, typical = np.quantile(sizes, [0.1, 0.5]) if len(sizes) else (0.0, 0.0)
+        near_zero = max(unit**digits * small, _MARGIN * unit * typical)
         flushed = float(np.finfo(own.dtype).tiny)  # a GPU may make zero of less
-        return cls(noise + precision * typical + flushed, precision)
+        return cls(noise + near_zero + flushed, unit**digits)
 
     def excess(self, own: Numbers, other: Numbers) -> Numbers:
         """Return by how much each element differs beyond it."""

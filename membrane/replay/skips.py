@@ -35,6 +35,8 @@ class Skip(enum.Enum):
     OCLGRIND_SLOW = "a few work-groups took too long on Oclgrind"
     OCLGRIND_START = "the kernel reads beyond the part that Oclgrind searches for races"
     OCLGRIND_LOG = "Oclgrind's log was full"
+    LAWS = "the operation of a reduction or a scan could not be tested"
+    DIFFERENCES = "too many results differed on the other device to test them all for rounding"
     OTHER_DEVICE = "the device to compare with could not run the kernel"
 
 

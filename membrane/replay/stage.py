@@ -29,7 +29,7 @@ from ..sanitizer.shadow import Accesses
 from . import judge, runners, taint
 from .capturing import GivenArguments, capture_of, plain_values
 from .chosen import is_chosen, tell_of_missing
-from .experiments import devices, simulation
+from .experiments import devices, reductions, simulation
 from .judge import Plan
 from .kernel_lines import KernelLines, in_program
 from .saving import LaunchSaver
@@ -127,7 +127,7 @@ class Replay(Stage):
                 return None, [NotReplayedError(place.hang)] if place.hang else []
             runner = runners.on_device(capture.device)
             trial = Trial(capture, lines, runner, self._tainted.of(origins))
-            judge.judge(trial, plan)
+            judge.judge(trial, plan._replace(tests_laws=reductions.has_given_operation(inputs)))
         reasons = {each.reason for each in trial.skips}
         place.hang = next(iter(reasons & {Skip.WAITS, Skip.HUNG}), None)
         place.is_slow_on_oclgrind |= Skip.OCLGRIND_SLOW in reasons

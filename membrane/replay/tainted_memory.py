@@ -12,7 +12,7 @@ from ..boundary.crossing import as_size
 from ..findings.finding import Finding
 from ..registry.listeners import Command
 from ..registry.state import StateKey
-from ..sanitizer import contents
+from ..sanitizer import contents, reporting
 from ..sanitizer.rule import at
 from ..sanitizer.shadow import Accesses, ObservedAccess
 from .capturing import Origin
@@ -98,6 +98,8 @@ class TaintedMemory:
         may_go_unseen = use.is_all_unwritten or use.is_cut or use.is_owed_note or is_shared
         if may_go_unseen and len(self._doubts) < _MOST_DOUBTS:
             use.is_noted, self._doubts[use.note] = True, use
+        elif may_go_unseen:
+            reporting.count(0, reporting.Gap.BOUND)
 
     def conclude(self) -> list[Finding]:
         doubts, self._doubts = self._doubts, {}

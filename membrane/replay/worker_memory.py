@@ -181,7 +181,7 @@ class WorkingCopy:
             inside = slice(*np.searchsorted(offsets, [offset, offset + len(chunk)]))
             chunk[offsets[inside] - offset] = values[inside]
         if edit.nudge is not None and len({each.number for each in self._arguments}) == 1:
-            nudge(chunk, self._arguments[0].number, edit.nudge)
+            nudge(chunk, self._arguments[0].number, edit.nudge, self._number)
         return chunk
 
     def _margins(self, own: tuple[int, int, int]) -> Iterator[tuple[Any, Any, Bytes]]:

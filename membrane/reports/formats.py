@@ -6,6 +6,7 @@ Each format gets a flag of ``membrane run`` and of ``membrane show``.
 from __future__ import annotations
 
 import os
+import sys
 import time
 from collections.abc import Callable
 from importlib import import_module
@@ -16,6 +17,7 @@ from attrs import frozen
 from ..findings.summary import RunSummary
 from ..leakcheck.census import Entry, Stats, entries_of, stats
 from ..registry import records
+from ..registry.frames import ipython_shell
 from .files import write_atomically
 
 
@@ -31,6 +33,13 @@ class Report:
 
 def report_now(summary: RunSummary | None = None) -> Report:
     return Report(time.time(), stats(), entries_of(records.live_records()), summary)
+
+
+def program_name() -> str:
+    """Name this process, for a report that it asks for itself."""
+    if ipython_shell() is not None:
+        return "IPython"
+    return os.path.basename(sys.argv[0]) if sys.argv else ""
 
 
 class Writer(NamedTuple):

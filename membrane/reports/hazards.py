@@ -9,8 +9,9 @@ from attrs import frozen
 from ..findings import suppression
 from ..findings.finding import Finding, Location, Site
 from ..findings.summary import RunSummary
-from ..sanitizer import switch
+from ..sanitizer import reporting, switch
 from ..sanitizer.section import HazardSection
+from .formats import program_name, report_now
 from .values import FindingValue, FindingValues
 
 
@@ -37,8 +38,9 @@ def _hazard(found: Finding) -> Hazard:
 class Hazards(FindingValues[Hazard]):
     """The findings at one moment: the errors, then the notes. It keeps no OpenCL object alive."""
 
-    def __init__(self, section: HazardSection) -> None:
-        self._summary = RunSummary(sections=(section,))
+    def __init__(self, section: HazardSection, seconds: float) -> None:
+        self._summary = RunSummary(program_name(), seconds, (section,), has_ended=False)
+        self._to_save = report_now(self._summary)
         self._values = tuple(map(_hazard, section.errors + section.notes))
 
     def __str__(self) -> str:
@@ -55,4 +57,4 @@ def hazards(*, allow: str | Iterable[str] = ()) -> Hazards:
             "membrane.hazards() has checked nothing: first call membrane.check(), "
             "set MEMBRANE_CHECK=1 or use `membrane run --check`"
         )
-    return Hazards(section.suppress(patterns))
+    return Hazards(section.suppress(patterns), reporting.of_process.seconds())

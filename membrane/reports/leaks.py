@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import os
-import sys
 from collections.abc import Iterable
 
 from attrs import evolve, frozen
@@ -18,8 +16,7 @@ from ..leakcheck.verdict import summarize
 from ..registry.frames import ipython_shell
 from ..registry.sites import HOW_TO_DEBUG
 from ..sanitizer import switch
-from . import formats
-from .formats import report_now
+from .formats import program_name, report_now
 from .values import FindingValue, FindingValues
 
 
@@ -49,36 +46,29 @@ class Leaks(FindingValues[Leak]):
     """The findings at one moment, largest first. It keeps no OpenCL object alive."""
 
     def __init__(self, summary: RunSummary) -> None:
-        self._summary, self._report = summary, report_now(summary)
-        self._with_hazards = summary.with_sections(switch.section())
+        self._summary = evolve(summary, sections=()).with_sections(summary.section(LeakSection))
+        self._to_save = report_now(summary)
         self._values = tuple(map(_leak, (summary.section(LeakSection) or LeakSection()).leaks))
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a page for ``.html``, SARIF for ``.sarif``, and otherwise a JSON snapshot."""
-        formats.save(
-            evolve(self._report, summary=self._with_hazards), path, formats.format_of(path)
-        )
 
     def __str__(self) -> str:
         from . import terminal, text
 
-        return terminal.plain(text.of_report(self._report))
-
-    def _repr_html_(self) -> str:
-        from . import page
-
-        return page.output(self._summary)
+        return terminal.plain(text.of_report(evolve(self._to_save, summary=self._summary)))
 
 
 def leaks(*, allow: str | Iterable[str] = ()) -> Leaks:
     """Return what has kept growing since debug mode began, unless a pattern excuses it."""
+    return Leaks(summary_so_far(allow))
+
+
+def summary_so_far(allow: str | Iterable[str]) -> RunSummary:
+    """Return the leaks of this process, and its hazards if the checks have been on."""
     patterns = suppression.with_project(allow)
     for detector in debug.current[:]:
         detector.scheduler.scan_now()
-        program = os.path.basename(sys.argv[0]) if sys.argv else ""
         kept: Iterable[Finding] = ()
         if ipython_shell() is not None:
-            program, kept = "IPython", kept_by_ipython(detector.tracker.first_tick)
-        summary = summarize(detector.tracker, program, is_over=False, more=kept)
-        return Leaks(evolve(summary, has_ended=False).suppress(patterns))
+            kept = kept_by_ipython(detector.tracker.first_tick)
+        summary = summarize(detector.tracker, program_name(), is_over=False, more=kept)
+        return evolve(summary, has_ended=False).with_sections(switch.section()).suppress(patterns)
     raise RuntimeError(f"membrane.leaks() has watched nothing: first {HOW_TO_DEBUG}")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
@@ -81,8 +80,8 @@ class Profile:
         return dict(self._section.untimed)
 
     def _summary(self) -> RunSummary:
-        section, program = self._section, os.path.basename(sys.argv[0]) if sys.argv else ""
-        return RunSummary(program, section.seconds, (section,))
+        section = self._section
+        return RunSummary(formats.program_name(), section.seconds, (section,))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a page for ``.html``, SARIF for ``.sarif``, and otherwise JSON."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from typing import TypeVar, overload
 
@@ -9,7 +10,10 @@ from attrs import field, frozen
 
 from ..findings import phrases
 from ..findings.finding import Finding
+from ..findings.summary import RunSummary
 from ..leakcheck.census import Printer
+from . import formats
+from .formats import Report
 
 T = TypeVar("T")
 
@@ -29,6 +33,17 @@ class FindingValues(Sequence[T]):
     """A subclass prints as its report."""
 
     _values: tuple[T, ...]
+    _summary: RunSummary  # of those values
+    _to_save: Report
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a page for ``.html``, SARIF for ``.sarif``, and otherwise a JSON snapshot."""
+        formats.save(self._to_save, path, formats.format_of(path))
+
+    def _repr_html_(self) -> str:
+        from . import page
+
+        return page.output(self._summary)
 
     @overload
     def __getitem__(self, index: int) -> T: ...

@@ -21,6 +21,7 @@ from ..registry.records import Record
 from ..registry.sites import RawSite
 from ..registry.state import StateKey
 from .extents import without
+from .reporting import Gap
 from .shadow import EMPTY, Accesses, Content, MappedRange, ObservedAccess, Shadow, Shape
 
 _MOST = 16  # spans of one allocation
@@ -125,6 +126,8 @@ def put(shadow: Shadow, span: range, content: Content | None) -> None:
         else:
             joined.append((part, new))
     shadow.contents = dict(joined[:_MOST])
+    if not all(_is_empty(content) for _, content in joined[_MOST:]):
+        shadow.gap = Gap.BOUND
 
 
 def _are_alike(a: Content, b: Content) -> bool:

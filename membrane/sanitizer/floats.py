@@ -53,7 +53,11 @@ def as_array(data: NDArray[np.uint8], dtype: np.dtype[Any]) -> NDArray[Any]:
     return data[: len(data) - len(data) % dtype.itemsize].view(dtype)
 
 
+def noun(value: float) -> str:
+    return "a NaN" if np.isnan(value) else "an infinity"
+
+
 def message(argument: object, index: int, value: float) -> str:
     """Return what follows the kernel's name."""
-    what = "a NaN" if np.isnan(value) else "an infinity"
-    return f"wrote {what} at index {index:,} of {argument}, though all its inputs were finite"
+    where = f"at index {index:,} of {argument}"
+    return f"wrote {noun(value)} {where}, though all its inputs were finite"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import sys
+import time
 import traceback
 import warnings
 from collections import Counter
@@ -26,6 +27,7 @@ from ..findings.streams import complain, safe_to_warn
 from ..refusals.refusal import Explanation
 from ..registry import frames
 from ..registry.formatting import printable
+from .section import HazardSection
 
 
 class HazardError(ExplainedError, cl.LogicError):
@@ -56,6 +58,7 @@ class Gap(enum.Enum):
     PENDING = "work was behind a user event, slow, or free to wait for the host"
     NO_REDZONE = "memory had no redzone to show a stray write"
     NO_TYPES = "the types of a kernel's parameters were unknown"
+    NO_NUMBERS = "memory of an unknown type, such as a struct, could not be searched for NaNs"
     NO_POISON = "new memory could not be filled with poison"
     BOUND = "more was going on than is remembered"
     INTERRUPTED = "an exception interrupted the checks, which forgot what had gone before"
@@ -72,6 +75,14 @@ class Period:
         self.gaps: Counter[Gap] = Counter()
         self.launches = self.without_oclgrind = 0
         self.replays: Counter[Replays] = Counter()
+        self._started_at = time.monotonic()
+
+    def seconds(self) -> float:
+        return time.monotonic() - self._started_at
+
+    def section(self) -> HazardSection:
+        standing, suppressed = self.findings.standing(), self.findings.suppressed()
+        return HazardSection(findings=standing, suppressed=suppressed, coverage=self.coverage())
 
     def coverage(self) -> Coverage:
         reasons = {gap.value: count for gap, count in self.gaps.copy().items()}

@@ -111,6 +111,10 @@ class Stage:
         """The process, block or test is over."""
         return ()
 
+    def exited(self) -> Findings:
+        """Under ``membrane run``: the process has ended normally, and so have its exit handlers."""
+        return ()
+
 
 class Rule(Stage):
     """One kind of hazard that shows on the host."""

@@ -117,6 +117,10 @@ class Sanitizer:
         for stage in self._stages["concluded"]:
             self.found += stage.concluded()
 
+    def note_exit(self) -> None:
+        for stage in self._stages["exited"]:
+            self.found += stage.exited()
+
     def add_late(self, command: Command, waits: Sequence[Record]) -> None:
         """Order a command that has run without the lock."""
         self.order.add(command, waits)

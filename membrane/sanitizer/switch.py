@@ -138,6 +138,9 @@ class SanitizerListener(Listener):
     def conclude(self, warns: bool) -> None:
         self._tell(lambda: self._locked(Sanitizer.conclude, warns))
 
+    def note_exit(self) -> None:
+        self._tell(lambda: self._locked(Sanitizer.note_exit, warns=False))
+
     def allocated(self, memory: Wrapped, context_total: ContextTotal, host: object) -> None:
         self._tell(lambda: self._prepare(typed(memory, Memory), context_total, host))
 
@@ -269,6 +272,12 @@ def conclude(warns: bool) -> None:
         listener.conclude(warns)
 
 
+def note_exit() -> None:
+    """Judge what any later code could still have changed, such as a result that is never read."""
+    if (listener := _switch.listener) is not None:
+        listener.note_exit()
+
+
 @contextmanager
 def period(stages: Stages, patterns: Sequence[str], options: Settings) -> Iterator[Period]:
     """Check a block, whose findings count afresh."""
@@ -290,9 +299,4 @@ def so_far() -> Period | None:
 
 def section() -> HazardSection | None:
     """Return what has been found in this process so far."""
-    if (whole := so_far()) is None:
-        return None
-    found = whole.findings
-    return HazardSection(
-        findings=found.standing(), suppressed=found.suppressed(), coverage=whole.coverage()
-    )
+    return None if (whole := so_far()) is None else whole.section()

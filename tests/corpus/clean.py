@@ -26,6 +26,20 @@ CLEAN = {
         for row in host:
             events.append(cl.enqueue_copy(queue, buffer, row))
     """,
+    "the events of an upload in chunks": """
+        host, buffer = np.ones((200, 4096), np.uint8), cl.Buffer(ctx, RW, 200 * 4096)
+        events = []
+        for number, row in enumerate(host):
+            where = {"dst_offset": number * 4096, "is_blocking": False}
+            events.append(cl.enqueue_copy(queue, buffer, row, **where))
+        cl.wait_for_events(events)
+        """,
+    "the events of a download in chunks, each waited for": """
+        host, buffer = [np.ones(4096, np.uint8) for _ in range(64)], cl.Buffer(ctx, RW, 4096)
+        events = [cl.enqueue_copy(queue, part, buffer, is_blocking=False) for part in host]
+        for event in events:
+            event.wait()
+        """,
     "a user event for each step": """
         side, gate = cl.CommandQueue(ctx), cl.UserEvent(ctx)
         for _ in range(200):

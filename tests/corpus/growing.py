@@ -490,6 +490,14 @@ LEAKING = {
         """,
         ["1 leak found", "4 contexts", "pyopencl's kernel caches", "clear_first_arg_caches()"],
     ),
+    "the events of copies of the same chunks, again and again": (
+        """
+        host, buffer, events = np.ones((16, 4096), np.uint8), cl.Buffer(ctx, RW, 4096), []
+        for step in range(200):
+            events.append(cl.enqueue_copy(queue, buffer, host[step % 16]))  # named
+        """,
+        ["1 leak found", "200 events"],
+    ),
     "events without bytes": (
         """
         buffer, timings = rig.buffer(), []

@@ -9,7 +9,7 @@ import warnings
 
 import pytest
 from hazards import checking
-from support import NO_REPLAY, ROOT, python
+from support import NO_REPLAY, ROOT, python, script
 
 import membrane
 
@@ -381,3 +381,17 @@ def test_a_hazard_in_a_tests_child_fails_that_test(tmp_path, flags):
     outcomes = re.findall(r"^(PASSED|FAILED|ERROR) \S+::(\S+)", output, re.M)
     assert len(outcomes) >= 4 and "no hazards found" not in output
     assert all((outcome == "FAILED") == ("1024" in name) for outcome, name in outcomes), output
+
+
+def test_hazards_are_saved_in_each_format(tmp_path):
+    script(f"""
+        import pathlib, pyopencl.array as cla
+        membrane.check(replay="none")
+        cla.empty(Rig().queue, 4, np.float32).get()
+        found, folder = membrane.hazards(), pathlib.Path({str(tmp_path)!r})
+        for name in "r.json", "r.html", "r.sarif":
+            found.save(folder / name)
+            assert "uninitialized" in (folder / name).read_text("utf-8")
+        assert "1 hazard found" in found._repr_html_()
+    """)
+    assert "1 hazard found" in python("-m", "membrane", "show", tmp_path / "r.json").stdout

@@ -166,3 +166,34 @@ def test_the_terminal_too(tmp_path):
 
 def test_ipython_stays_optional():
     script("membrane.debug(), str(membrane.leaks())\nassert 'IPython' not in sys.modules")
+
+
+HALVE = """\
+halve = cl.Program(queue.context, "kernel void halve(global float *x) { x[0] /= 2; }").build().halve
+"""
+
+
+def test_each_checked_or_profiled_cell_is_judged_by_itself(execute):
+    faulty = "%%membrane --check --replay none\ncla.empty(queue, 4, np.float32).get();"
+    launch = "x = new() + 1\nhalve(queue, (1,), None, x.data"
+    _, first, again, mended, so_far, allowed, failed, timed, *refused = execute(
+        START + HALVE,
+        faulty,
+        faulty,
+        faulty.replace("empty", "zeros"),
+        "%membrane",
+        "%membrane uninitialized",
+        f"%%membrane --check --replay none\n{launch}, 1)",
+        f"%%membrane --profile\n{launch});",
+        "%%membrane --check --profile\n1",
+        "%%membrane --chek\n1",
+        "%membrane --check",
+    )
+    for text, cell in (first, 2), (again, 3):
+        assert "membrane: 1 hazard found." in text and f"download at In[{cell}]:2" in text, text
+    assert mended.startswith("membrane: ") and "no hazards found" in mended, mended
+    assert so_far.startswith("membrane: 2 hazards found") and "uninitialized: " in so_far, so_far
+    assert "2 excused hazards" in allowed, allowed
+    assert "TypeError" in failed and "membrane: " in failed, failed
+    assert re.search(r"halve.*In\[8\]:3", timed, re.S) and "no time" not in timed, timed
+    assert ["UsageError" in each for each in refused] == [True] * 3, refused

@@ -1,9 +1,14 @@
 """Each option of replay works as a flag, as a setting, under pytest and in a child process."""
 
 import json
+import os
 
 import pytest
 from support import python
+
+import membrane
+from _membrane_settings import Settings
+from membrane.frontends.options import CHECK_OPTIONS
 
 pytestmark = [pytest.mark.sampled(23), pytest.mark.unmeasured]
 
@@ -144,3 +149,20 @@ def test_a_kernel_over_the_limit_is_named_and_fails_a_strict_run(tmp_path, way, 
     assert "membrane: no kernel was replayed; no hazards found on the host; 2 launches" in plain
     assert "Not replayed: kernel 'k' (2 launches), because the arguments came to more" in plain
     assert "not-replayed: kernel 'k' was never replayed" in failed
+
+
+def test_children_get_the_options_of_the_innermost_open_block():
+    def for_children():
+        return Settings.from_json(os.environ[CHECK_OPTIONS]).replay
+
+    before = dict(os.environ)
+    with membrane.check(replay="all"):
+        with membrane.check(replay="none"):
+            assert for_children() == "none"
+        assert for_children() == "all"
+        first, second = membrane.check(replay="sample"), membrane.check(replay="none")
+        first.__exit__(None, None, None)  # as when two tasks each have a block
+        assert for_children() == "none"
+        second.__exit__(None, None, None)
+        assert for_children() == "all"
+    assert dict(os.environ) == before

@@ -1,6 +1,7 @@
 """The page, in a real browser, with a mouse and a keyboard."""
 
 import re
+from textwrap import dedent
 
 import pytest
 from attrs import evolve
@@ -354,3 +355,51 @@ def test_on_a_phone_the_cards_fit_and_a_races_rows_name_the_queues(visit, tmp_pa
     page.wait_for_function("document.documentElement.scrollWidth <= 390")
     assert all(each.bounding_box()["width"] > 300 for each in page.locator("#hazards dd").all())
     assert sum(", on queue" in each for each in page.locator("#hazards dt").all_inner_texts()) == 2
+
+
+def page_of(visit, folder, program):
+    (folder / "p.py").write_text("import membrane\nfrom support import *\n" + dedent(program))
+    assert python("-m", "membrane", "run", "--html", "r.html", "p.py", cwd=folder).returncode == 0
+    return visit(folder / "r.html")
+
+
+def test_the_header_has_the_childrens_time_and_the_largest_leak_is_shown(visit, tmp_path):
+    page = page_of(
+        visit,
+        tmp_path,
+        """
+        if len(sys.argv) > 1:
+            rig = Rig()
+            kept = [cl.Buffer(rig.ctx, RW, int(sys.argv[1]) * MIB) for _ in range(10)]
+            time.sleep(0.5)
+        else:
+            for size in "132":
+                subprocess.run([sys.executable, __file__, size])
+        """,
+    )
+    assert float(re.search(r"for ([\d.]+) s", page.inner_text("main > p"))[1]) >= 1.5
+    assert page.inner_text("#moment").endswith(": 30 MiB")
+
+
+def test_the_chart_and_the_table_agree_on_small_leaks_and_labels(visit, tmp_path):
+    sites = "; ".join(["cl.Buffer(rig.ctx, RW, MIB)"] * 100).replace("; ", ",\n        ")
+    page = page_of(
+        visit,
+        tmp_path,
+        f"""
+        rig, small, queues = Rig(), [], []
+        large = [{sites}]
+        lone = cl.Buffer(rig.ctx, RW, 777)
+        for _ in range(50):
+            small.append(membrane.wrap(cl.Buffer(rig.ctx, RW, 64), label="tile" + "x" * 300))
+            queues.append(cl.CommandQueue(rig.ctx))
+        """,
+    )
+    assert any("50 queues" in row for row in rows(page))
+    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+    for words in "tilex", "small.append":
+        page.fill("#search", words)
+        assert "3.1 KiB of" in page.inner_text("#moment") and not page.inner_text("#undrawn")
+        assert "3.1 KiB" in page.locator("#chart text").all_text_contents()
+    page.fill("#search", "lone =")
+    assert page.is_hidden("#chart") and "lacks 777 B" in page.inner_text("#undrawn")

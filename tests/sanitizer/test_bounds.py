@@ -1,4 +1,4 @@
-"""Past any bound the checks may lose findings, and never make one. A model has every byte."""
+"""Past any bound the checks never make a finding, and lose one only with a gap in the verdict."""
 
 import random
 
@@ -8,7 +8,8 @@ import pytest
 from hazards import checking, f32, i32
 
 from membrane.sanitizer import comparison, contents, order, poison
-from membrane.sanitizer.rules import changed_upload, race, unwaited_download
+from membrane.sanitizer.reporting import Gap
+from membrane.sanitizer.rules import changed_upload, race, unwaited_download, use_after_free
 
 SIZE = 64  # elements
 BOUNDS = {
@@ -59,7 +60,7 @@ def test_races(lab, is_bounded, seed):
         for queue in queues:
             queue.finish()
     assert set(found) <= {"race"} if races else found == []
-    assert is_bounded or bool(found) == races
+    assert bool(found) == races or (is_bounded and Gap.BOUND in found.gaps)
 
 
 @pytest.mark.sampled(3)
@@ -78,7 +79,7 @@ def test_what_was_never_written(lab, is_bounded, seed):
                 cl.enqueue_copy(lab.queue, host, buffer, **where).wait()
             share = len(written & set(read)) / len(read)
             expected = [] if share == 1 else ["uninitialized?"] if share else ["uninitialized"]
-            assert found == expected or (is_bounded and expected and found != ["uninitialized"])
+            assert found == expected or (is_bounded and expected and found == ["uninitialized?"])
 
 
 @pytest.mark.sampled(3)
@@ -98,3 +99,44 @@ def test_types(lab, is_bounded, seed):
         is_mixed = f32 in types.values()
         expected = [] if types[0] is f32 else ["argument-type" + "?" * is_mixed]
         assert found == expected or (is_bounded and expected and found != ["argument-type"])
+        assert found or not expected or Gap.BOUND in found.gaps
+
+
+def drop_a_host_array(lab, count):
+    flags = cl.mem_flags.USE_HOST_PTR
+    buffers = [cl.Buffer(lab.ctx, flags, hostbuf=np.zeros(4, f32)) for _ in range(count)]
+    for index in range(count):
+        cl.enqueue_fill_buffer(lab.queue, buffers[index], f32(1), 0, 16)
+    del buffers[0]
+    lab.queue.finish()
+
+
+def change_a_source(lab, count):
+    buffer, hosts = lab.zeros(), np.ones((count, 4), f32)
+    events = [cl.enqueue_copy(lab.queue, buffer, row, is_blocking=False) for row in hosts]
+    hosts[0] = 2
+    cl.wait_for_events(events)
+
+
+def forget_a_wait(lab, count):
+    buffer, queues = lab.zeros(), [lab.other()] + [lab.queue] * (count - 1)
+    events = [cl.enqueue_copy(on, np.empty(4, f32), buffer, is_blocking=False) for on in queues]
+    lab.queue.finish()
+    return events
+
+
+@pytest.mark.parametrize(
+    "program, bound",
+    [
+        (drop_a_host_array, (use_after_free, "_MOST")),
+        (change_a_source, (changed_upload, "_MOST_UPLOADS")),
+        (forget_a_wait, (unwaited_download, "_MOST")),
+    ],
+)
+def test_a_mistake_is_found_up_to_a_bound_and_is_a_gap_beyond_it(lab, monkeypatch, program, bound):
+    monkeypatch.setattr(*bound, 4)
+    for count in 4, 5:
+        with checking() as found:
+            kept = program(lab, count)
+        assert (len(found), Gap.BOUND in found.gaps) == ((1, False) if count == 4 else (0, True))
+        del kept

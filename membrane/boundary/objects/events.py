@@ -15,7 +15,7 @@ import pyopencl as cl
 from ...registry import backlog, gates, lifecycle, records, upkeep
 from ...registry.backlog import WAIT, DroppedCopy
 from ...registry.journal import clock
-from ...registry.listeners import observers, of_commands
+from ...registry.listeners import observers, of_commands, tracing
 from ...registry.records import EVENT, Record, View
 from ...registry.sites import capture
 from ...registry.timelines import Stamp, Timeline
@@ -205,8 +205,9 @@ class _Waiter:
 class NannyEvent(Event):
     """The event of a copy, which pins its host array until it is waited for or dropped."""
 
-    __slots__ = ("_mb_waiter",)
+    __slots__ = ("_mb_host_part", "_mb_waiter")
     _mb_type = record_type("NannyEvent", EVENT, View)
+    _mb_host_part: hosts.HostPart | None  # what it has copied, if sites were being recorded
     _mb_record: View
     _mb_waiter: _Waiter | None
 
@@ -216,7 +217,8 @@ class NannyEvent(Event):
         self._mb_waiter = None
         self._mb_native = event
         self._mb_stamp = stamp
-        pinned = hosts.allocation_of(driver.get_ward(event))
+        pinned = hosts.allocation_of(array := driver.get_ward(event))
+        self._mb_host_part = hosts.part_of(array) if tracing else None
         self._mb_record = view = lifecycle.new_view(cls._mb_type, self, 0, 0, pinned)
         view.serial, view.key = stamp[1], None
         if not blocks and (observers or (stamp[2] is not None and stamp[2].gated_at)):
@@ -226,6 +228,7 @@ class NannyEvent(Event):
 
     def _mb_attach(self, event: native.Event, created: bool) -> None:
         self._mb_stamp = self._mb_waiter = None  # the user holds this native object
+        self._mb_host_part = None
         address = driver.event_address(event)
         self._mb_record = lifecycle.new_view(self._mb_type, self, address, 0, None)
         self._mb_native = event

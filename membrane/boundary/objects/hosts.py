@@ -54,6 +54,17 @@ def allocation_of(memory: Any) -> Allocation | None:
     return allocations.of_host(id(root), size)
 
 
+HostPart = tuple[weakref.ref[object], int]  # the array that owns the memory, and an address in it
+
+
+def part_of(memory: object) -> HostPart | None:
+    """Identify an array, or a slice of one, without keeping it alive."""
+    if not isinstance(memory, np.ndarray):
+        return None
+    owner = memory.base if isinstance(memory.base, np.ndarray) else memory
+    return weakref.ref(owner), memory.__array_interface__["data"][0]
+
+
 def bytes_of(memory: Any) -> NDArray[np.uint8] | None:
     """Return a flat view of a host array as it lies in memory, or None if it has gaps."""
     with ignoring(TypeError, ValueError, BufferError):

@@ -14,7 +14,7 @@ import pyopencl as cl
 from ...registry import accounting, background, backlog, lifecycle, records, upkeep
 from ...registry.backlog import WAIT
 from ...registry.journal import Table, clock, journal
-from ...registry.listeners import observers, timers
+from ...registry.listeners import observers, timing_queues
 from ...registry.records import UNKNOWN_CONTEXT, Record
 from ...registry.timelines import Checkpoint, Timeline
 from .. import driver
@@ -145,7 +145,7 @@ class CommandQueue(Wrapper, metaclass=WrapperType):
         given = args[2] if len(args) > 2 else kwargs.get("properties", 0)
         if observers:
             backlog.sweep()  # its events may be keeping an earlier context alive
-        timed = _with_profiling(given) if timers else None
+        timed = _with_profiling(given) if timing_queues else None
         if timed is not None and len(args) > 2:
             args = *args[:2], timed, *args[3:]
         elif timed is not None:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
+from numpy.typing import NDArray
 
 from .. import macros, rounding
-from ..capture import Bytes
-from ..rounding import Tolerance, numbers_in
+from ..rounding import Numbers, Tolerance, numbers_in
 from ..runners import RemoteRunner
 from ..skips import NotReplayedError, Skip
 from ..trial import LONGEST_BUILD, LONGEST_FIRST_RUN, Trial
@@ -19,6 +21,8 @@ _REMEDY = (
     "barrier, a native_ function, a conversion that is out of range, or a division by zero."
 )
 _DIGITS = 0.5
+_NUDGED_RUNS = 6
+_MOST_BATCHES = 4  # of blocks of one argument that are tested for rounding, each with those runs
 
 
 def compare(trial: Trial, runner: RemoteRunner) -> None:
@@ -46,20 +50,17 @@ def compare(trial: Trial, runner: RemoteRunner) -> None:
 def _compare_blocks(
     trial: Trial, other: Trial, run: tuple[Variant, Outcome], blocks: Blocks
 ) -> None:
-    capture, sample = trial.capture, sample_of(blocks)
+    capture = trial.capture
     # Other inputs can make a correct kernel hang, so only a CPU gets them.
     cpu = next((each for each in (trial, other) if each.runner.opened().is_cpu), None)
-    variant = run[0]._replace(capture=(cpu or trial).capture)
-    near = [cpu.read(each, sample) for each in rounding.nudged(variant)] if cpu else []
-    own = (cpu or trial).read(variant, sample)  # last, so that its worker has this result again
+    # First all are read, while each worker still has its result. Nudged runs overwrite that.
+    suspects = {at: _Suspects(trial, other, at, blocks) for at in blocks}
     found = []
-    for at in blocks:
-        number = capture.argument_for(at).number
-        first, *others = (numbers_in(each[at], number) for each in (own, *near))
-        noise = rounding.effects(first, others).max(initial=0)
-        tolerance = Tolerance.of(capture.source, first, noise, _DIGITS)
-        if text := _difference(trial, other.runner, at, blocks, tolerance):
+    for at, each in suspects.items():
+        if text := each.difference(cpu, run[0]):
             found.append((capture.argument_for(at), text))
+        elif each.has_more:
+            trial.skip(Skip.DIFFERENCES)
     if found:
         trial.repeat([run])
     for argument, text in found:
@@ -79,24 +80,66 @@ def _compare_blocks(
             return
 
 
-def _difference(
-    trial: Trial, other: RemoteRunner, at: int, blocks: Blocks, tolerance: Tolerance
-) -> str:
-    """Describe how one segment differs beyond the tolerance, if it does."""
-    argument, count, worst = trial.capture.argument_for(at), 0, (0.0, "")
-    size = np.dtype(argument.number or np.uint8).itemsize
-    for start in range(0, len(blocks[at]), MOST_BLOCKS):
-        some = blocks[at][start : start + MOST_BLOCKS]
-        data: list[Bytes] = [
-            r.call(LONGEST_BUILD, "read", {at: some})[at] for r in (trial.runner, other)
-        ]
-        first, second = (numbers_in(each, argument.number) for each in data)
-        excess = tolerance.excess(first, second)
-        count += int(np.count_nonzero(excess))
-        if excess.max(initial=0) > worst[0]:
-            block, byte = divmod((index := int(excess.argmax())) * size, BLOCK)
-            place = (int(some[block]) * BLOCK + byte - argument.offset) // size
-            text = f"at index {place:,}, is {second[index]!s} there and {first[index]!s} here"
-            worst = excess[index], text
-    total = f"{argument.size // size:,} {'elements' if argument.number else 'bytes'}"
-    return f"{count:,} of {total} differ, and the worst, {worst[1]}" if count else ""
+class _Block(NamedTuple):
+    number: int
+    own: Numbers
+    theirs: Numbers
+    worst: float  # the largest excess over the tolerance
+
+
+class _Suspects:
+    """The blocks of one segment that differ by more than the tolerance, or the worst of those."""
+
+    def __init__(self, trial: Trial, other: Trial, at: int, blocks: Blocks) -> None:
+        self._at, self._argument = at, trial.capture.argument_for(at)
+        self._per_block = BLOCK // np.dtype(self._argument.number or np.uint8).itemsize
+        sample = self._latest(trial, sample_of(blocks)[at])
+        self._tolerance = Tolerance.of(trial.capture.source, sample, 0.0, _DIGITS)
+        self._blocks: list[_Block] = []
+        self.has_more = False
+        for start in range(0, len(blocks[at]), MOST_BLOCKS):
+            numbers = blocks[at][start : start + MOST_BLOCKS]
+            own, theirs = self._latest(trial, numbers), self._latest(other, numbers)
+            for index, number in enumerate(numbers.tolist()):
+                part = slice(index * self._per_block, (index + 1) * self._per_block)
+                if worst := self._tolerance.excess(own[part], theirs[part]).max(initial=0):
+                    self._blocks.append(
+                        _Block(number, own[part].copy(), theirs[part].copy(), worst)
+                    )
+            self._blocks.sort(key=lambda each: -each.worst)
+            self.has_more |= len(self._blocks) > _MOST_BATCHES * MOST_BLOCKS
+            del self._blocks[_MOST_BATCHES * MOST_BLOCKS :]
+
+    def _latest(self, trial: Trial, numbers: NDArray[np.int64]) -> Numbers:
+        data = trial.runner.call(LONGEST_BUILD, "read", {self._at: numbers})
+        return numbers_in(data[self._at], self._argument.number)
+
+    def difference(self, cpu: Trial | None, variant: Variant) -> str:
+        """Describe how they differ beyond the effects of rounding, if they do."""
+        for start in range(0, len(self._blocks), MOST_BLOCKS):
+            batch = sorted(self._blocks[start : start + MOST_BLOCKS], key=lambda each: each.number)
+            numbers = np.array([each.number for each in batch])
+            own = np.concatenate([each.own for each in batch])
+            theirs = np.concatenate([each.theirs for each in batch])
+            excess = self._tolerance.excess(own, theirs)
+            effects = self._effects(cpu, variant, numbers) if cpu else np.zeros(len(own))
+            if (is_beyond := rounding.beyond_rounding(own, excess, effects)).any():
+                worst = int(np.where(is_beyond, excess, 0).argmax())
+                block, index = divmod(worst, self._per_block)
+                index += numbers[block] * self._per_block - self._argument.offset // own.itemsize
+                least = "at least " if len(self._blocks) > start + MOST_BLOCKS else ""
+                noun = "elements" if self._argument.number else "bytes"
+                return (
+                    f"{least}{int(is_beyond.sum()):,} of {self._argument.size // own.itemsize:,} "
+                    f"{noun} differ, and the worst, at index {index:,}, is {theirs[worst]!s} there "
+                    f"and {own[worst]!s} here"
+                )
+        return ""
+
+    def _effects(self, cpu: Trial, variant: Variant, numbers: NDArray[np.int64]) -> Numbers:
+        plain = variant._replace(capture=cpu.capture)
+        own, *near = (
+            numbers_in(cpu.read(each, {self._at: numbers})[self._at], self._argument.number)
+            for each in (plain, *rounding.nudged(plain, _NUDGED_RUNS))
+        )
+        return rounding.effects(own, near)

@@ -49,7 +49,7 @@ function isWanted(text) {
 
 // A layer is the objects of one kind from one site, or a total that has no site.
 const matches = layer =>
-  isWanted([layer.kind, ...(layer.labels ?? []), ...layer.holders, ...layer.stack.map(frameText)].join("\n"));
+  isWanted([layer.kind, ...(layer.labels ?? []), ...layer.allLabels, ...layer.holders, ...layer.stack.map(frameText)].join("\n"));
 const identity = layer => `${layer.kind} ${layer.stack.slice(0, layer.own)}`;
 const ownFrames = layer => layer.stack.slice(0, layer.own).reverse();
 

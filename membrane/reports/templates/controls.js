@@ -2,8 +2,9 @@
 const duration = () => Math.max(view.process.times.at(-1) ?? 0, 1e-6);
 
 function draw() {
-  const hasChart = view.process.series.length > 0, shown = bands();
-  byId("over-time").hidden = byId("chart-buttons").hidden = !hasChart;
+  const shown = bands(), hasChart = shown.length > 0;
+  byId("over-time").hidden = !hasChart;
+  byId("chart-buttons").hidden = !view.process.series.length;
   byId("zoom-out").disabled = view.from === 0 && view.to === duration();
   if (hasChart) drawChart(shown);
   drawMoment(shown);

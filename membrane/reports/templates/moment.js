@@ -7,14 +7,19 @@ function aliveNow() {
     .filter(layer => layer.bytes);
   const total = layers => sum(layers.map(layer => layer.bytes));
   // A file from an earlier release may lack a part of either.
-  return full.length && (!series.length || total(full) === total(drawn)) ? full : drawn;
+  const alive = full.length && (!series.length || total(full) === total(drawn)) ? full : drawn;
+  // Only bytes are followed over time, so a leak without any is listed at every moment.
+  const listed = new Set(alive.map(identity));
+  const leaks = view.process.withoutBytes.filter(layer => !listed.has(identity(layer)));
+  return [...alive, ...leaks.map(layer => ({...layer, isOfWholeRun: true}))];
 }
 
 function objects(layer) {
   if (layer.isTotal) return layer.kind;
   const count = layer.count ? `${layer.count.toLocaleString("en")} ` : "";
   const pinned = layer.kind === "event" && layer.bytes ? [layer.count === 1 ? "with its pinned host array" : "with pinned host arrays"] : [];
-  return [`${count}${layer.kind}${layer.count === 1 ? "" : "s"}`, ...(layer.labels ?? []), ...pinned].join(" ");
+  const when = layer.isOfWholeRun ? ["leaked over the whole run"] : [];
+  return [`${count}${layer.kind}${layer.count === 1 ? "" : "s"}`, ...(layer.labels ?? []), ...pinned, ...when].join(" ");
 }
 
 function drawTable(layers, shown) {
@@ -69,6 +74,9 @@ function drawMoment(shown) {
   byId("moment").textContent = `Alive${when}: ${amount}`;
   const values = {min: 0, max: times.at(-1), now: seconds, text: byId("moment").textContent};
   for (const [key, value] of Object.entries(values)) byId("chart").setAttribute(`aria-value${key}`, value ?? 0);
+  const undrawn = bytes(layers) - sum(shown.map(band => band.bytes[view.moment]));
+  byId("undrawn").textContent = view.process.series.length && undrawn > 0
+    ? `The chart lacks ${formatSize(undrawn)} of this, from sites too small to be followed over time.` : "";
   drawTable(layers, shown);
   byId("tree").replaceChildren(...branches(layers.filter(layer => layer.bytes), 0, bytes(layers)));
 }

@@ -14,6 +14,7 @@ from .layout import Layout
 from .nan import NotFinite
 from .overflow import Overflow
 from .overlapping_buffers import OverlappingBuffers
+from .overwritten_result import OverwrittenResult
 from .race import Race
 from .uninitialized import Uninitialized
 from .unread_result import UnreadResult
@@ -29,6 +30,7 @@ RULES: list[type[Rule]] = [
     ArgumentData,
     ArgumentSize,
     NotFinite,
+    OverwrittenResult,
     UnreadResult,
     ForbiddenAccess,
     ChangedUpload,

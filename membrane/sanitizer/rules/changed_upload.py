@@ -15,8 +15,10 @@ from ...boundary.objects.events import NannyEvent
 from ...registry.allocations import Allocation
 from ...registry.listeners import Command
 from ...registry.records import Record
+from .. import reporting
 from ..command_order import CommandOrder
 from ..extents import Extent, overlap
+from ..reporting import Gap
 from ..rule import Findings, Rule, at, is_hidden_from_c, made
 from ..shadow import Accesses, extent_in_root
 
@@ -91,7 +93,9 @@ class ChangedUpload(Rule):
                 self._running.append(
                     _Upload(command, spans, checksum, *where, find_source, targets, late)
                 )
-        return self._end(self._running[:-_MOST_UPLOADS])
+        if oldest := self._running[:-_MOST_UPLOADS]:
+            reporting.count(0, Gap.BOUND)
+        return self._end(oldest)
 
     def waited(self, is_late: bool) -> Findings:
         if not self._running:

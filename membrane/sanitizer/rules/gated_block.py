@@ -9,7 +9,9 @@ from __future__ import annotations
 from ...registry.listeners import Command
 from ...registry.pools import Lease
 from ...registry.state import StateKey
+from .. import reporting
 from ..command_order import CommandOrder
+from ..reporting import Gap
 from ..rule import Findings, Rule, is_hidden_from_c, made, on_queue
 from ..shadow import Accesses
 
@@ -36,6 +38,8 @@ class GatedBlock(Rule):
             if self._is_gated(command):
                 earlier = [each for each in self._gated.get(block) or () if self._is_gated(each[0])]
                 self._gated.set(block, [*earlier, (command, owner)][-_MOST:])
+                if len(earlier) >= _MOST:
+                    reporting.count(0, Gap.BOUND)
                 continue
             is_moved = access.first_block is not None
             for other, its_owner in self._gated.get(access.first_block or block) or ():

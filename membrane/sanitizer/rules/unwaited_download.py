@@ -22,7 +22,9 @@ from ...boundary.objects.events import NannyEvent
 from ...findings.finding import Finding
 from ...registry.listeners import Command
 from ...registry.records import Record
+from .. import reporting
 from ..command_order import CommandOrder
+from ..reporting import Gap
 from ..rule import Findings, Rule, at, made
 from ..shadow import Accesses
 
@@ -107,8 +109,9 @@ class UnwaitedDownload(Rule):
             self._running[command] = _Read(
                 command, text, access.record, deaths, self.order.failures, threading.get_ident()
             )
-            for old in list(self._running)[:-_MOST] if len(self._running) > _MOST else ():
-                self._end(old)
+            if len(self._running) > _MOST:
+                self._end(next(iter(self._running.copy())))
+                reporting.count(0, Gap.BOUND)
         return ()
 
     def waited(self, is_late: bool) -> Findings:

@@ -20,7 +20,9 @@ from ...registry.listeners import Access, Command
 from ...registry.pools import Lease, Pool
 from ...registry.records import Record
 from ...registry.timelines import Timeline
+from .. import reporting
 from ..command_order import CommandOrder
+from ..reporting import Gap
 from ..rule import Findings, Rule, at, is_hidden_from_c, made
 from ..shadow import Accesses
 
@@ -82,8 +84,9 @@ class UseAfterFree(Rule):
             return
         facts = record, is_freed, is_held_back, freed_on, may_signal, self.order.failures
         self._uses[id(owner), command.timeline] = _Use(command, text, remedy, *facts)
-        for key in list(self._uses)[:-_MOST] if len(self._uses) > _MOST else ():
-            self._uses.pop(key, None)
+        if len(self._uses) > _MOST:
+            self._uses.pop(next(iter(self._uses.copy())), None)
+            reporting.count(0, Gap.BOUND)
 
     def waited(self, is_late: bool) -> Findings:
         if not self._uses:

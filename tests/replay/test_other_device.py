@@ -1,85 +1,17 @@
-"""The options that look at a kernel's numbers: nan and compare."""
+"""The comparison of a launch with the same one on another device."""
 
 import itertools
 
-import numpy as np
-import pyopencl as cl
-import pyopencl.array as cla
 import pytest
-from corpus.kernels import IN_OUT, Bench, N, f32, i32
+from corpus.kernels import IN_OUT, Bench, N, i32
 from hazards import replaying
 
 import membrane
 from membrane.replay import trial
+from membrane.replay.experiments import devices
+from membrane.replay.skips import Skip
 
 pytestmark = pytest.mark.sampled(5)
-
-STEPS = """kernel void k(global float *p, float by) { p[I] = I == 9 ? p[I] * by / by : p[I]; }
-kernel void smooth(global float *p) { p[I] += 0.5f; }
-kernel void widen(global const float *a, global double *out) { out[I] = -a[I]; }
-kernel void unit(global float3 *p) { p[I] /= p[I]; }
-kernel void paint(write_only image2d_t to, float by) { write_imagef(to, (int2)(1, 0), 1 / by); }"""
-
-
-@pytest.fixture
-def t(lab):
-    return Bench(lab.rig, STEPS, False)
-
-
-def steps(t, memory):
-    for step in range(10):
-        t.run(N, None, memory, 6.0 - step)
-        t.run(N, None, memory, name="smooth")
-    return t.get(memory)
-
-
-@pytest.mark.parametrize("replay", ["sample", "none"])
-def test_the_first_launch_that_makes_a_nan_is_named(t, replay):
-    with replaying(nan=True, replay=replay) as found:
-        steps(t, t.data())
-    assert found == ["nan"] and "kernel 'k' wrote a NaN at index 9 of 'p'" in found.text
-
-
-MAKERS = {
-    "an infinity at index 2 of 'out'": lambda t: 1 / cla.to_device(t.queue, f32([1, 2, 0])),
-    "a NaN at index 1": lambda t: (z := cla.to_device(t.queue, np.complex64([1, 0]))) / z,
-    "an infinity at index 4 of 'to'": lambda t: t.run(1, None, t.image((2, 2)), 0.0, name="paint"),
-}
-
-
-@pytest.mark.parametrize("text", MAKERS)
-def test_of_each_kind_of_memory(t, text):
-    with replaying(nan=True, replay="none") as found:
-        MAKERS[text](t)
-    assert found == ["nan"] and text.replace("of 'out'", "of ") in found.text
-
-
-PASSED_ON = {
-    "an upload": lambda t: steps(t, t.data(np.full(N, np.nan))),
-    "a scalar": lambda t: (t.run(N, None, p := t.data(), float("nan")), t.get(p)),
-    "a declared scalar": lambda t: cla.zeros(t.queue, 4, f32).fill(np.nan).get(),
-    "a fill": lambda t: (
-        cl.enqueue_fill_buffer(t.queue, p := t.data(), f32("nan"), 0, 4),
-        t.get(p),
-    ),
-    "poison": lambda t: t.run(N, None, t.blank(), t.blank(2 * N), name="widen"),
-    "a fourth component": lambda t: t.run(1, None, t.data([1, 1, 1, 0]), name="unit"),
-    "a minimum": lambda t: cla.min(cla.to_device(t.queue, f32([1, 2, 3]))).get(),
-}
-
-
-@pytest.mark.parametrize("nan", [False, True])
-@pytest.mark.parametrize("program", PASSED_ON.values(), ids=PASSED_ON)
-def test_what_no_kernel_has_made_is_not_named(t, program, nan):
-    with replaying(nan=nan, replay="none", allow="uninitialized") as found:
-        program(t)
-    assert found == []
-
-
-def test_a_download_suggests_the_option(t):
-    with replaying(replay="none") as found:
-        steps(t, t.data())
-    assert found == ["nan?"] and "--nan" in found.text
 
 
 @pytest.fixture
@@ -143,6 +75,11 @@ ROUNDING = {
     "a rounded integer": f"out[I] = 0; ((global int *)out)[I] = a[I] * (1 - {ON_OCLGRIND} * 1e-7f)",
     "denormals": f"out[I] = {ON_OCLGRIND} ? 0 : 1e-42f",
     "NaNs": "out[I] = sqrt(-a[I])",
+    "a threshold": f"out[I] = a[I] * (1 + {ON_OCLGRIND} * 2e-7f) > 100 ? 1000 : 0",
+    "zeros of a sine": f"out[I] = sin(I * (1 + {ON_OCLGRIND} * 1e-7f) * M_PI_F / 64)",
+    "a fractal": f"""float x = a[I] / 257; out[I] = 0;
+        for (int j = 0; j < 60; j++)
+            out[I] += (x = 3.9f * x * (1 - x) + {ON_OCLGRIND} * 3e-8f) > .5f""",
 }
 
 
@@ -152,6 +89,34 @@ def test_rounding_is_no_difference(lab, comparing, body):
     with comparing() as found:
         t.run(N, None, t.data(), t.blank())
     assert found == [] and found.coverage.replayed == 1 and not found.coverage.not_replayed
+
+
+BESIDE = {
+    "large values": "exp(a[I] / 8)",
+    "one huge value": "I == 7 ? a[I] * 1e20f : a[I]",
+    "one cancellation": "I == 7 ? a[I] * 1e9f - a[I + 1] * 8e9f / 9 + 8 : a[I]",
+    "large values in every other place": "I % 2 ? a[I] * 1e5f : a[I]",
+}
+
+
+@pytest.mark.parametrize("value", BESIDE.values(), ids=BESIDE)
+def test_each_element_has_its_own_sensitivity(lab, need, comparing, value):
+    need("OpenCL 2")
+    body = f"out[I] = ({value}) + (I < 40 && {ON_OCLGRIND}) * 20"
+    t = Bench(lab.rig, f"{IN_OUT}) {{ {body}; }}", False)
+    with comparing() as found:
+        t.run(N, None, t.data(), t.blank())
+    assert found == ["device-difference"]
+
+
+@pytest.mark.exhaustive
+def test_differences_that_were_not_all_tested_are_a_gap(lab, need, comparing, monkeypatch):
+    need("OpenCL 2")
+    monkeypatch.setattr(devices, "_MOST_BATCHES", 0)
+    t = Bench(lab.rig, f"{IN_OUT}) {{ out[I] = {ON_OCLGRIND}; }}", False)
+    with comparing() as found:
+        t.run(N, None, t.data(), t.blank())
+    assert found == [] and [*found.coverage.not_replayed] == [Skip.DIFFERENCES.value]
 
 
 def test_the_order_of_atomics_is_no_error(lab, comparing):
