@@ -35,8 +35,10 @@ def explains(cause: Finding, other: Finding) -> bool:
     """Tell whether `other` is only a further sign of `cause`. No note explains an error."""
     if not cause.kernel or (other.is_error and not cause.is_error):
         return False
-    if other.rule == "unread-result":  # an upload has overwritten it, and so it was never read
-        return (cause.rule, cause.kernel) == (other.rule, other.kernel) and cause.site != other.site
+    if other.rule == "unread-result" and cause.kernel == other.kernel:
+        if cause.rule == other.rule:  # an upload has overwritten the result, so it was never read
+            return cause.site != other.site
+        return cause.is_error and cause.site[:1] == other.site[:1]  # it is wrong anyway
     if not other.kernel:  # a download has the poison, or the NaNs, that a kernel has passed on
         is_same_command = cause.command == other.command != 0
         is_passed_on = cause.rule == "uninitialized" and other.rule in ("uninitialized", "nan")

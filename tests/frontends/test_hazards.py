@@ -26,6 +26,7 @@ def launch(count):
 """
 OVERFLOW = "for _ in range(3):\n    launch(1024)\nprint('went on')\n"
 NOTE = "cl.enqueue_copy(queue, np.empty(1000, np.int32), launch(10))\n"
+READ = "cl.enqueue_copy(queue, np.empty(1000, np.int32), launch(1000))\n"
 RULES = "race", "host-memory", "access", "overflow", "uninitialized", "argument-type", "layout"
 
 
@@ -63,18 +64,18 @@ def test_an_error_is_issued_once_counted_and_fails_the_run(run, tmp_path):
 @pytest.mark.parametrize(
     "source, flags, status, verdict",
     [
-        ("launch(1000)", [], 0, "no hazards found;"),
+        (READ, [], 0, "no hazards found;"),
         ("", [], 0, "nothing was checked for hazards"),
         (NOTE, [], 0, "no hazard is certain, but see 1 note;"),
         (NOTE + OVERFLOW, [], 4, "1 hazard found, and 1 note;"),
         (OVERFLOW + "raise SystemExit(7)", [], 7, "1 hazard found;"),
         ("import atexit; atexit.register(launch, 1024)", [], 4, "1 hazard found;"),
         ("import warnings; warnings.simplefilter('ignore'); launch(1024)", [], 4, "1 hazard"),
-        (OVERFLOW, ["--allow=overflow at p.py:* in launch"], 0, "no hazards found; 1 excused haz"),
+        (OVERFLOW + READ, ["--allow=overflow at p.py:*"], 0, "no hazards found; 1 excused hazard"),
         ("try: stamp(queue, (1,), None, 5)\nexcept cl.LogicError: pass", [], 0, "no hazard is"),
         (
             "stamp(queue, (1,), None, launch(1), wait_for=[g := cl.UserEvent(ctx)])\n"
-            "g.set_status(0)",
+            "g.set_status(0)\n" + READ,
             [], 0, "no hazards found; 1 command could be checked only in part;",
         ),
     ],
@@ -385,8 +386,9 @@ def test_a_hazard_in_a_tests_child_fails_that_test(tmp_path, flags):
 
 def test_hazards_are_saved_in_each_format(tmp_path):
     script(f"""
-        import pathlib, pyopencl.array as cla
+        import pathlib, warnings, pyopencl.array as cla
         membrane.check(replay="none")
+        warnings.simplefilter("ignore")
         cla.empty(Rig().queue, 4, np.float32).get()
         found, folder = membrane.hazards(), pathlib.Path({str(tmp_path)!r})
         for name in "r.json", "r.html", "r.sarif":

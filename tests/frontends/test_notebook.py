@@ -192,8 +192,8 @@ def test_each_checked_or_profiled_cell_is_judged_by_itself(execute):
     for text, cell in (first, 2), (again, 3):
         assert "membrane: 1 hazard found." in text and f"download at In[{cell}]:2" in text, text
     assert mended.startswith("membrane: ") and "no hazards found" in mended, mended
-    assert so_far.startswith("membrane: 2 hazards found") and "uninitialized: " in so_far, so_far
-    assert "2 excused hazards" in allowed, allowed
+    assert so_far.startswith("membrane: 1 hazard found") and "uninitialized: " in so_far, so_far
+    assert "1 excused hazard" in allowed, allowed
     assert "TypeError" in failed and "membrane: " in failed, failed
     assert re.search(r"halve.*In\[8\]:3", timed, re.S) and "no time" not in timed, timed
     assert ["UsageError" in each for each in refused] == [True] * 3, refused

@@ -23,6 +23,7 @@ def test_it():
     a, out = (cl.Buffer(ctx, 33, hostbuf=np.ones(4096, np.float32)) for _ in range(2))
     for n in range(3):
         kernel(queue, (4096,), None, a, out, np.int32(n)).wait()
+    cl.enqueue_copy(queue, np.empty(1, np.float32), out)
 if __name__ == "__main__":
     test_it()
 '''

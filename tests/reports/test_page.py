@@ -167,7 +167,7 @@ def test_a_plateau_stays_flat_in_a_days_run(visit, tmp_path, monkeypatch):
     times, layers = zip(*day.read().samples, strict=True)
     assert len(times) <= 410
     report = snapshot_file.load(SAMPLE)
-    memory = MemoryUse(times=times, series=memory_profile.series_of(layers))
+    memory = MemoryUse(times=times, series=memory_profile.series_of(layers, ()))
     summary = evolve(report.summary, seconds=now).with_sections(LeakSection(memory=memory))
     formats.save(evolve(report, summary=summary), tmp_path / "day.html", "html")
     page = visit(tmp_path / "day.html")

@@ -80,7 +80,7 @@ def _compare_blocks(
             return
 
 
-class _Block(NamedTuple):
+class _DifferingBlock(NamedTuple):
     number: int
     own: Numbers
     theirs: Numbers
@@ -95,7 +95,7 @@ class _Suspects:
         self._per_block = BLOCK // np.dtype(self._argument.number or np.uint8).itemsize
         sample = self._latest(trial, sample_of(blocks)[at])
         self._tolerance = Tolerance.of(trial.capture.source, sample, 0.0, _DIGITS)
-        self._blocks: list[_Block] = []
+        self._blocks: list[_DifferingBlock] = []
         self.has_more = False
         for start in range(0, len(blocks[at]), MOST_BLOCKS):
             numbers = blocks[at][start : start + MOST_BLOCKS]
@@ -104,7 +104,7 @@ class _Suspects:
                 part = slice(index * self._per_block, (index + 1) * self._per_block)
                 if worst := self._tolerance.excess(own[part], theirs[part]).max(initial=0):
                     self._blocks.append(
-                        _Block(number, own[part].copy(), theirs[part].copy(), worst)
+                        _DifferingBlock(number, own[part].copy(), theirs[part].copy(), worst)
                     )
             self._blocks.sort(key=lambda each: -each.worst)
             self.has_more |= len(self._blocks) > _MOST_BATCHES * MOST_BLOCKS

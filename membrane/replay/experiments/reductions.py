@@ -114,7 +114,7 @@ def of_laws(trial: Trial) -> None:
         raise NotReplayedError(Skip.LAWS)
     is_scan = suffix == "_final_update"
     groups = 0 if is_scan else capture.global_size[0] // (capture.local_size or (1,))[0]
-    table = _Table(_run(trial, template, output, groups), output)
+    table = _LawTable(_run(trial, template, output, groups), output)
     if (found := _broken_law(table, is_scan)) is not None:
         is_proved, message, remedy = found
         if output.fields:
@@ -153,7 +153,7 @@ def _with_table(capture: Capture, template: _Template, table: Segment) -> Captur
     )
 
 
-class _Table:
+class _LawTable:
     """Its first rows of elements are the triples'. The rest are the results of work-groups."""
 
     def __init__(self, elements: NDArray[np.uint8], output: Argument) -> None:
@@ -202,7 +202,7 @@ class _Table:
         return numbers[0] if len(numbers) == 1 else f"({', '.join(numbers)})"
 
 
-def _broken_law(table: _Table, is_scan: bool) -> tuple[bool, str, str] | None:
+def _broken_law(table: _LawTable, is_scan: bool) -> tuple[bool, str, str] | None:
     """Return whether it is proved to spoil the result, a message and a remedy."""
     remedy = "Give an element that changes no other, such as 0 for a sum or INT_MAX for a minimum."
 

@@ -34,19 +34,19 @@ _REMEDY = (
 _Checksum = tuple[range, int]  # of a span, as it was when a kernel was first given it
 
 
-class _Kernel:
+class _KernelUse:
     """All the launches of one kernel, from whichever line."""
 
     def __init__(self, is_used: bool) -> None:
         self.is_used = is_used  # or it may be, by code that cannot be seen
-        self.readers: set[_Kernel] = set()  # the others that were given memory after it
+        self.readers: set[_KernelUse] = set()  # the others that were given memory after it
         self.latest: Command | None = None  # the last launch that was seen to write something
         self.result = ""  # the argument that this has written
         self.record: Record | None = None  # of that argument
         self.outputs: list[Record] = []  # of the last launch
         self.checksums = 0
 
-    def with_later_readers(self) -> set[_Kernel]:
+    def with_later_readers(self) -> set[_KernelUse]:
         found, unvisited = {self}, [self]
         while unvisited:
             new = unvisited.pop().readers - found
@@ -64,27 +64,29 @@ class UnreadResult(Rule):
 
     def __init__(self, order: CommandOrder) -> None:
         super().__init__(order)
-        self._kernels: dict[Hashable, _Kernel] = {}
-        self._of_wrapper = StateKey[_Kernel]()  # on a kernel
+        self._kernels: dict[Hashable, _KernelUse] = {}
+        self._of_wrapper = StateKey[_KernelUse]()  # on a kernel
         # On a shadow: the kernels that may have written it. A pointer that lacks `const` may be
         # only an input, which its checksum shows when the host reads it.
-        self._writers = StateKey[dict[_Kernel, _Checksum | None]]()
-        self._unchanged = StateKey[set[_Kernel]]()  # on an access: writers that it reads nothing of
+        self._writers = StateKey[dict[_KernelUse, _Checksum | None]]()
+        self._unchanged = StateKey[
+            set[_KernelUse]
+        ]()  # on an access: writers that it reads nothing of
 
-    def _kernel_of(self, command: Command) -> _Kernel:
+    def _kernel_of(self, command: Command) -> _KernelUse:
         state = typed(command.operands[0], KernelBase)._mb_state
         if (kernel := self._of_wrapper.get(state)) is not None:
             return kernel
         inputs = state.build_inputs
         if inputs is None or inputs.builder != USER or b"printf" in inputs.encoded():
-            return self._of_wrapper.set(state, _Kernel(is_used=True))
+            return self._of_wrapper.set(state, _KernelUse(is_used=True))
         key = command.name, hash(inputs.source)
         if key not in self._kernels and len(self._kernels) >= _MOST_KERNELS:
             reporting.count(0, Gap.BOUND)
-            return self._of_wrapper.set(state, _Kernel(is_used=True))
-        return self._of_wrapper.set(state, self._kernels.setdefault(key, _Kernel(is_used=False)))
+            return self._of_wrapper.set(state, _KernelUse(is_used=True))
+        return self._of_wrapper.set(state, self._kernels.setdefault(key, _KernelUse(is_used=False)))
 
-    def _writers_of(self, access: ObservedAccess) -> dict[_Kernel, _Checksum | None]:
+    def _writers_of(self, access: ObservedAccess) -> dict[_KernelUse, _Checksum | None]:
         return self._writers.get(access.shadow) or self._writers.set(access.shadow, {})
 
     def before(self, command: Command, accesses: Accesses) -> None:
@@ -118,7 +120,7 @@ class UnreadResult(Rule):
             self._note_launch(reader, command, accesses)
         return ()
 
-    def _note_launch(self, kernel: _Kernel, command: Command, accesses: Accesses) -> None:
+    def _note_launch(self, kernel: _KernelUse, command: Command, accesses: Accesses) -> None:
         outputs = [each for each in accesses if each.change or not each.is_const]
         kernel.note_exposure()
         kernel.outputs = [each.record for each in outputs if each.record]
@@ -142,7 +144,7 @@ class UnreadResult(Rule):
                 if kernel.latest.serial == max(each.serial for each in launches):
                     yield self._note(kernel, kernel.latest)
 
-    def _note(self, kernel: _Kernel, launch: Command) -> Finding:
+    def _note(self, kernel: _KernelUse, launch: Command) -> Finding:
         message = f"{launch} wrote to {kernel.result}, and the host never read any of its results"
         return self.finding(False, message, at(launch), [made(kernel.record)], _REMEDY, launch.name)
 
@@ -163,8 +165,8 @@ def _checksum(access: ObservedAccess, span: range) -> _Checksum | None:
 
 
 def _not_written_by(
-    writers: dict[_Kernel, _Checksum | None], access: ObservedAccess
-) -> set[_Kernel]:
+    writers: dict[_KernelUse, _Checksum | None], access: ObservedAccess
+) -> set[_KernelUse]:
     """Return those since whose first launch the memory has stayed the same."""
     known = {kernel: old for kernel, old in writers.copy().items() if old and not kernel.is_used}
     now = {_checksum(access, span) for span in {span for span, _ in known.values()}}
