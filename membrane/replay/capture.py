@@ -172,7 +172,7 @@ class Capture:
         return sum(segment.size for segment in self.segments)
 
     def checksum(self) -> int:
-        """It is the same for two launches of a kernel that have the same sizes and data."""
+        """Return a number that is equal for two launches with the same sizes and data."""
         arguments = [evolve(each, noun="", made=()) for each in self.arguments]
         sizes = self.global_size, self.local_size, self.global_offset
         found = zlib.crc32(repr((sizes, arguments)).encode())

@@ -56,7 +56,7 @@ FURTHER: tuple[Experiment, ...] = (
 
 
 class Plan(NamedTuple):
-    is_due: bool = True  # if not, the launch is only followed for its taints, or compared
+    is_due: bool = True  # if not, it is run only to follow a taint, or for --compare
     follows_taint: bool = False
     is_new_size: bool = True
     compare: str | None = None
@@ -89,7 +89,7 @@ def _judge(trial: Trial, plan: Plan) -> None:
     library, simulated = oclgrind.library() if is_suspect else None, None
     trial.lacks_oclgrind = is_suspect and library is None
     with trial.noting_skips():
-        trial.runner.start()  # beside the simulators
+        trial.runner.start()  # now, so that it starts while Oclgrind's workers do
         if library is not None:
             with trial.noting_skips():
                 simulated = simulation.Simulation(trial, library)
@@ -98,7 +98,7 @@ def _judge(trial: Trial, plan: Plan) -> None:
         trial.run_control()
     if not trial.has_run:
         if simulated is not None:
-            simulated.abandon()  # it has not got what the kernel works on either
+            simulated.abandon()  # what kept the control from running holds for it too
         return
     if simulated is not None:
         with trial.noting_skips():
@@ -174,7 +174,7 @@ def _is_indifferent(trial: Trial, control: Outcome, in_reverse: Capture) -> bool
             variant = variant._replace(local_fill=large_in(-1))
         try:
             result = trial.run(variant)
-        except NotReplayedError:  # the experiment that this is due to will say so
+        except NotReplayedError:  # the narrower experiment that meets this again will report it
             return False
         if not isinstance(result, Outcome) or result.stray_writes:
             return False
@@ -190,7 +190,7 @@ def _conclude(trial: Trial, is_suspect: bool) -> None:
             given = " and ".join(repr(each.name) for each in nulls)
             remedy = f"It is given None for {given}. If it uses that, pass a buffer. {remedy}"
         trial.report(CRASH, True, "crashes the driver", remedy)
-    elif (fault := trial.fault) is not None:  # so it could not be narrowed down
+    elif (fault := trial.fault) is not None:  # a GPU gets no second fault to find its cause
         trial.skips.insert(0, NotReplayedError(Skip.FAULTED))
         message = "crashes with other bytes outside its arguments, or in unwritten memory"
         if not fault.is_proved:

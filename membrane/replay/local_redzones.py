@@ -114,7 +114,10 @@ def kernel_for(compiler: Compiler, capture: Capture) -> cl.Kernel:
 
 
 def _attributes(source: Source) -> str:
-    """The size of a sub-group may decide how much local memory is needed, and no query gives it."""
+    """Return the source's required size of sub-groups, on which its use of local memory may rest.
+
+    No query gives that attribute, so it is copied from the text.
+    """
     if not source.mentions("sub_group"):
         return ""
     required = set(_SUB_GROUP_SIZE.findall(source.all_text()))

@@ -34,7 +34,7 @@ def as_compiled_by(runner: RemoteRunner, capture: Capture) -> Capture:
 
 
 def with_extensions_of(runner: RemoteRunner, capture: Capture) -> Capture:
-    """The host has chosen its types by those. Other macros are left as the driver has them."""
+    """Define only the real device's extensions, since the program has chosen its types by those."""
     names = sorted(set(_EXTENSION.findall(capture.source.all_text())))
     return _with(capture, _definitions(runner, tuple(names), capture.source.options))
 

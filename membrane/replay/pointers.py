@@ -11,7 +11,7 @@ from ..registry import records
 from .capture import Capture
 
 _NEAR = 34  # bits. Two addresses that differ only in these lie in one part of a process
-_AROUND = 64  # such parts
+_AROUND = 64  # such parts on each side, whose hits show that a hit is mere chance
 
 
 def _words(capture: Capture) -> Iterator[tuple[NDArray[np.uint64], bool]]:
@@ -40,7 +40,7 @@ def lead_into_svm(capture: Capture) -> bool:
 
 
 def may_be_in(capture: Capture) -> bool:
-    """A driver for the CPU lets a kernel follow a pointer to any memory of the program."""
+    """Tell whether some data looks like an address in the program, which a CPU's kernel can use."""
     if capture.may_hold_pointers is not None:
         return capture.may_hold_pointers
     heaps = np.empty(1 << 20, np.uint8).ctypes.data, np.empty(2000).ctypes.data

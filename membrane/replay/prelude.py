@@ -18,7 +18,7 @@ from .capture import HEADER_NUMBER, Capture, Source
 Warnings = Literal["all", "uninitialized", "none"]
 
 AS_GIVEN, ITEMS_REVERSED, GROUPS_REVERSED = 0, 1, 2
-LARGEST_OFFSET = 1 << 24  # with those bits it has to stay a small int
+LARGEST_OFFSET = 1 << 24  # shifted by three bits, it still has to fit an int
 
 # Each name has a prefix, since an option may have made a macro of any other. With groups of unequal
 # size, which OpenCL 2.0 allows, the groups keep their order.
@@ -73,7 +73,10 @@ def position_in(source: Source, logged: LogPosition) -> tuple[int | None, int] |
 
 
 def in_order(capture: Capture, order: int, errors: Warnings) -> Capture:
-    """The offset is never zero, for which PoCL would compile the kernel apart."""
+    """Return the capture with the prelude, and with that order in the low bits of its offset.
+
+    One more bit is always set, since PoCL compiles a kernel anew for an offset of zero.
+    """
     first, *others = capture.global_offset or (0,) * len(capture.global_size)
     offset = first << 3 | 4 | order, *others
     return evolve(capture, source=added_to(capture.source, errors), global_offset=offset)

@@ -71,7 +71,7 @@ class LaunchSaver:
             self.save(held, findings)
 
     def keep(self, command: Command) -> HeldLaunch | None:
-        """Keep a launch beyond its call, for a finding that is still to come."""
+        """Keep a capture after its launch, since a later download may make a finding of it."""
         if (held := self._held.get(command)) is not None and held not in self._kept:
             self._kept.append(held)
             if len(self._kept) > _MOST_KEPT:

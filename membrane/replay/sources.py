@@ -20,8 +20,8 @@ from .runners import DeviceName
 # The name of a header is in quotes or in angle brackets, or else a macro stands for it.
 _NAMED = r'(?:"[^"\n]+"|<[^>\n]+>)'
 _INCLUDE = re.compile(rf"^[ \t]*#[ \t]*include[ \t]*({_NAMED}|(?<=\s)\w+)", re.MULTILINE)
-# Compilers differ in whether they honour it, so without it a line's number means one thing. A line
-# of a comment may look like one, so whatever could end that comment has to stay.
+# A #line directive. These are removed, since only some compilers honour them in their logs. A line
+# inside a comment may look like one, so the pattern stops before any */ that could end the comment.
 _LINE = re.compile(
     r'^[ \t]*#[ \t]*(line[ \t]+)?\d+([ \t]+"[^"*\n]*")?[ \t\d]*(?=\r?$|//|/\*)', re.MULTILINE
 )
@@ -44,6 +44,7 @@ class _Files:
         self._here, *self._folders = map(os.path.realpath, driver.include_path(self._options))
         self._files: dict[str, tuple[str, str] | None] = {}  # by path: its real path and its text
         self._text = _decoded(inputs.encoded())
+        # Read the files for either order of search now. By the first launch they may have changed.
         self.source(lambda *_: True)
         self.source(lambda *_: False)
 
@@ -122,7 +123,7 @@ def source_of(inputs: BuildInputs, device: DeviceName) -> Source | None:
 
 @cache
 def _is_here_first(device: DeviceName, is_quoted: bool, is_in_header: bool) -> bool:
-    """Drivers differ. Another thread may be using the device's worker, so this has its own."""
+    """Ask the driver for its order of search, in a worker that no other thread is using."""
     runner = runners.new_on_device(device)
     try:
         return bool(runner.call(runners.LONGEST_START, "is_here_first", is_quoted, is_in_header))

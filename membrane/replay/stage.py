@@ -64,7 +64,7 @@ class Replay(Stage):
         return ()
 
     def refused(self, command: Command, parameters: Parameters, error: cl.LogicError) -> None:
-        if "arg" in error.routine.lower():  # it may have got only some of them
+        if "arg" in error.routine.lower():  # the kernel may have got only some arguments
             self._given.set(_state_of(command), GivenArguments(parameters, {}))
 
     def _plan(self, command: Command, accesses: Accesses) -> tuple[Place, Plan] | None:
@@ -205,7 +205,7 @@ def _state_of(command: Command) -> KernelState:
 
 
 def _sizes(command: Command, given: GivenArguments, accesses: Accesses) -> Hashable:
-    """Memory that was never written counts as another size."""
+    """Return what makes a launch new to the schedule: its sizes, and which arguments are blank."""
     return (
         command.global_size,
         command.local_size,

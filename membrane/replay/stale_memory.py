@@ -16,8 +16,8 @@ from ..boundary import driver
 from .capture import Capture, Source
 from .compiler import Compiler
 
-# On a CPU each thread has its own, so each group waits until all the threads have begun one. The
-# wait is longer than a busy machine needs, and the first group that gives up ends it for all.
+# On a CPU each thread has local and private memory of its own. So that every thread runs a group,
+# each group waits until all have begun. The first group that gives up that wait ends it for all.
 # Without the hint, Intel's compiler makes a private array for each lane of a vector, and fills one.
 _TEXT = """kernel __attribute__((vec_type_hint(uint4)))
 void fill(volatile local uint *p, uint count, uint word, global uint *begun, uint threads) {

@@ -31,14 +31,14 @@ class UnwrittenUse:
     note: Finding  # for a use whose results no download has fetched
     padding: float  # the share of a result that may come of padding, and be ignored by the host
     is_all_unwritten: bool  # no command has had the chance to write that memory
-    is_cut: bool = False  # so much came of it that only the start has a taint
-    is_owed_note: bool = False  # it stands in the place of another finding
+    is_cut: bool = False  # too many bytes depend on it, so only the first of them have a taint
+    is_owed_note: bool = False  # a race was dropped in its favour, so its note must be given
     is_noted: bool = False  # its `note` is waiting for the end, or has been taken back
     allowance: int = _FOLLOWED
 
     @property
     def is_of_own_arrays(self) -> bool:
-        """No argument is to blame. A driver may leave more than the fill in such an array."""
+        """Tell whether the unwritten memory is an array that the kernel itself declares."""
         return not self.note.parameter
 
     def spend(self, size: int) -> bool:
@@ -75,7 +75,7 @@ class Taint:
         return self._part(~self._is_in(spans))
 
     def without_padding(self, start: int, dtype: np.dtype[Any] | None) -> Taint | None:
-        """The host reads it as elements of that type, the first of them at the offset `start`."""
+        """Leave out the padding of elements of `dtype`, the first of which is at offset `start`."""
         if dtype is not None and dtype.fields:
             return self._part(_has_data(dtype)[(self.offsets - start) % dtype.itemsize])
         # Without their fields, all that is known of padding is that it shares 16 bytes with data.
@@ -85,16 +85,17 @@ class Taint:
 
     @property
     def is_computed(self) -> bool:
-        """If not, all its bytes are plain copies of unwritten ones."""
+        """Tell whether any of its bytes is more than a plain copy of an unwritten one."""
         zeros, large = self.alternatives
         return bool(zeros.any() or not np.isin(large, LARGE_IN_MEMORY).all())
 
     def finding(self, size: int, reader: Location) -> Finding:
-        """The host has read it, among `size` bytes."""
+        """Return the finding for a download or a map of `size` bytes that has this taint."""
         use, note = self.use, self.use.note
         if use.is_cut and not use.padding:
             size = min(size, int(self.offsets[-1] - self.offsets[0]))
-        is_whole = 8 * (1 + int(np.count_nonzero(np.diff(self.offsets >> 3)))) >= size
+        words = 1 + int(np.count_nonzero(np.diff(self.offsets // 8)))  # of 8 bytes, with a taint
+        is_whole = 8 * words >= size
         if self.is_computed:
             padding = 1.0 if self.is_of_structs and use.is_of_own_arrays else use.padding
             is_error = is_whole or len(self.offsets) > math.ceil(padding * size)

@@ -42,7 +42,8 @@ class TaintedMemory:
             return False
         uses = {each.use for access in accesses if (each := self._taints.get(access.shadow))}
         size = sum(access.allocation.size for access in accesses)
-        return True in [use.spend(size) for use in uses]
+        has_allowance = [use.spend(size) for use in uses]  # each has to be charged
+        return any(has_allowance)
 
     def of(self, origins: Sequence[Origin]) -> dict[int, Taint]:
         found = {}
@@ -74,7 +75,9 @@ class TaintedMemory:
         if not self._is_in_use:
             return
         if expected := self._expected.get(command):
-            self._expected.set(command, [])  # the command is kept for long
+            self._expected.set(
+                command, []
+            )  # the command outlives them, and would keep their memory
             for (shadow, span), new in expected:
                 if new is not None and not new.use.is_noted:
                     self._note_use(new.use, any(_is_shared(each) for each in accesses))

@@ -20,12 +20,12 @@ from .skips import NotReplayedError, Skip
 from .taint import Taint
 from .variant import Blocks, Outcome, Variant, differing
 
-# In seconds. The first run of a kernel has no time of its own to go by. Each later one gets a
-# multiple of that time, and a little more: much more if a driver may compile it at its launch.
+# Time limits, in seconds. A later run gets _SLOWER times the time of the first, and a margin. That
+# margin is LONGEST_RUN if a driver may have to compile the kernel again, and else _LONGEST_REPEAT.
 LONGEST_BUILD, LONGEST_FIRST_RUN, LONGEST_RUN, _LONGEST_REPEAT = 120.0, 300.0, 10.0, 2.0
 _SLOWER = 20
-# A difference counts only after so many further runs, since a kernel that varies by itself may seem
-# not to. Without atomics that too would be a mistake, so fewer will do if they are costly.
+# A difference counts only if it holds for so many further runs, since results may vary by
+# themselves. Without atomics such variation is a mistake too, so costly runs get fewer repeats.
 _REPEATS, _FEWER_REPEATS = 12, 4
 _COSTLY_SECONDS, _COSTLY_SIZE = 0.1, 16 << 20
 _MANY_BLOCKS = 8
@@ -54,11 +54,11 @@ class Trial:
         self.fatal: list[Finding] = []  # of those, the ones for which the launch must not run
         self.skips: list[NotReplayedError] = []
         self.control: Outcome | None = None  # what the launch does unchanged, unless it crashes
-        self.has_crashed = False  # unchanged: twice on a CPU, and once on a GPU
+        self.has_crashed = False  # the unchanged launch has: twice on a CPU, or once on a GPU
         self.varying: dict[int, set[int]] = {}  # by segment: blocks that equal runs left unequal
-        self.taints_after: dict[int, Taint] | None = None  # None unless that was found out
+        self.taints_after: dict[int, Taint] | None = None  # None if the experiment was not made
         self.lacks_oclgrind = False
-        self.reads_beyond_redzones = False  # so it may get another argument's bytes, in the worker
+        self.reads_beyond_redzones = False  # such a read gets whatever the worker has there
         self.has_local_redzones = False  # every run has them, unless it varies stale memory
         self.warnings_as_errors: Warnings = "all"  # "none" if its source would not build with that
         self.regions: dict[int, tuple[int, int, int]] = {}  # every run has these, as in `Variant`
@@ -74,7 +74,7 @@ class Trial:
 
     @property
     def fault(self) -> DeviceFault | None:
-        """After one, the kernel is not run on this device again."""
+        """An earlier crash or hang of this kernel on this GPU, after which it is not run there."""
         return _faults.get((self.runner, self.capture.kernel, self.capture.source))
 
     def skip(self, reason: Skip) -> None:
@@ -153,12 +153,16 @@ class Trial:
         return max(steady, default=0) >= _MANY_BLOCKS and not self.capture.source.has_atomics()
 
     def repeat(self, runs: Sequence[Run], blocks: Blocks | None = None) -> bool:
-        """Tell whether some runs end as they did, and the `blocks` stay steady."""
+        """Repeat some runs, and note what varies. Tell whether the `blocks` stay steady.
+
+        Return False too if a run crashes that had not, or the reverse.
+        """
         is_costly = self.seconds > _COSTLY_SECONDS or self.capture.size > _COSTLY_SIZE
         may_vary = self.varying or self.capture.source.has_atomics()
         count = _FEWER_REPEATS if is_costly and not may_vary else _REPEATS
         is_lost = any(isinstance(result, Lost) for _, result in runs)
-        order = [*runs] * (1 if is_lost else count // len(runs))  # a new worker takes a second
+        rounds = 1 if is_lost else count // len(runs)  # a crash costs a new worker, and so a second
+        order = [*runs] * rounds
         random.Random(0).shuffle(order)
         for variant, first in order:
             if blocks is not None and not self.is_steady(blocks):

@@ -20,7 +20,7 @@ class CommandOrder:
         self.has_unheard_waits = has_unheard_waits
         self.commands = StateKey[Command]()  # on the record of each command's event
         self.nodes = StateKey[order.Node]()  # on each command
-        self.failures = 0  # of gates. What was behind one has never run
+        self.failures = 0  # user events that were set to an error, whose work has never run
         self.late_commands = 0  # those that had run before they were added
         self._queues = StateKey[order.QueueOrder]()  # on each timeline
         # By address. The function that reads the status keeps the address from being reused.
@@ -67,10 +67,15 @@ class CommandOrder:
             self._open_gates()
 
     def _open_gates(self, asks: bool = False) -> None:
-        """This must come before the host passes anything more. C code may have opened a gate."""
+        """Place the commands behind user events that have been set. Do this before noting a wait.
+
+        If it `asks`, the driver is asked too, since C code may have set one.
+        """
         if asks:
             gates.check_all()
-        for address in self._gates.keys() - gates.closed.keys() if self._gates else ():
+        if not self._gates:
+            return
+        for address in self._gates.keys() - gates.closed.keys():
             node, status = self._gates.pop(address)
             self.failures += status() < 0
             order.open_gate(node)

@@ -18,10 +18,10 @@ from .shadow import Accesses, Change, ObservedAccess, Probe, Shadow
 
 T = TypeVar("T")
 
-# Even with one queue, the first launches from each place are compared, since another may come.
+# The first launches from each place are always compared, to learn which arguments they write.
 _FIRST = 4
-_SAMPLE = 1 << 20  # bytes of each argument, for that
-_COPIES = 64 << 20  # bytes, or the largest argument; for the others checksums have to do
+_SAMPLE = 1 << 20  # bytes of each argument that those launches compare
+_COPIES = 64 << 20  # bytes that are copied, or the largest argument. The rest get checksums
 _CALL = (lambda function: function()).__code__
 _BLOCK = 64 << 10  # bytes for each checksum
 
@@ -77,7 +77,7 @@ class LaunchHistory:
     def __init__(self, command: Command) -> None:
         self.launches = 0
         self.changed: set[int | None] = set()  # the indices of parameters
-        self.is_slow = False  # one was waited for in vain
+        self.is_slow = False  # a launch has outlasted the longest wait for it
         # A crash prints the Python stack, and the name of this function then names the kernel.
         name = f"<launch of {command} at {format_site(command.site)}>"
         self._call = FunctionType(_CALL.replace(co_name=name), globals())

@@ -168,8 +168,9 @@ def note_command(command: Command, accesses: Accesses, is_probed: bool) -> None:
             put(shadow, span, None)
         elif command.kind == "copy":
             put(shadow, span, None)
-            for part, content in copied if access.extent.is_solid else ():
-                put(shadow, _shifted(part, span.start), content)
+            if access.extent.is_solid:
+                for part, content in copied:
+                    put(shadow, _shifted(part, span.start), content)
         elif command.kind != "map":
             is_fill = command.kind == "fill"
             new = (
@@ -189,7 +190,7 @@ def _fits_in(access: ObservedAccess, new: Content | None) -> bool:
 
 
 def _note_use(access: ObservedAccess, number: np.dtype[Any] | None, is_sure: bool = True) -> None:
-    """Mark the data of a number type as read. Unless it `is_sure`, its type is now in doubt."""
+    """Mark the data of a number type as read. Unless `is_sure`, the kernel may have retyped it."""
     known, span = access.shadow.contents, access.span
     for part, old in known.copy().items():
         if part.start < span.stop and span.start < part.stop and not _is_empty(old):
@@ -206,9 +207,10 @@ def _note_argument(access: ObservedAccess, site: RawSite) -> None:
     if old is not None and number is not None and agree(number_of(old.dtype), number):
         # Through an integer pointer a kernel may have stored the bits of anything.
         _note_use(access, number, is_unchanged or access.declared is not None or number.kind == "f")
-        for part, content in () if is_unchanged else known:
-            if _is_empty(content):
-                put(access.shadow, part, Content(number, site, False))
+        if not is_unchanged:
+            for part, content in known:
+                if _is_empty(content):
+                    put(access.shadow, part, Content(number, site, False))
     elif not is_unchanged:
         put(access.shadow, access.span, _written_by(access, number, site))
 
@@ -230,7 +232,7 @@ def _written_by(
 
 
 def mapped_dtype(command: Command) -> np.dtype[Any] | None:
-    """A map of SVM has none."""
+    """Return None for a map of SVM, which has no type."""
     given: Any = command.arguments.get("dtype")
     dtype: np.dtype[Any] | None = None if given is None else np.dtype(given)
     return dtype

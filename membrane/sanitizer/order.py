@@ -25,9 +25,8 @@ class Lane:
     def __init__(self) -> None:
         self.last = self.passed = 0
         self.tip = 0  # the id of its last node
-        self.before: dict[
-            Lane, int
-        ] = {}  # that node's clock, but for this lane, until it is passed
+        # The clock of its last node, without this lane. It is emptied when the host passes that.
+        self.before: dict[Lane, int] = {}
 
 
 class Node:
@@ -59,8 +58,9 @@ class QueueOrder:
     def __init__(self, in_order: bool) -> None:
         self.in_order = in_order
         self.barrier: Node | None = None
-        self.tips: dict[int, Node] = {}  # by id; each of its commands is one, or comes before one
-        self.earlier_tips: dict[int, Node] = {}  # those that its latest joining command replaced
+        # By id: the last nodes. Every other command of the queue comes before one of them.
+        self.tips: dict[int, Node] = {}
+        self.earlier_tips: dict[int, Node] = {}  # to go back to, if the latest command is refused
         self.lanes: deque[Lane] = deque()  # the one that was used last comes last
 
     def lane_for(self, clock: dict[Lane, int]) -> Lane:
@@ -80,7 +80,7 @@ forgotten = [0]  # how often a lane was given up
 
 
 def _give_up(lane: Lane) -> Lane:
-    """Pass a lane's last node, and as after any wait all that comes before that."""
+    """Treat a lane as waited for, so that it can be forgotten."""
     _pass({**lane.before, lane: lane.last})
     forgotten[0] += 1
     return lane
@@ -89,7 +89,11 @@ def _give_up(lane: Lane) -> Lane:
 def submit(
     queue: QueueOrder, waits: Iterable[Node], joins: bool = False, bars: bool = False
 ) -> Node:
-    """Add a command. If it `joins` it follows all of its queue's. If it `bars`, they follow it."""
+    """Add a command.
+
+    One that `joins` follows all earlier commands of its queue, as a marker does. One that `bars`
+    precedes all later ones, as a barrier does.
+    """
     after = list(waits)
     if joins or queue.in_order:
         after += queue.tips.values()
@@ -177,7 +181,7 @@ def _pass(clock: dict[Lane, int]) -> None:
 
 
 def finish(queue: QueueOrder) -> None:
-    """Note that the host has passed a whole queue. A node behind a gate came after that call."""
+    """Note a ``finish()``. A node that is still behind a gate was enqueued later, and stays."""
     _pass({lane: lane.last for lane in queue.lanes})
     for node in queue.tips.values():
         wait(node)

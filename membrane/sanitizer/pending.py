@@ -21,7 +21,7 @@ from . import probes
 from .command_order import CommandOrder
 from .shadow import Accesses, Shadow
 
-MOST_LAUNCHES = 16  # for one allocation. One more shows that the list is not complete
+MOST_LAUNCHES = 16  # that are kept for one allocation. A longer list is known to be incomplete
 
 Launches = tuple[records.Record, list[Command]]  # some memory, and the launches that may write it
 
@@ -45,7 +45,7 @@ class PendingWork:
         self._order = order
         self._queues: dict[Timeline, PendingQueue] = {}
         self._entering: set[Command] = set()
-        for queue in records.wrappers([records.QUEUE]):  # what they have been given is unknown
+        for queue in records.wrappers([records.QUEUE]):  # older queues may have any work
             self.add_queue(queue._mb_timeline)
 
     def add_queue(self, timeline: Timeline) -> PendingQueue:
@@ -65,7 +65,7 @@ class PendingWork:
 
     @contextmanager
     def entering(self, command: Command, accesses: Accesses) -> Iterator[PendingQueue]:
-        """Add a command that the driver is given inside the block, which no marker may overtake."""
+        """Add a command that is enqueued inside the block. An earlier marker would miss it."""
         self._entering.add(command)
         try:
             yield self.add(command, accesses)
@@ -105,7 +105,7 @@ class PendingWork:
         if timeline.is_gated() or self.may_fill_device():
             return True
         if not queues:
-            return True in [access.shadow.is_lost for access in accesses]
+            return any(access.shadow.is_lost for access in accesses)
         earlier = filter(None, map(self._order.commands.get, command.waits))
         if timeline in queues or any(each.timeline in queues for each in earlier):
             return True
@@ -133,7 +133,7 @@ class PendingWork:
                 if seconds:
                     pending.note_slow(None)
                 continue
-            if pending.marker is marker:  # or more has come meanwhile
+            if pending.marker is marker:  # else more work has been added meanwhile
                 del self._queues[timeline]
                 for shadow, launches in pending.launches.copy().items():
                     yield timeline, shadow, launches

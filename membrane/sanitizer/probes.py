@@ -60,7 +60,7 @@ class ProbeTimeoutError(cl.Error):
 
 
 class _Overdue(NamedTuple):
-    """Probes that were waited for in vain."""
+    """Probes that had not ended when the wait for them ran out."""
 
     marker: native.Event
     context: int | None  # its address, if they write
@@ -106,7 +106,9 @@ def _context_of(context_total: ContextTotal, member: object) -> native.Context |
 
 
 def _queue_on(context: native.Context, device: native.Device) -> native.CommandQueue | None:
-    kept = vars(context).setdefault("_mb_probes", {})  # so that no queue outlives the program's use
+    kept = vars(context).setdefault(
+        "_mb_probes", {}
+    )  # kept there, so that it goes with the context
     if (address := driver.device_address(device)) not in kept:
         can_fill = driver.version_of(device) >= (1, 2)
         kept[address] = native.CommandQueue(context, device) if can_fill else None

@@ -98,8 +98,8 @@ class Period:
 
 of_process = Period((), Settings())
 periods = [of_process]  # the open ones, innermost last
-reporters: list[object] = []  # front ends that will spell each finding out, so one line will do now
-on_finding: list[Callable[[], object]] = []  # called when the process has a new one that stands
+reporters: list[object] = []  # front ends that print a report, so a warning needs only one line
+on_finding: list[Callable[[], object]] = []  # called for each new finding that is not excused
 
 
 def options() -> Settings:
@@ -111,6 +111,7 @@ def _patterns() -> list[str]:
 
 
 def stands(finding: Finding) -> bool:
+    """Tell whether no pattern excuses it."""
     return suppression.unsuppressed(finding, _patterns()) is not None
 
 
@@ -122,7 +123,7 @@ def count(commands: int, gap: Gap | None) -> None:
 
 
 def is_failure(error: BaseException) -> bool:
-    """Tell whether an error is membrane's own, and not meant for the program. If so, say that."""
+    """Tell whether an error is a failure of the checks themselves. If so, print a line on it."""
     is_finding = "_mb_finding" in vars(error) or isinstance(error, HazardWarning | HazardNote)
     if is_finding or not frames.is_own_failure(error):
         return False
@@ -142,15 +143,18 @@ def record(findings: Iterable[Finding]) -> tuple[Finding, ...]:
         (finding, [period.findings.add(finding, patterns) for period in periods[:]])
         for finding in distinct(findings)
     ]
-    for call in on_finding if any(is_new[0] for _, is_new in added) else ():
-        call()
-    kept = periods[-1].findings  # a later one may have explained an earlier
+    if any(is_new[0] for _, is_new in added):  # to the first period, which is the process's
+        for call in on_finding:
+            call()
+    kept = periods[-1].findings  # one of these findings may have replaced another
     return worst_first(finding for finding, is_new in added if is_new[-1] and kept.has(finding))
 
 
 def issue(findings: Sequence[Finding]) -> None:
     """Record findings, and warn at the user's line. Under ``-W error`` that raises."""
-    for finding in record(findings) if findings else ():
+    if not findings:
+        return
+    for finding in record(findings):
         text = printable(phrases.headline(finding)) if reporters else phrases.in_full(finding)
         warning = (HazardWarning if finding.is_error else HazardNote)(text)
         warning.rule = finding.rule
@@ -196,7 +200,10 @@ def _with_finding(error: Exception, finding: Finding) -> Exception:
 
 
 def proved_by(error: BaseException | None, findings: Iterable[Finding]) -> tuple[Finding, ...]:
-    """A refusal is a note, since a program may expect it. Make errors of those that it did not."""
+    """Make errors of the refusals that led to `error`, which has ended the program or the test.
+
+    A refusal that the program catches stays a note, since a correct program may expect it.
+    """
     chain: list[BaseException] = []
     while error is not None and not any(error is each for each in chain):
         chain.append(error)

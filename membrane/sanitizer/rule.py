@@ -88,7 +88,7 @@ class Stage:
         """The call of a launch is over, and its findings have been issued. No lock is held."""
 
     def ordered(self, command: Command, accesses: Accesses) -> Findings:
-        """A command has its place in the order: behind a gate, only when that opens.
+        """A command has got its place in the order. Behind a user event, that is once it is set.
 
         Its objects may be gone. `accesses` include those to pinned host arrays.
         """
@@ -101,9 +101,9 @@ class Stage:
         return ()
 
     def waited(self, is_late: bool) -> Findings:
-        """The program has waited for a command. If this `is_late`, it has run on since then.
+        """The program has waited for a command. If this `is_late`, the program has run on since.
 
-        A late call also comes before each command and each wait, whether or not there was one.
+        It is also called with `is_late` before each command and each wait, in case one was missed.
         """
         return ()
 
@@ -161,5 +161,5 @@ def made(record: Record | None, what: str = "the memory") -> Location:
 
 
 def is_hidden_from_c(command: Command) -> bool:
-    """C code that knows its queue may have waited for a command, or changed its memory."""
+    """Tell whether no C code has its queue's address. Such code may wait, or write, unseen."""
     return not command.timeline.handle.is_shared

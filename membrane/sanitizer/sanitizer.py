@@ -50,7 +50,9 @@ class Sanitizer:
         self.pending = PendingWork(self.order)
         self.shadows, self.maps = ShadowMemory(), contents.Maps()
         self._parameters = StateKey[Parameters]()  # on each kernel
-        self.settled: Command | None = None  # the latest whose call raised, and left all in order
+        self.settled: Command | None = (
+            None  # the latest whose call raised without harm to this state
+        )
         self._histories: dict[object, LaunchHistory] = {}
         made = [cls(self.order) for cls in (*rules.RULES, *stages)]
         # By hook, the stages that override it.
@@ -86,8 +88,9 @@ class Sanitizer:
                 stage.refused(command, parameters, error)
             raise
         finally:
-            for stage in self._stages["launched"] if command.kind == "launch" else ():
-                stage.launched(command)
+            if command.kind == "launch":
+                for stage in self._stages["launched"]:
+                    stage.launched(command)
 
     def note_build(self, record: Record) -> None:
         """Read what a program's headers decide, before they can change. It needs no lock."""
@@ -98,14 +101,15 @@ class Sanitizer:
                 stage.built(inputs)
 
     def catch_up(self) -> None:
-        """Take in what has happened while nobody had the lock."""
+        """Take in the user events that were set, and the work that ended, since the last call."""
         self.order.notice_gates()
-        for timeline, shadow, (record, launches) in self.pending.wait() if self.pending else ():
-            self._after_pending(timeline, shadow, record, launches)
+        if self.pending:
+            for timeline, shadow, (record, launches) in self.pending.wait():
+                self._after_pending(timeline, shadow, record, launches)
         self._tell_waited(is_late=True)
 
     def note_wait(self, wait: Callable[[Sanitizer], object]) -> None:
-        """Apply a wait from which the program has yet to return."""
+        """Apply a wait, while the program is still inside that call and so has changed nothing."""
         wait(self)
         self._tell_waited(is_late=False)
 
@@ -129,7 +133,10 @@ class Sanitizer:
     def run_if_clear(
         self, command: Command, accesses: Accesses, proceed: Proceed
     ) -> list[Wrapper | None]:
-        """Order a command. Return its event in a list, if it could be run to its end and probed."""
+        """Order a command, and run it between probes. Return ``[event]``, or else ``[]``.
+
+        With pending work in its way it is not run, and the caller has to use `run_unprobed`.
+        """
         self.order.add(command, command.waits)
         for stage in self._stages["submitting"]:
             self.found += stage.submitting(command, accesses)
@@ -146,7 +153,7 @@ class Sanitizer:
     def run_unprobed(
         self, command: Command, accesses: Accesses, proceed: Proceed
     ) -> tuple[Wrapper | None, Callable[[Sanitizer], object]]:
-        """Return its event, and what remains to be done under the lock. It needs no lock."""
+        """Return the command's event, and an update to apply under the lock. This needs no lock."""
         failures, history = self.order.failures, self._history_of(command)
         with self.pending.entering(command, accesses) as pending:
             for access in accesses:
@@ -256,7 +263,10 @@ class Sanitizer:
         return accesses if history else [*accesses, *self.shadows.observe_hosts(command)]
 
     def _tell_ordered(self, command: Command, accesses: Accesses, failures: int) -> None:
-        """`failures` is the order's number of failed gates when the command was enqueued."""
+        """Tell the stages, unless a user event has failed since the count of `failures` was taken.
+
+        Work behind a failed event never runs.
+        """
         node = self.order.nodes.get(command)
         if node is not None and node.lane is None:
             node.on_placed = partial(self._tell_ordered, command, accesses, failures)
@@ -285,7 +295,7 @@ class Sanitizer:
         """Tell the rules of launches that have ended: with their memory, if that can be read."""
         memory = record()
         is_clear = not (self.pending.may_use(shadow) or self.pending.may_fill_device())
-        is_complete = len(launches) <= MOST_LAUNCHES  # or the wrong ones might be blamed
+        is_complete = len(launches) <= MOST_LAUNCHES  # else the culprit may be missing
         if isinstance(memory, Memory) and record.allocation and is_clear and is_complete:
             with ignoring(cl.Error):
                 access = self.shadows.observe_whole(memory, record.allocation)
@@ -298,7 +308,7 @@ class Sanitizer:
 
 
 def _run_to_end(command: Command, proceed: Proceed) -> tuple[Wrapper | None, int]:
-    """Return a command's event, and its status. One that uses no memory is not waited for."""
+    """Return a command's event and its status. A command that uses no memory is not waited for."""
     event = proceed()
     handle = None if event is None else typed(event._mb_native, driver.native.Event)
     if handle is None or not (command.accesses or command.kind == "launch"):

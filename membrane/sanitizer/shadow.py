@@ -42,9 +42,11 @@ class Content(NamedTuple):
     origin: RawSite
     is_declared: bool  # by a NumPy array or an Array; a pointer may be a way to move bits
     layout: tuple[Shape, bool] | None = None  # its shape, and whether it is in Fortran order
-    is_used: bool = False  # it has been read as its own type, so its memory may be free again
+    is_used: bool = (
+        False  # it has been read, so the program may now reuse the memory for another type
+    )
     is_stale: bool = False  # it is what is left of used data that has been overwritten in part
-    is_mapped: bool = False  # it has the type of a map, which a view of another may have filled
+    is_mapped: bool = False  # its type is that of a map, and the host may have used another
 
 
 EMPTY = Content(np.dtype([("empty", np.uint8)]), (), False)  # zeros or poison, which have no type
@@ -58,7 +60,7 @@ def asked_size(allocation: Allocation) -> int:
 
 
 def flags_of(memory: Memory) -> int:
-    """Return the flags of some memory. Those for access are equal for SVM and for buffers."""
+    """Return the flags of some memory. SVM and buffers use the same bits for access."""
     handle, kind = memory._mb_native, memory._mb_record.kind
     if kind is HELPER or kind is records.SVM or kind is POOLED_SVM:
         return memory._mb_flags() if isinstance(memory, SVMPointer) else 0
@@ -115,7 +117,9 @@ class Shadow(Stateful):
 
     def __init__(self, previous: Shadow | None = None) -> None:
         self.block: Storage = Storage() if previous is None else previous.block
-        self.owner: int = 0 if previous is None else previous.owner + 1  # of that block, in turn
+        self.owner: int = (
+            0 if previous is None else previous.owner + 1
+        )  # counts the leases of that block
         self.contents: dict[range, Content] = {}  # they do not overlap; the rest is unknown
         self.maps: dict[object, MappedRange] = {}  # by the map's record; for SVM, by its command
 
@@ -140,14 +144,14 @@ class ObservedAccess(Access, Stateful):
     subject = "", ""  # of an argument: the names of its kernel and of its parameter
     array: Any = None  # the Array that it was given as
     declared: np.dtype[Any] | None = None  # by the Array or the SVM array that it was given as
-    first_block: Storage | None = None  # of a lease that has moved: the one that pyopencl would use
+    first_block: Storage | None = None  # the block that the core has moved its lease away from
     gap: Gap | None = None  # a rule sets this if it has to leave something unchecked
-    map_key: object = None  # of an unmap: that of its map in the shadow
+    map_key: object = None  # of an unmap: its map's key in `Shadow.maps`
 
     reader: Reader | None = None  # None if its memory cannot be probed now
     probes: tuple[Probe, ...] = ()
     wants_comparison = False  # a rule sets this before a launch, to get `change` after it
-    is_compared = False  # all of it was
+    is_compared = False  # the whole argument was compared before and after the launch
     change: Change | None = None
     is_usually_written = False  # other launches from this place have changed this argument
     is_first_write = False  # a launch has written memory that was blank

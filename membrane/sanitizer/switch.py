@@ -4,8 +4,8 @@ Only the thread that has the lock reads or changes the order. A call that cannot
 finalizer in the middle of a check, leaves its update in the inbox, and its command goes unprobed.
 The lock is not held while a command waits for a gate, which another thread may be about to open.
 
-An exception that refuses a command, or that ends the wait for one, leaves all in order. Any other
-can leave what is known half changed. That is then all forgotten, so that everything counts as made
+An exception that refuses a command, or that ends the wait for one, leaves the state valid. Others
+can leave it half changed. That is then all forgotten, so that everything counts as made
 before the checks began. A signal handler's exception goes on to the program. A failure of the
 checks themselves does not: it is counted as a gap, and the program's call is made all the same.
 """
@@ -63,7 +63,7 @@ class SanitizerListener(Listener):
         reporting.count(0, gap)
 
     def _guarded(self, check: Callable[[Callable[[], Any]], object], call: Callable[[], T]) -> T:
-        """Run a `check`, which may make the program's `call`. If it has not, make that now."""
+        """Run a `check`, and make the program's `call` exactly once, even if the check fails."""
         sanitizer, results, has_begun = self._sanitizer, [], False
 
         def proceed() -> T:
@@ -125,6 +125,9 @@ class SanitizerListener(Listener):
         self._lock.release()
         return (result,), found
 
+    def _catch_up(self) -> None:
+        self._locked(lambda _: None)
+
     def _has_updates(self) -> bool:
         if journal:  # the death of a copy's event is a wait
             accounting.catch_up(1.0)
@@ -146,7 +149,7 @@ class SanitizerListener(Listener):
 
     def _prepare(self, memory: Memory, context_total: ContextTotal, host: object) -> None:
         if self._sanitizer.pending.add_shared_queues() or self._sanitizer.pending:
-            self._locked(id)  # to find out whether a fill would have to wait
+            self._catch_up()  # to find out whether a fill would have to wait
         self._sanitizer.new_memory.prepare(memory, context_total, host)
 
     def setting(self, command: Command, proceed: Callable[[], None]) -> None:
@@ -194,7 +197,7 @@ class SanitizerListener(Listener):
         if command.blocks:
             self._note_wait(lambda each: each.order.wait(command))
         elif outcome is not None:
-            self._locked(id)
+            self._catch_up()
         return event
 
     def _link_event(self, command: Command, proceed: Proceed) -> Wrapper | None:
@@ -262,7 +265,10 @@ def stop(forgets: bool = False) -> None:
     with holding(_switch.lock, 1.0):
         _switch.users -= 1
         if not _switch.users and (listener := _switch.listener) is not None:
-            _switch.listener, _switch.was_ever_on = None, not forgets  # before it misses a wait
+            _switch.listener, _switch.was_ever_on = (
+                None,
+                not forgets,
+            )  # first, as it now misses waits
             listener.unsubscribe()
 
 

@@ -40,7 +40,7 @@ def fills(edges: Sequence[Edge], is_large: bool) -> dict[Edge, int]:
 
 
 def add_local_redzones(trial: Trial) -> None:
-    """Give them to every later run, if the copy that has them agrees with the real kernel."""
+    """Give local arguments redzones in later runs, if a copy with those agrees with the kernel."""
     capture = trial.capture
     if trial.control is None or not any(capture.of_kind("local")):
         return
@@ -66,7 +66,9 @@ def _agree(real: Outcome, copy: Result) -> bool:
 
 
 def _note_local_write(trial: Trial, result: Result) -> None:
-    for edge in result.stray_writes if isinstance(result, Outcome) else ():
+    if isinstance(result, Lost):
+        return
+    for edge in result.stray_writes:
         if edge.is_local:
             argument = argument_at(trial.capture, edge)
             remedy = remedy_at(trial.capture, edge)
@@ -201,7 +203,9 @@ def _report_write(trial: Trial, edge: Edge, reach: int) -> None:
         amount, overrun = f"{reach:,}", overrun_at(capture, edge, furthest)
     where = f"{amount} bytes {side(edge)} {argument}{overrun.access('writes')}"
     remedy = remedy_at(capture, edge, overrun)
-    if segment is not None and edge.is_end and reach <= segment.room:  # its own redzone takes it
+    if (
+        segment is not None and edge.is_end and reach <= segment.room
+    ):  # the program's redzone absorbs it
         trial.report(OVERFLOW, True, f"wrote {where}", remedy, argument)
     else:
         trial.report(RULE, True, f"writes {where}", remedy, argument, is_fatal=True)

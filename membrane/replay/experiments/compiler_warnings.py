@@ -17,7 +17,7 @@ _MOST = 8
 
 
 def of_compiler(trial: Trial) -> None:
-    """A source without warnings costs no build, since the other experiments use the same one."""
+    """Build with warnings as errors. If that succeeds, the other experiments reuse the build."""
     source = trial.capture.source
     if source.builder == "pyopencl":
         return

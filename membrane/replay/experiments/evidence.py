@@ -17,7 +17,7 @@ _BUFFER_BITS = 48  # of an address; the rest is the number of its buffer
 
 
 def offset_in_buffer(address: int) -> int:
-    """Return it from the nearest start of one of Oclgrind's buffers, which may lie after it."""
+    """Return an address's offset from the nearest start of a buffer. Before that it is negative."""
     half = 1 << _BUFFER_BITS - 1
     return (address + half) % (2 * half) - half
 
@@ -30,7 +30,9 @@ class Log(NamedTuple):
 
     def place(self, space: str, address: str) -> tuple[int, int] | None:
         """Return the segment that an address is nearest to, and its offset from that."""
-        for segment, start in self.addresses.items() if space in ("global", "constant") else ():
+        if space not in ("global", "constant"):
+            return None
+        for segment, start in self.addresses.items():
             if abs(offset := int(address, 16) - start) < 1 << _BUFFER_BITS - 1:
                 return segment, offset
         return None
@@ -63,7 +65,7 @@ class Evidence:
                     (self.doubtful if is_doubtful else self.proved).append((each, log))
 
     def _beyond_start(self, complaint: Complaint, log: Log) -> str:
-        """Return "read" or "write" for an access that is invalid only for lack of the rest."""
+        """Return "read" or "write" for an access that only the shortened copy makes invalid."""
         match = INVALID.match(complaint.title)
         if match is None or (place := log.place(match[3], match[4])) is None:
             return ""

@@ -87,11 +87,13 @@ def _on_oclgrind(trial: Trial) -> None:
 
 def _of_dimensions(trial: Trial, control: Outcome) -> None:
     capture, sizes = trial.capture, trial.capture.global_size
-    for dimension, length in enumerate(sizes if sum(each > 1 for each in sizes) > 1 else ()):
-        # One slice is also enough for a kernel that strides by the size, or has only one to do.
+    long_dimensions = [(at, length) for at, length in enumerate(sizes) if length > 1]
+    for dimension, length in long_dimensions:
+        # A correct kernel that strides by the grid's size also gets all done with one slice. But it
+        # does not if every work-item takes itself for the last.
         variants = _slice_of(capture, dimension, 0), _with_last_ids(capture, dimension)
         outcomes = (_try(trial, each) for each in variants)
-        if length > 1 and all(each and not differing(each, control) for each in outcomes):
+        if len(long_dimensions) > 1 and all(e and not differing(e, control) for e in outcomes):
             message = f"ignores dimension {dimension} of its grid {sizes}"
             remedy = (
                 f"Each work-item there repeats the work of {length - 1:,} others. If the grid is "

@@ -47,9 +47,9 @@ def _images_under_grid(capture: Capture) -> Iterator[tuple[Argument, Sizes]]:
 
 
 def enlarge(trial: Trial) -> None:
-    """Make each as large as the grid in every run, since a write outside can corrupt a worker."""
+    """Make each written image as large as the grid, since a write outside can corrupt a worker."""
     capture = trial.capture
-    if capture.source.mentions("get_image_"):  # it would rightly fill a larger one
+    if capture.source.mentions("get_image_"):  # a kernel that asks for the size would use it all
         return
     for argument, shape in _images_under_grid(capture):
         width, height, depth = (*map(max, shape, capture.global_size), 1, 1)[:3]

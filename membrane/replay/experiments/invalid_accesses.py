@@ -28,7 +28,7 @@ class _InvalidAccess(NamedTuple):
 
     @property
     def item(self) -> Sizes | None:
-        """An asynchronous copy is a whole group's."""
+        """The work-item's id. An asynchronous copy has none, since a whole group makes it."""
         return next((tuple(map(int, ids.split(","))) for ids, _ in self.complaint.items), None)
 
 
@@ -54,8 +54,8 @@ def report(evidence: Evidence) -> None:
     if known := trial.errors(bounds.RULE, bounds.OVERFLOW):
         for finding in known:
             _add_to(evidence, finding, found)
-    elif trial.fatal:  # it has followed a bad index, or a bad pointer, whose source is known
-        pass
+    elif trial.fatal:  # another finding already says where the bad index or pointer came from
+        return
     elif (edge := found[0].edge) is not None:
         _report_at_edge(evidence, found[0], edge)
     else:
@@ -71,7 +71,9 @@ def _edge_of(capture: Capture, access: _InvalidAccess, name: str) -> Edge | None
     """Return the edge of the argument `name` that an access has passed, if it has passed one."""
     if access.edge is not None:
         return access.edge if bounds.argument_at(capture, access.edge).name == name else None
-    for index, each in capture.of_kind("local") if access.space == "local" else ():
+    if access.space != "local":
+        return None
+    for index, each in capture.of_kind("local"):
         if each.name == name and not 0 <= access.offset < each.size:
             return Edge(True, index, access.offset >= 0)
     return None

@@ -26,7 +26,7 @@ _REMEDY = (
     "An array in local or private memory that is read before it is written looks the same, and so "
     "does a barrier that only some work-items reach, or that the driver has compiled wrongly."
 )
-# These know a work-item's real place, which the prelude cannot change.
+# Assembly and sub-group functions know a work-item's real place, which the prelude cannot change.
 _ASSEMBLY = r"\b(__)?asm(__)?\b|__builtin_(amdgcn|IB)|__nvvm"
 _BY_PLACE = r"sub_group|work_group_(scan|broadcast)"
 # A work-item in a vector and one beside it may get different versions of a mathematical function.
@@ -56,7 +56,10 @@ def reversed_if_possible(trial: Trial) -> Capture:
 
 
 def _is_rounding(capture: Capture, own: Numbers, other: Numbers, near: list[Numbers]) -> bool:
-    """The largest effects do not count for all elements, since a race also shows among those."""
+    """Tell whether two orders differ only by rounding.
+
+    A race also makes nudged runs differ, so the largest tenth of their effects excuse no others.
+    """
     effects = rounding.effects(own, near)
     noise = float(np.quantile(effects, 0.9)) if len(effects) else 0.0
     excess = Tolerance.of(capture.source, own, noise, _DIGITS).excess(own, other)
@@ -64,7 +67,7 @@ def _is_rounding(capture: Capture, own: Numbers, other: Numbers, near: list[Numb
 
 
 def _may_be_stray(trial: Trial, control: Outcome, unchanged: Outcome, at: int) -> bool:
-    """Beyond its redzones, a stray read gets whatever the worker has there, even the results."""
+    """Tell whether a stray read could explain a difference: past a redzone it may get results."""
     is_steady = at not in trial.varying and at not in differing(control, unchanged)
     is_absorbed = is_steady and trial.capture.size <= LARGEST_REDZONE
     return bool(trial.errors(bounds.RULE)) and not is_absorbed

@@ -22,7 +22,7 @@ class _Weight(IntEnum):
 
 
 def _weight(evidence: Evidence, instructions: tuple[Instruction, ...]) -> _Weight:
-    """A plain load may race with an atomic on purpose, if its value is only a guess."""
+    """Judge a race. A plain load may race with an atomic on purpose, if its value is a guess."""
     load = next((each for each in instructions if "= load " in each.text), None)
     calls = [(each, name) for each in instructions for name in _ATOMIC.findall(each.text)]
     if load is None or not calls:
@@ -83,7 +83,7 @@ def report(evidence: Evidence) -> None:
 
 
 def _is_between_groups(complaint: Complaint) -> bool:
-    """Such a race is the one to show, since a barrier would mend only the others."""
+    """A race between groups is shown before others, since a barrier would not mend it."""
     return len({group for _, group in complaint.items}) > 1
 
 

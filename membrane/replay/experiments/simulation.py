@@ -21,16 +21,16 @@ from ..trial import LONGEST_BUILD, Trial
 from . import complaints
 from .evidence import Evidence, Log
 
-LONGEST_RUN, SHORT_RUN = 5.0, 1.0  # seconds; a kernel that has used up the first gets the second
+LONGEST_RUN, SHORT_RUN = 5.0, 1.0  # seconds; a kernel that has timed out once gets the short one
 _MOST_ITEMS = 4096  # a grid with no more is searched for races whole
 _GROUP_SHAPES = (64,), (16, 4), (16, 2, 2)  # at most, if the program leaves that to the driver
 LEAST_START, _LARGEST = 512 << 10, 8 << 20  # bytes: of one segment, and of all
 
 
 def small_group(global_size: Sizes) -> Sizes:
-    """Oclgrind's own choice is one work-item, in which no barrier could be missing.
+    """Return a local size for a launch that gave none. It makes at least two groups.
 
-    There are two groups at least, since a driver may choose so.
+    Oclgrind would choose groups of one work-item, in which no missing barrier shows.
     """
     longest, found = global_size.index(max(global_size)), []
     for at, most in enumerate(_GROUP_SHAPES[len(global_size) - 1]):
@@ -131,7 +131,7 @@ class Simulation:
             runner.stop()
 
     def finish(self, seconds: float) -> None:
-        """A run that has to be stopped may have logged its cause."""
+        """Wait for the runs and report their logs, even of one that had to be stopped."""
         logs = []
         for runner, capture, addresses in self._running:
             is_cut = isinstance(self._receive(runner, seconds), Lost)

@@ -61,10 +61,10 @@ def of_unwritten_memory(trial: Trial) -> None:
 
 
 def _taint_among_varying(trial: Trial, at: int) -> dict[int, Taint]:
-    """Old local memory also passes from one group to the next, and so makes results vary.
+    """Find the bytes that depend on old local memory, among results that vary from run to run.
 
-    But some bytes then follow its fill in every run. In a shuffled order of so many runs, chance
-    does that to fewer than one byte in ten billion.
+    Such memory passes from one group to the next, and so they vary. But some bytes still follow
+    the fill in every run. In so many shuffled runs, chance does that to under one byte in 10 ** 10.
     """
     number = min(trial.varying[at])
     block = {at: np.array([number])}
@@ -110,7 +110,8 @@ def _dependent(trial: Trial, runs: list[Run], sources: Collection[int]) -> Block
     outcomes = [result for _, result in runs if isinstance(result, Outcome)]
     for other in outcomes[1:]:
         for at, blocks in differing(outcomes[0], other, but_for_fills=True).items():
-            # Poison swallows a sum of floats, whose rounding varies with the order of atomics.
+            # A sum of floats by atomics varies by itself. But one that starts from poison, a NaN,
+            # stays unchanged, and that proves the dependence.
             is_swallowed = at in sources and at not in outcomes[0].changed
             if at not in trial.varying or is_swallowed:
                 found.setdefault(at, set()).update(blocks.tolist())
@@ -181,7 +182,10 @@ class _Unwritten(NamedTuple):
         return cls(total, range(first, stop), spacings)
 
     def share_of_padding(self, size: int) -> float:
-        """It is padding if it ends each of several rows, or rounds up to a multiple of 2 ** n."""
+        """Return their share of the segment if they look like padding, and else 0.
+
+        Padding ends each of several rows, or rounds the size up to a multiple of a power of two.
+        """
         if not self.hull.start or self.hull.stop < size or 2 * self.total >= size:
             return 0.0
         is_rounded = not self.spacings and self.total < min(size & -size, size // 4)

@@ -20,7 +20,7 @@ _MOST = 8
 
 def of_private_variables(trial: Trial) -> None:
     source = trial.capture.source
-    if trial.warnings_as_errors == "all":  # so it has none
+    if trial.warnings_as_errors == "all":  # the source has built without any warning
         return
     # A build of its own, since a compiler stops after 20 errors.
     strict = prelude.added_to(source, "uninitialized")
@@ -36,7 +36,8 @@ def of_private_variables(trial: Trial) -> None:
         if is_reached is not False:
             message = f"{'uses' if is_reached else 'may use'} the variable {name!r} uninitialized"
             remedy = "Give it a value where it is declared."
-            remedy += "" if is_reached else " All is well if this kernel never reaches that line."
+            if not is_reached:
+                remedy += " All is well if this kernel never reaches that line."
             where = trial.lines.location("the use", header, line, column)
             trial.report(taint.RULE, is_reached, message, remedy, None, [where])
             return
@@ -68,5 +69,5 @@ def _is_reached(trial: Trial, marked: Source | None) -> bool | None:
         return None
     if isinstance(result, Outcome):
         return _MARK.encode() in result.printed
-    # Either the mark has changed what the variable holds, or the kernel is lost without it too.
+    # If only the marked copy crashes, the mark has changed the variable, and so it was reached.
     return True if trial.control is not None else None

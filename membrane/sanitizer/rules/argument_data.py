@@ -60,7 +60,7 @@ class ArgumentData(Rule):
                     access.wants_comparison = True
 
     def launching(self, command: Command, accesses: Accesses) -> Findings:
-        """An input need not wait for the launch, which data of the wrong size may crash."""
+        """Report an input before the launch, since data of the wrong size may crash that."""
         notes = []
         for access in accesses:
             if (mistyped := self._mistyped.get(access)) is None:
@@ -74,7 +74,7 @@ class ArgumentData(Rule):
             self._if_refused.set(command, notes)
 
     def refused(self, command: Command, parameters: Parameters, error: cl.LogicError) -> None:
-        """Such data is the likely reason why a launch would crash."""
+        """Report mistyped data for a launch that was stopped, since it is the likely cause."""
         record(map(_as_note, self._if_refused.get(command) or ()))
 
     def after(self, command: Command, accesses: Accesses) -> Findings:

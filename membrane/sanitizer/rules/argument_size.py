@@ -16,13 +16,11 @@ from ..command_order import CommandOrder
 from ..rule import Findings, Rule, at, located, made
 from ..shadow import Accesses, Content, ObservedAccess
 
-_REMEDIES = {
-    True: "A vector of three has room for four. Pad the data, as cl.cltypes does, or use vload3.",
-    False: (
-        "Give the dtype C's layout, with np.dtype(..., align=True) or "
-        "cl.tools.match_dtype_to_c_struct, and check its fields against the struct's."
-    ),
-}
+_OF_VECTOR = "A vector of three has room for four. Pad the data, as cl.cltypes does, or use vload3."
+_OF_STRUCT = (
+    "Give the dtype C's layout, with np.dtype(..., align=True) or "
+    "cl.tools.match_dtype_to_c_struct, and check its fields against the struct's."
+)
 
 
 class ArgumentSize(Rule):
@@ -48,7 +46,7 @@ class ArgumentSize(Rule):
                 yield self._finding(command, access, *found)
 
     def after(self, command: Command, accesses: Accesses) -> Findings:
-        """Data that has been used counts only if the kernel has not put its memory to a new use."""
+        """Data that was read earlier may be done with, so a kernel may overwrite it."""
         for access in accesses:
             if (found := self._mismatches.get(access)) and found[0].is_used and not access.change:
                 yield self._finding(command, access, *found)
@@ -61,8 +59,9 @@ class ArgumentSize(Rule):
             f"{command} was given elements of {size:,} bytes for {parameter}, "
             f"whose elements have {parameter.size:,}"
         )
-        remedy, is_proved = _REMEDIES[parameter.has_three], _is_wrong(parameter, size)
-        remedy += "" if is_proved else " All is well if the kernel is meant to regroup them."
+        remedy = _OF_VECTOR if parameter.has_three else _OF_STRUCT
+        if not (is_proved := _is_wrong(parameter, size)):
+            remedy += " All is well if the kernel is meant to regroup them."
         others = located("the data was written", content.origin), made(access.record)
         return self.finding(is_proved, message, at(command), others, remedy, *access.subject)
 

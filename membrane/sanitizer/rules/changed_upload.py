@@ -34,7 +34,9 @@ class _Upload(NamedTuple):
     allocation: Allocation | None
     find_source: Callable[[], object]  # called once; it gives None if the source is gone
     targets: list[Record | None]
-    late_commands: int  # of the order, at its start: a later one may have changed the source
+    late_commands: (
+        int  # their count at its start: an unordered download may have changed the source
+    )
 
 
 def _checksum(source: object, spans: Sequence[range]) -> int | None:

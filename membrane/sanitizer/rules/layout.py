@@ -48,7 +48,9 @@ class Layout(Rule):
                     yield self.finding(is_proved, message, at(command), both, remedy, command.name)
 
     def after(self, command: Command, accesses: Accesses) -> Findings:
-        for access in accesses if command.kind == "download" else ():
+        if command.kind != "download":
+            return
+        for access in accesses:
             content = access.shadow.contents.get(access.span)
             then, now = content and content.layout, layout_of(command.accesses[-1].host)
             if content is None or now is None or then is None or then[0] != now[0] or then == now:

@@ -37,7 +37,7 @@ def _word() -> bytes:
 class _Redzone(NamedTuple):
     span: range
     data: bytes  # what it held when it was last read: a driver may drop a fill
-    # It has been read just before a launch. Until then an allocator's migration may wipe it.
+    # False until it is read again before a launch, since an allocator's migration may wipe it.
     is_settled: bool = True
 
 
@@ -87,7 +87,9 @@ class Overflow(Rule):
         if self._migrations.get(access.allocation):
             self._migrations.set(access.allocation, False)
             self._redzones.set(access.shadow, _UNFILLED)
-        is_exposed = access.record is not None and access.record.exposed  # C sees the whole size
+        is_exposed = (
+            access.record is not None and access.record.exposed
+        )  # C code may use the redzone
         zone = self._redzones.get(access.shadow) or _UNFILLED
         return _UNFILLED if is_exposed or zone.span.start < asked_size(access.allocation) else zone
 
@@ -137,9 +139,12 @@ class Overflow(Rule):
             if access.writes and access.is_exact:
                 if access.extent.stop > (self._redzones.get(access.shadow) or _UNFILLED).span.start:
                     self._redzones.set(access.shadow, _UNFILLED)
-        for operand in command.operands if command.kind == "other" else ():
-            if (allocation := operand._mb_record.allocation) is not None:  # a migration may wipe it
-                self._migrations.set(allocation, True)
+        if command.kind == "other":
+            for operand in command.operands:
+                if (
+                    allocation := operand._mb_record.allocation
+                ) is not None:  # a migration may wipe it
+                    self._migrations.set(allocation, True)
         return ()
 
     def caught_up(

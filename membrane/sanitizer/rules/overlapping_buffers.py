@@ -62,7 +62,8 @@ class OverlappingBuffers(Rule):
             handle = getattr(record(), "_mb_native", None)
             if handle is not None and reader is not None and handle is not reader.memory:
                 met = overlap(extent, Extent([range(record.offset, record.offset + record.size)]))
-                found += [record] if met else []
+                if met:
+                    found.append(record)
         return found
 
     def after(self, command: Command, accesses: Accesses) -> Findings:
@@ -83,11 +84,12 @@ class OverlappingBuffers(Rule):
             message = f"{command} used {shares} one that {writer} wrote"
             others = at(writer), made(record), made(other, "the other buffer")
             yield self.finding(True, message, at(command), others, _REMEDY, *access.subject)
-        for other in self._others(access, access.written) if access.written else ():
-            is_idle = 0 < buffers[other].newest_seen < record.serial
-            if is_idle and all(each.record is not other for each in accesses):
-                buffers[other] = buffers[other]._replace(overwritten_by=(command, record))
-            else:
-                message = f"{command} wrote {shares} another USE_HOST_PTR buffer"
-                both = made(record), made(other, "the other buffer")
-                yield self.finding(True, message, at(command), both, _REMEDY, *access.subject)
+        if access.written:
+            for other in self._others(access, access.written):
+                is_idle = 0 < buffers[other].newest_seen < record.serial
+                if is_idle and all(each.record is not other for each in accesses):
+                    buffers[other] = buffers[other]._replace(overwritten_by=(command, record))
+                else:
+                    message = f"{command} wrote {shares} another USE_HOST_PTR buffer"
+                    both = made(record), made(other, "the other buffer")
+                    yield self.finding(True, message, at(command), both, _REMEDY, *access.subject)

@@ -21,7 +21,7 @@ from ..shadow import Accesses, ObservedAccess
 from .gated_block import OWN_POOL
 
 _MOST_ACCESSES = 256  # of one allocation in one lane, that the host has not passed
-_MASKS = 16 << 20  # bytes, or four times the largest
+_MASKS = 16 << 20  # bytes of masks that are kept, or four times the largest mask
 
 
 class AccessType(enum.Enum):
@@ -103,7 +103,7 @@ class Race(Rule):
                 block = access.shadow.block
                 history = self._histories.get(block) or self._histories.set(block, {})
                 new.append((history, past))
-                is_alone = len(history) == (node.lane in history)
+                is_alone = history.keys() <= {node.lane}
                 if not is_alone and (conflicts := list(_conflicts(history, past, access))):
                     yield self._finding(access, past, *max(conflicts, key=lambda each: each[0]))
         for history, past in new:
@@ -189,7 +189,10 @@ def _conflicts(
 
 
 def _proves(write: _Past, other: _Past) -> bool:
-    """Which bytes a kernel reads is unknown, but it reads some of those that it is given."""
+    """Tell whether two overlapping accesses surely conflict.
+
+    Which bytes of an argument a kernel reads is unknown, so the write has to cover them all.
+    """
     if write.type is not AccessType.WRITE:
         return False
     return other.type in (AccessType.WRITE, AccessType.READ) or (
@@ -201,11 +204,15 @@ def _remember(earlier: list[_Past], past: _Past) -> bool:
     """Return False if an access that may still matter had to be forgotten."""
     while earlier and earlier[0].node.is_passed:
         del earlier[0]
-    # Whatever would conflict with the same access from earlier conflicts with this one too.
-    for index in range(len(earlier))[:-4:-1] if past.extent.is_solid else ():
-        if earlier[index].type is past.type and earlier[index].extent.spans == past.extent.spans:
-            del earlier[index]
-            break
+    # An equal access among the last few can go: what conflicts with that conflicts with this one.
+    if past.extent.is_solid:
+        for index in reversed(range(len(earlier))[-3:]):
+            if (
+                earlier[index].type is past.type
+                and earlier[index].extent.spans == past.extent.spans
+            ):
+                del earlier[index]
+                break
     earlier.append(past)
     is_lossless = len(earlier) <= _MOST_ACCESSES
     del earlier[:-_MOST_ACCESSES]

@@ -32,7 +32,9 @@ class Uninitialized(Rule):
 
     def __init__(self, order: CommandOrder) -> None:
         super().__init__(order)
-        self._heads = StateKey[Probe]()  # on a blank argument of a launch
+        self._heads = StateKey[
+            Probe
+        ]()  # on an argument that is blank: the start of it after the launch
 
     def allocated(self, memory: ObservedAccess) -> None:
         if memory.reader is None or memory.flags & cl.mem_flags.COPY_HOST_PTR:
@@ -48,7 +50,9 @@ class Uninitialized(Rule):
         memory.shadow.is_blank = True
 
     def before(self, command: Command, accesses: Accesses) -> None:
-        for access in accesses if command.kind == "launch" else ():
+        if command.kind != "launch":
+            return
+        for access in accesses:
             if access.shadow.is_blank and access.reader is not None:
                 for span in whole_words(_asked(access)):
                     self._heads.set(access, access.read_after(span[:_HEAD]))
@@ -70,7 +74,7 @@ class Uninitialized(Rule):
     def _check_read(
         self, command: Command, access: ObservedAccess, reader: Reader, poisoned: Poisoned
     ) -> Findings:
-        if is_called_from("capture_call.py"):  # it saves every argument, outputs too
+        if is_called_from("capture_call.py"):  # that saves a launch, and reads its outputs too
             return
         unit = 1 if access.record is not None and access.record.exposed else poisoned.unit
         spans = _asked(access)
@@ -81,7 +85,8 @@ class Uninitialized(Rule):
             if b"".join(map(bytes, reader.pieces(ends))) == expected:
                 found, hull = found + len(expected), range(parts[0].start, parts[-1].stop)
         size, total = sum(map(len, spans)), sum(map(len, whole_words(spans) if unit else spans))
-        if found <= (total >> 24 if unit else 0):  # random data equals poison now and then
+        by_chance = total >> 24 if unit else 0  # random data equals poison now and then
+        if found <= by_chance:
             poisoned.replace(without(poisoned.spans, words))
             return
         message, writer = f"{command} reads {size:,} bytes of {access}", poisoned.writer
@@ -89,13 +94,14 @@ class Uninitialized(Rule):
             # Page-locked memory is mapped like this, to be the target of downloads.
             is_error = not (command.kind == "map" and reader.flags & cl.mem_flags.ALLOC_HOST_PTR)
             message += ", and none of them was ever written"
-            remedy = REMEDY + " What is computed from it looks the same." * bool(unit)
+            remedy = f"{REMEDY} What is computed from it looks the same." if unit else REMEDY
             if writer is not None and writer.kind == "launch":
                 message += f": {writer} left them all"
                 is_error, remedy = False, f"{REMEDY} All is well if the kernel had no output."
         else:
             is_error, remedy = False, f"{REMEDY} All is well if those bytes are padding."
-            message += f", and {'up to ' * (found == total)}{found:,} of them were never written"
+            amount = f"up to {found:,}" if found == total else f"{found:,}"
+            message += f", and {amount} of them were never written"
             if writer is not None and found != total:
                 start = access.record.offset if access.record else 0
                 hull = range(hull.start - start, hull.stop - start)
@@ -186,7 +192,7 @@ def _is_left_to_oclgrind(reader: Reader) -> bool:
 
 
 def _asked(access: ObservedAccess) -> list[range]:
-    """Return its spans, as far as they lie in the memory that was asked for."""
+    """Return the spans of an access, as far as they lie in the memory that was asked for."""
     assert access.reader is not None
     end = min(access.reader.span.stop, asked_size(access.allocation))
     return list(common(access.spans, [range(end)]))

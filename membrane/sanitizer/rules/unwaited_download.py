@@ -82,7 +82,7 @@ class _Read(NamedTuple):
     text: str
     record: Record | None
     deaths: _DeathOrder | None
-    failures: int  # of gates, so far
+    failures: int  # the number of user events that had failed when it was enqueued
     thread: int  # that enqueued it
 
 
@@ -94,7 +94,9 @@ class UnwaitedDownload(Rule):
         self._running: dict[Command, _Read] = {}
 
     def submitting(self, command: Command, accesses: Accesses) -> Findings:
-        for access in accesses if command.kind == "unmap" else ():
+        if command.kind != "unmap":
+            return
+        for access in accesses:
             mapped = access.shadow.maps.get(access.map_key)
             if mapped is not None and (read := self._running.pop(mapped.command, None)):
                 yield from self._unless_waited(read, "was unmapped before it was waited for")

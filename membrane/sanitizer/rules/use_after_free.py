@@ -37,10 +37,12 @@ class _Use(NamedTuple):
     remedy: str
     record: Record | None
     is_freed: Callable[[], bool]
-    is_held_back: bool  # a fence holds the very object whose end `is_freed` looks for
-    freed_on: Timeline | None  # the queue that frees it, in its turn
+    is_held_back: bool  # the core keeps it alive, so `is_freed` is current only after a poll
+    freed_on: (
+        Timeline | None
+    )  # the queue that SVM is bound to, which frees it after its earlier work
     may_signal: bool  # a kernel can tell the host through this memory that it is done
-    failures: int  # of gates, so far
+    failures: int  # the number of user events that had failed when it was enqueued
 
 
 class UseAfterFree(Rule):
@@ -51,9 +53,9 @@ class UseAfterFree(Rule):
         self._uses: dict[tuple[int, Timeline], _Use] = {}  # the latest of each owner on each queue
 
     def enqueued(self, command: Command, accesses: Accesses) -> Findings:
-        if command.kind == "marker":  # that of enqueue_release or bind_to_queue names the memory
+        if command.kind == "marker":  # enqueue_release and bind_to_queue enqueue one for their SVM
             records = [each._mb_record for each in command.operands if isinstance(each, OwnedSVM)]
-            for key, use in self._uses.copy().items() if records else ():
+            for key, use in self._uses.copy().items():
                 if use.record in records:
                     self._uses[key] = use._replace(freed_on=command.timeline)
         elif command.kind in _KINDS and not command.blocks:
