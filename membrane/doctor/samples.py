@@ -141,6 +141,7 @@ SAMPLES = {
     "reduction": Sample(
         """
  from pyopencl.reduction import ReductionKernel
+
 -norm = ReductionKernel(ctx, np.int32, "0", "a + b * b", "x[i]", "const int *x")
 +norm = ReductionKernel(ctx, np.int32, "0", "a + b", "x[i] * x[i]", "const int *x")
  norm(cla.to_device(queue, np.arange(1, 9, dtype=np.int32))).get()
