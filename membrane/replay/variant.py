@@ -41,13 +41,20 @@ class Edge(NamedTuple):
     is_end: bool
 
 
+class Nudge(NamedTuple):
+    """Random errors in the last bits of floating-point numbers."""
+
+    seed: int
+    scale: int  # a factor for all of them
+
+
 class Edit(NamedTuple):
     """The changes to the bytes of one segment."""
 
     fill: int | None = None  # the byte for all of it
     unwritten: int | None = None  # the byte for what was never written
     patch: tuple[NDArray[np.int64], Bytes] | None = None  # offsets, in order, and their bytes
-    nudge: int | None = None  # the seed of a rounding error in each floating-point number
+    nudge: Nudge | None = None
 
 
 class Variant(NamedTuple):

@@ -75,6 +75,9 @@ ROUNDING = {
     "a rounded integer": f"out[I] = 0; ((global int *)out)[I] = a[I] * (1 - {ON_OCLGRIND} * 1e-7f)",
     "denormals": f"out[I] = {ON_OCLGRIND} ? 0 : 1e-42f",
     "NaNs": "out[I] = sqrt(-a[I])",
+    "1 - cos": f"out[I] = 1 - (cos(a[I] / 2000) - {ON_OCLGRIND} * 1.2e-7f)",
+    "a multiple": f"out[I] = (1 - (cos(a[I] / 2000) - {ON_OCLGRIND} * 1.2e-7f)) * a[I ^ 85]",
+    "a window": f"out[I] = 0.3f * (1 - (cos(I * M_PI_F / 2560) - {ON_OCLGRIND} * 1.2e-7f))",
     "a threshold": f"out[I] = a[I] * (1 + {ON_OCLGRIND} * 2e-7f) > 100 ? 1000 : 0",
     "zeros of a sine": f"out[I] = sin(I * (1 + {ON_OCLGRIND} * 1e-7f) * M_PI_F / 64)",
     "a fractal": f"""float x = a[I] / 257; out[I] = 0;
@@ -91,22 +94,24 @@ def test_rounding_is_no_difference(lab, comparing, body):
     assert found == [] and found.coverage.replayed == 1 and not found.coverage.not_replayed
 
 
+# It is a note if most elements are so large that they would be allowed the difference.
 BESIDE = {
-    "large values": "exp(a[I] / 8)",
-    "one huge value": "I == 7 ? a[I] * 1e20f : a[I]",
-    "one cancellation": "I == 7 ? a[I] * 1e9f - a[I + 1] * 8e9f / 9 + 8 : a[I]",
-    "large values in every other place": "I % 2 ? a[I] * 1e5f : a[I]",
+    "larger values": ("exp(a[I] / 13)", ""),
+    "one huge value": ("I == 7 ? a[I] * 1e20f : a[I]", ""),
+    "one cancellation": ("I == 7 ? a[I] * 1e9f - a[I + 1] * 8e9f / 9 + 8 : a[I]", ""),
+    "large values in every other place": ("I % 2 ? a[I] * 1e5f : a[I]", "?"),
+    "mostly huge values": ("exp(a[I] / 8)", "?"),
 }
 
 
-@pytest.mark.parametrize("value", BESIDE.values(), ids=BESIDE)
-def test_each_element_has_its_own_sensitivity(lab, need, comparing, value):
+@pytest.mark.parametrize("value, mark", BESIDE.values(), ids=BESIDE)
+def test_each_element_has_its_own_sensitivity(lab, need, comparing, value, mark):
     need("OpenCL 2")
     body = f"out[I] = ({value}) + (I < 40 && {ON_OCLGRIND}) * 20"
     t = Bench(lab.rig, f"{IN_OUT}) {{ {body}; }}", False)
     with comparing() as found:
         t.run(N, None, t.data(), t.blank())
-    assert found == ["device-difference"]
+    assert found == ["device-difference" + mark]
 
 
 @pytest.mark.exhaustive

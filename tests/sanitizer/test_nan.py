@@ -141,7 +141,8 @@ def test_what_leads_to_no_nan_is_not_named(t, program):
     assert found == [] and Gap.NO_NUMBERS not in found.gaps
 
 
-def test_memory_of_an_unknown_type_is_a_gap(t):
+def test_memory_of_an_unknown_type_is_a_gap(t, need):
+    need("redzones")  # a command is counted with one reason
     with checking(nan=True) as found:
         t.run(N // 2, None, t.blank(), -1.0, name="start")
     assert found == [] and found.gaps == {Gap.NO_NUMBERS: 1}

@@ -21,8 +21,7 @@ _REMEDY = (
     "barrier, a native_ function, a conversion that is out of range, or a division by zero."
 )
 _DIGITS = 0.5
-_NUDGED_RUNS = 6
-_MOST_BATCHES = 4  # of blocks of one argument that are tested for rounding, each with those runs
+_MOST_BATCHES = 4  # of blocks of one argument that are tested for rounding, each with seven runs
 
 
 def compare(trial: Trial, runner: RemoteRunner) -> None:
@@ -71,7 +70,8 @@ def _compare_blocks(
             message = f"gives other results on {name} in {argument}: {text}"
             # Each device may have an order of atomics of its own, and keep to it on every run.
             is_proved = argument.number and not (is_varying or atomics.may_be_executed(trial))
-            if cpu is None and capture.source.mentions("float|double"):
+            is_untested = cpu is None and capture.source.mentions("float|double")
+            if is_untested or suspects[argument.segment].is_slight:
                 is_proved = False
             unless = " All is well if this is rounding, or the order of atomics."
             trial.report(
@@ -97,6 +97,7 @@ class _Suspects:
         self._tolerance = Tolerance.of(trial.capture.source, sample, 0.0, _DIGITS)
         self._blocks: list[_DifferingBlock] = []
         self.has_more = False
+        self.is_slight = False  # a typical element would be allowed the worst `difference`
         for start in range(0, len(blocks[at]), MOST_BLOCKS):
             numbers = blocks[at][start : start + MOST_BLOCKS]
             own, theirs = self._latest(trial, numbers), self._latest(other, numbers)
@@ -125,6 +126,7 @@ class _Suspects:
             effects = self._effects(cpu, variant, numbers) if cpu else np.zeros(len(own))
             if (is_beyond := rounding.beyond_rounding(own, excess, effects)).any():
                 worst = int(np.where(is_beyond, excess, 0).argmax())
+                self.is_slight = excess[worst] < self._tolerance.of_typical
                 block, index = divmod(worst, self._per_block)
                 index += numbers[block] * self._per_block - self._argument.offset // own.itemsize
                 least = "at least " if len(self._blocks) > start + MOST_BLOCKS else ""
@@ -138,8 +140,11 @@ class _Suspects:
 
     def _effects(self, cpu: Trial, variant: Variant, numbers: NDArray[np.int64]) -> Numbers:
         plain = variant._replace(capture=cpu.capture)
-        own, *near = (
+        nudges = *rounding.SMALL_NUDGES, *rounding.LARGE_NUDGES
+        own, *near, up, down = (
             numbers_in(cpu.read(each, {self._at: numbers})[self._at], self._argument.number)
-            for each in (plain, *rounding.nudged(plain, _NUDGED_RUNS))
+            for each in (plain, *(rounding.nudged(plain, how) for how in nudges))
         )
-        return rounding.effects(own, near)
+        return np.asarray(
+            np.maximum(rounding.effects(own, near), rounding.roughness(own, up, down))
+        )

@@ -121,7 +121,8 @@ def _shows_race(trial: Trial, control: Outcome, order: int) -> bool:
     # Only a work-item that has another place in its group can round in another way, on a CPU.
     has_floats = any(each.number.startswith("float") for each in capture.arguments)
     may_round = has_floats and order == prelude.ITEMS_REVERSED and trial.runner.opened().is_cpu
-    near = [trial.read(each, sample) for each in rounding.nudged(same, 4 if may_round else 0)]
+    nudges = rounding.SMALL_NUDGES if may_round else []
+    near = [trial.read(rounding.nudged(same, each), sample) for each in nudges]
     for at in sorted(blocks, key=lambda at: not capture.argument_for(at).number):
         argument = capture.argument_for(at)
         a, b, *others = (numbers_in(each[at], argument.number) for each in (own, theirs, *near))
