@@ -33,7 +33,8 @@ def nudge(data: Bytes, number: str, how: Nudge, argument: int) -> Bytes:
     if (values := numbers_in(data, number)).dtype.kind == "f":
         rng, count = np.random.default_rng([how.seed, argument]), min(len(values), 4093)
         steps = rng.choice(_NUDGES, count) * rng.choice([-1, 1], count) * how.scale
-        factors = (1 + steps * np.finfo(values.dtype).eps).astype(values.dtype)
+        errors = np.clip(steps * np.finfo(values.dtype).eps, -0.01, 0.01)  # a half has few digits
+        factors = (1 + errors).astype(values.dtype)
         with np.errstate(all="ignore"):
             values *= np.resize(factors, len(values))
     return data
@@ -76,7 +77,8 @@ def beyond_rounding(own: Numbers, excess: Numbers, effects: Numbers) -> NDArray[
     have moved also excuses a few others of about its size.
     """
     is_beyond = excess > np.maximum(effects, _of_cancellation(own, effects))
-    sizes = np.where(own == 0, np.iinfo(np.int32).min, np.frexp(own.astype(float))[1] // 4)
+    with np.errstate(all="ignore"):  # numbers within a factor of 16 get the same size
+        sizes = np.where(own == 0, np.iinfo(np.int32).min, np.frexp(own.astype(float))[1] // 4)
     for size in np.unique(sizes[is_beyond]):
         suspects = np.flatnonzero(is_beyond & (sizes == size))
         suspects = suspects[np.argsort(-excess[suspects])]

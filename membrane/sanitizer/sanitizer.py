@@ -50,9 +50,8 @@ class Sanitizer:
         self.pending = PendingWork(self.order)
         self.shadows, self.maps = ShadowMemory(), contents.Maps()
         self._parameters = StateKey[Parameters]()  # on each kernel
-        self.settled: Command | None = (
-            None  # the latest whose call raised without harm to this state
-        )
+        # The latest command whose call has raised, without harm to this state.
+        self.settled: Command | None = None
         self._histories: dict[object, LaunchHistory] = {}
         made = [cls(self.order) for cls in (*rules.RULES, *stages)]
         # By hook, the stages that override it.

@@ -5,7 +5,7 @@ finalizer in the middle of a check, leaves its update in the inbox, and its comm
 The lock is not held while a command waits for a gate, which another thread may be about to open.
 
 An exception that refuses a command, or that ends the wait for one, leaves the state valid. Others
-can leave it half changed. That is then all forgotten, so that everything counts as made
+can leave it half changed. It is then all forgotten, so that everything counts as made
 before the checks began. A signal handler's exception goes on to the program. A failure of the
 checks themselves does not: it is counted as a gap, and the program's call is made all the same.
 """

@@ -29,7 +29,7 @@ ON_OCLGRIND = "(__OPENCL_VERSION__ < 200)"
 def test_the_first_launch_that_differs_is_named(lab, need, comparing, replay):
     need("OpenCL 2")
     source = f"""kernel void k(global float *p, int step) {{
-        p[I] += step == 4 && I % 64 == 1 && {ON_OCLGRIND} ? I : 1;
+        p[I] += {ON_OCLGRIND} && step == 4 && I % 64 == 1 ? I : 1;
     }}
     kernel void later(global float *p) {{ p[I] *= 2; }}"""
     t = Bench(lab.rig, source, False)
@@ -107,7 +107,7 @@ BESIDE = {
 @pytest.mark.parametrize("value, mark", BESIDE.values(), ids=BESIDE)
 def test_each_element_has_its_own_sensitivity(lab, need, comparing, value, mark):
     need("OpenCL 2")
-    body = f"out[I] = ({value}) + (I < 40 && {ON_OCLGRIND}) * 20"
+    body = f"out[I] = ({value}) + (I < 40) * {ON_OCLGRIND} * 20"
     t = Bench(lab.rig, f"{IN_OUT}) {{ {body}; }}", False)
     with comparing() as found:
         t.run(N, None, t.data(), t.blank())

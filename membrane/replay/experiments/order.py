@@ -62,8 +62,8 @@ def _is_rounding(capture: Capture, own: Numbers, other: Numbers, near: list[Numb
     """
     effects = rounding.effects(own, near)
     noise = float(np.quantile(effects, 0.9)) if len(effects) else 0.0
-    excess = Tolerance.of(capture.source, own, noise, _DIGITS).excess(own, other)
-    return bool((excess <= effects).all())
+    tolerance = Tolerance.of(capture.source, own, noise, _DIGITS)
+    return bool((tolerance.excess(own, other) <= effects + tolerance.of_typical).all())
 
 
 def _may_be_stray(trial: Trial, control: Outcome, unchanged: Outcome, at: int) -> bool:

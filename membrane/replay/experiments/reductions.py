@@ -172,7 +172,8 @@ class _LawTable:
     def _size(self, elements: NDArray[np.intp]) -> NDArray[np.float64]:
         """Return that of the largest float in each: another may hold only its rounding error."""
         floats = [each[elements] for each in self._fields if each.dtype.kind == "f"]
-        return np.asarray(np.abs([np.zeros(len(elements)), *floats]).max(axis=0), float)
+        with np.errstate(all="ignore"):
+            return np.asarray(np.abs([np.zeros(len(elements)), *floats]).max(axis=0), float)
 
     def differ(self, first: int, second: int, *operands: int) -> NDArray[np.bool_]:
         """Tell, by field and by triple, where two columns differ by more than rounding.

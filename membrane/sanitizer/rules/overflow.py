@@ -87,9 +87,8 @@ class Overflow(Rule):
         if self._migrations.get(access.allocation):
             self._migrations.set(access.allocation, False)
             self._redzones.set(access.shadow, _UNFILLED)
-        is_exposed = (
-            access.record is not None and access.record.exposed
-        )  # C code may use the redzone
+        # C code is told the size with the redzone, and so may rightly use that.
+        is_exposed = access.record is not None and access.record.exposed
         zone = self._redzones.get(access.shadow) or _UNFILLED
         return _UNFILLED if is_exposed or zone.span.start < asked_size(access.allocation) else zone
 
@@ -139,11 +138,9 @@ class Overflow(Rule):
             if access.writes and access.is_exact:
                 if access.extent.stop > (self._redzones.get(access.shadow) or _UNFILLED).span.start:
                     self._redzones.set(access.shadow, _UNFILLED)
-        if command.kind == "other":
+        if command.kind == "other":  # a migration may wipe a redzone
             for operand in command.operands:
-                if (
-                    allocation := operand._mb_record.allocation
-                ) is not None:  # a migration may wipe it
+                if (allocation := operand._mb_record.allocation) is not None:
                     self._migrations.set(allocation, True)
         return ()
 

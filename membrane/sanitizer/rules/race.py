@@ -207,10 +207,8 @@ def _remember(earlier: list[_Past], past: _Past) -> bool:
     # An equal access among the last few can go: what conflicts with that conflicts with this one.
     if past.extent.is_solid:
         for index in reversed(range(len(earlier))[-3:]):
-            if (
-                earlier[index].type is past.type
-                and earlier[index].extent.spans == past.extent.spans
-            ):
+            old = earlier[index]
+            if old.type is past.type and old.extent.spans == past.extent.spans:
                 del earlier[index]
                 break
     earlier.append(past)
