@@ -75,9 +75,7 @@ class TaintedMemory:
         if not self._is_in_use:
             return
         if expected := self._expected.get(command):
-            self._expected.set(
-                command, []
-            )  # the command outlives them, and would keep their memory
+            self._expected.set(command, [])  # or the command would keep these arrays alive
             for (shadow, span), new in expected:
                 if new is not None and not new.use.is_noted:
                     self._note_use(new.use, any(_is_shared(each) for each in accesses))

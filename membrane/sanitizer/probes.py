@@ -106,9 +106,7 @@ def _context_of(context_total: ContextTotal, member: object) -> native.Context |
 
 
 def _queue_on(context: native.Context, device: native.Device) -> native.CommandQueue | None:
-    kept = vars(context).setdefault(
-        "_mb_probes", {}
-    )  # kept there, so that it goes with the context
+    kept = vars(context).setdefault("_mb_probes", {})  # so that they go with the context
     if (address := driver.device_address(device)) not in kept:
         can_fill = driver.version_of(device) >= (1, 2)
         kept[address] = native.CommandQueue(context, device) if can_fill else None

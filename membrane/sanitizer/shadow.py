@@ -42,9 +42,7 @@ class Content(NamedTuple):
     origin: RawSite
     is_declared: bool  # by a NumPy array or an Array; a pointer may be a way to move bits
     layout: tuple[Shape, bool] | None = None  # its shape, and whether it is in Fortran order
-    is_used: bool = (
-        False  # it has been read, so the program may now reuse the memory for another type
-    )
+    is_used: bool = False  # it has been read, so its memory may be reused for another type
     is_stale: bool = False  # it is what is left of used data that has been overwritten in part
     is_mapped: bool = False  # its type is that of a map, and the host may have used another
 
@@ -117,9 +115,7 @@ class Shadow(Stateful):
 
     def __init__(self, previous: Shadow | None = None) -> None:
         self.block: Storage = Storage() if previous is None else previous.block
-        self.owner: int = (
-            0 if previous is None else previous.owner + 1
-        )  # counts the leases of that block
+        self.owner: int = 0 if previous is None else previous.owner + 1  # counts its leases
         self.contents: dict[range, Content] = {}  # they do not overlap; the rest is unknown
         self.maps: dict[object, MappedRange] = {}  # by the map's record; for SVM, by its command
 

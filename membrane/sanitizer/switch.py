@@ -265,10 +265,8 @@ def stop(forgets: bool = False) -> None:
     with holding(_switch.lock, 1.0):
         _switch.users -= 1
         if not _switch.users and (listener := _switch.listener) is not None:
-            _switch.listener, _switch.was_ever_on = (
-                None,
-                not forgets,
-            )  # first, as it now misses waits
+            # This comes first, since a listener that misses waits must issue no more findings.
+            _switch.listener, _switch.was_ever_on = None, not forgets
             listener.unsubscribe()
 
 

@@ -203,9 +203,8 @@ def _report_write(trial: Trial, edge: Edge, reach: int) -> None:
         amount, overrun = f"{reach:,}", overrun_at(capture, edge, furthest)
     where = f"{amount} bytes {side(edge)} {argument}{overrun.access('writes')}"
     remedy = remedy_at(capture, edge, overrun)
-    if (
-        segment is not None and edge.is_end and reach <= segment.room
-    ):  # the program's redzone absorbs it
+    is_absorbed = segment is not None and edge.is_end and reach <= segment.room  # by its redzone
+    if is_absorbed:
         trial.report(OVERFLOW, True, f"wrote {where}", remedy, argument)
     else:
         trial.report(RULE, True, f"writes {where}", remedy, argument, is_fatal=True)

@@ -32,9 +32,7 @@ class Uninitialized(Rule):
 
     def __init__(self, order: CommandOrder) -> None:
         super().__init__(order)
-        self._heads = StateKey[
-            Probe
-        ]()  # on an argument that is blank: the start of it after the launch
+        self._heads = StateKey[Probe]()  # on a blank argument: its start, after the launch
 
     def allocated(self, memory: ObservedAccess) -> None:
         if memory.reader is None or memory.flags & cl.mem_flags.COPY_HOST_PTR:

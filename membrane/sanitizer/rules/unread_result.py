@@ -69,9 +69,7 @@ class UnreadResult(Rule):
         # On a shadow: the kernels that may have written it. A pointer that lacks `const` may be
         # only an input, which its checksum shows when the host reads it.
         self._writers = StateKey[dict[_KernelUse, _Checksum | None]]()
-        self._unchanged = StateKey[
-            set[_KernelUse]
-        ]()  # on an access: writers that it reads nothing of
+        self._unchanged = StateKey[set[_KernelUse]]()  # on an access: those that left it alone
 
     def _kernel_of(self, command: Command) -> _KernelUse:
         state = typed(command.operands[0], KernelBase)._mb_state

@@ -38,9 +38,7 @@ class _Use(NamedTuple):
     record: Record | None
     is_freed: Callable[[], bool]
     is_held_back: bool  # the core keeps it alive, so `is_freed` is current only after a poll
-    freed_on: (
-        Timeline | None
-    )  # the queue that SVM is bound to, which frees it after its earlier work
+    freed_on: Timeline | None  # the queue that SVM is bound to, which frees it in order
     may_signal: bool  # a kernel can tell the host through this memory that it is done
     failures: int  # the number of user events that had failed when it was enqueued
 
