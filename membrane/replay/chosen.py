@@ -35,11 +35,9 @@ def tell_of_missing() -> None:
     for each in reporting.options().save_launch:
         kernel, _, number = each.partition(":")
         if not counts[kernel]:
-            names = (
-                ", ".join([*counts][:_MOST_NAMES]) + " and more"
-                if len(counts) > _MOST_NAMES
-                else ""
-            )
+            names = ", ".join([*counts][:_MOST_NAMES])
+            if len(counts) > _MOST_NAMES:
+                names += " and more"
             complain(f"cannot save kernel {kernel!r}: this process has launched only {names}")
         elif counts[kernel] < int(number):
             complain(

@@ -39,11 +39,11 @@ REDUCTIONS = {
 
 
 @pytest.mark.parametrize("neutral, op, data, rules, text", REDUCTIONS.values(), ids=REDUCTIONS)
-def test_a_reduction(rig, neutral, op, data, rules, text):
+def test_a_reduction(lab, neutral, op, data, rules, text):
     argument = f"const {cl.tools.dtype_to_ctype(data.dtype)} *x"
     with replaying(allow="nan") as found:
-        reduce = ReductionKernel(rig.ctx, data.dtype, neutral, op, "x[i]", argument)
-        reduce(cla.to_device(rig.queue, data)).get()
+        reduce = ReductionKernel(lab.ctx, data.dtype, neutral, op, "x[i]", argument)
+        reduce(cla.to_device(lab.queue, data)).get()
     assert found == rules and text in found.text and not found.coverage.not_replayed
 
 
@@ -59,37 +59,37 @@ SCANS = {
 
 @pytest.mark.sampled(6)
 @pytest.mark.parametrize("neutral, op, data, rules, text", SCANS.values(), ids=SCANS)
-def test_a_scan(rig, neutral, op, data, rules, text):
+def test_a_scan(lab, neutral, op, data, rules, text):
     argument = f"{cl.tools.dtype_to_ctype(data.dtype)} *x"
     starts = "i % 7 == 0" if "seg" in op else None
     with replaying() as found:
         words = argument, "x[i]", op, neutral, "x[i] = item;", starts
-        GenericScanKernel(rig.ctx, data.dtype, *words)(cla.to_device(rig.queue, data))
+        GenericScanKernel(lab.ctx, data.dtype, *words)(cla.to_device(lab.queue, data))
     assert found == rules and text in found.text
 
 
 @pytest.mark.sampled(2)
 @pytest.mark.parametrize("start, rules", [("0", NOTE), ("INFINITY", [])])
-def test_a_struct_of_mixed_types_with_padding(rig, start, rules):
+def test_a_struct_of_mixed_types_with_padding(lab, start, rules):
     fields = [("value", f32), ("at", np.int64), ("pad", i32)]
-    dtype, declared = cl.tools.match_dtype_to_c_struct(rig.queue.device, "least", np.dtype(fields))
+    dtype, declared = cl.tools.match_dtype_to_c_struct(lab.queue.device, "least", np.dtype(fields))
     dtype = cl.tools.get_or_register_dtype("least", dtype)
     declared += (
         "least make(float value, long at) { least r; r.value = value; r.at = at; return r; }"
     )
     words = f"make({start}, -1)", "b.value < a.value ? b : a", "make(x[i], i)", "const float *x"
     with replaying() as found:
-        ReductionKernel(rig.ctx, dtype, *words, preamble=declared)(
-            cla.to_device(rig.queue, f32(POSITIVE))
+        ReductionKernel(lab.ctx, dtype, *words, preamble=declared)(
+            cla.to_device(lab.queue, f32(POSITIVE))
         )
     assert [each for each in found if each.startswith("reduction")] == rules
     assert not rules or "starts from (0.0, -1)" in found.text
 
 
 @pytest.mark.exhaustive
-def test_a_saved_launch_shows_it_again(rig, tmp_path):
+def test_a_saved_launch_shows_it_again(lab, tmp_path):
     with replaying(save_launches=tmp_path):
-        reduce = ReductionKernel(rig.ctx, i32, "0", "a - b", "x[i]", "const int *x")
-        reduce(cla.to_device(rig.queue, i32(POSITIVE)), slice=slice(100, 900, 3))
+        reduce = ReductionKernel(lab.ctx, i32, "0", "a - b", "x[i]", "const int *x")
+        reduce(cla.to_device(lab.queue, i32(POSITIVE)), slice=slice(100, 900, 3))
     (file,) = tmp_path.iterdir()
     assert "108, 111 and 114 from its input" in python("-m", "membrane", "replay", file).stdout
