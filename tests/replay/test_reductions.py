@@ -9,13 +9,22 @@ from pyopencl.reduction import ReductionKernel
 from pyopencl.scan import GenericScanKernel
 from support import python
 
-pytestmark = pytest.mark.sampled(8)
+pytestmark = pytest.mark.sampled(9)
 
 POSITIVE = np.arange(8, 5008)
 MIXED = np.random.default_rng(0).normal(size=5000) * 100
 ONE_POSITIVE = np.where(np.arange(5000) == 1234, 5, -POSITIVE)
 BOUND, NEUTRAL, ASSOCIATIVE = "meant to bound", "not neutral", "not associative"
 ERROR, NOTE = ["reduction"], ["reduction?"]
+
+
+def cases(table, *measured):
+    """Each takes several builds, so only one for each outcome counts toward the coverage."""
+    return [
+        pytest.param(*case, id=name, marks=() if name in measured else pytest.mark.unmeasured)
+        for name, case in table.items()
+    ]
+
 
 REDUCTIONS = {
     "a minimum from 0": ("0", "min(a, b)", i32(POSITIVE), NOTE, "with 8 from its input"),
@@ -38,7 +47,9 @@ REDUCTIONS = {
 }
 
 
-@pytest.mark.parametrize("neutral, op, data, rules, text", REDUCTIONS.values(), ids=REDUCTIONS)
+@pytest.mark.parametrize(
+    "neutral, op, data, rules, text", cases(REDUCTIONS, "a minimum from 0", "a mean", "all")
+)
 def test_a_reduction(lab, neutral, op, data, rules, text):
     argument = f"const {cl.tools.dtype_to_ctype(data.dtype)} *x"
     with replaying(allow="nan") as found:
@@ -58,7 +69,9 @@ SCANS = {
 
 
 @pytest.mark.sampled(6)
-@pytest.mark.parametrize("neutral, op, data, rules, text", SCANS.values(), ids=SCANS)
+@pytest.mark.parametrize(
+    "neutral, op, data, rules, text", cases(SCANS, "a sum from 1", "a minimum from 0")
+)
 def test_a_scan(lab, neutral, op, data, rules, text):
     argument = f"{cl.tools.dtype_to_ctype(data.dtype)} *x"
     starts = "i % 7 == 0" if "seg" in op else None
