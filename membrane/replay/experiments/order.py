@@ -31,7 +31,7 @@ _ASSEMBLY = r"\b(__)?asm(__)?\b|__builtin_(amdgcn|IB)|__nvvm"
 _BY_PLACE = r"sub_group|work_group_(scan|broadcast)"
 # A work-item in a vector and one beside it may get different versions of a mathematical function.
 _DIGITS = 0.75
-_MORE_RUNS = 6
+_MORE_ROUNDS = 6
 
 
 def _safe_order(capture: Capture) -> int | None:
@@ -84,11 +84,14 @@ def _is_same_kernel(trial: Trial, control: Outcome, copy: Variant, *of_copy: Out
             return False
         return differing(control, result).keys() <= trial.varying.keys()
 
-    if any(map(agrees, of_copy)):
-        return True
-    if not trial.repeat([(Variant(trial.capture), control)]):
-        return False
-    return any(map(agrees, of_copy)) or any(agrees(trial.run(copy)) for _ in range(_MORE_RUNS))
+    results: list[Result] = [*of_copy]
+    for _ in range(_MORE_ROUNDS):
+        if any(map(agrees, results)):
+            return True
+        if not trial.repeat([(Variant(trial.capture), control)]):
+            return False
+        results.append(trial.run(copy))
+    return any(map(agrees, results))
 
 
 def of_order(trial: Trial) -> None:
