@@ -16,6 +16,7 @@ from functools import partial
 _NAMES = "SIGINT", "SIGTERM", "SIGHUP", "SIGALRM", "SIGUSR1", "SIGUSR2", "SIGCHLD"
 _FROM_OUTSIDE = [getattr(signal, name) for name in _NAMES if hasattr(signal, name)]
 _PAUSE = 0.02
+_LONGEST_START = 1.0  # seconds
 _IDLE_ROUNDS = 25  # it lingers, so that a loop of short commands does not start a thread for each
 
 # Each returns whether it has more to do. They are registered by modules above this one.
@@ -65,13 +66,28 @@ def wake() -> None:
 def start_thread(function: Callable[..., object], *args: object) -> bool:
     """Start a thread that the program does not see among its own. Return False if there is none."""
     try:
-        # Not threading.Thread: its start() takes locks, and this may run in a finalizer.
-        _with_signals_blocked(partial(_thread.start_new_thread, function, args))
+        _with_signals_blocked(partial(_start_and_wait, partial(function, *args)))
     except RuntimeError as error:
         if "thread" not in str(error):  # a signal handler's
             raise
         return False
     return True
+
+
+def _start_and_wait(function: Callable[[], object]) -> None:
+    """Wait until the thread runs: before that, Python 3.15 prints no stack if the program crashes.
+
+    This may run in a finalizer, so it avoids threading.Thread, whose start() takes shared locks.
+    """
+
+    def run() -> None:
+        starting.release()
+        function()
+
+    starting = _thread.allocate_lock()
+    starting.acquire()
+    _thread.start_new_thread(run, ())
+    starting.acquire(timeout=_LONGEST_START)
 
 
 def _with_signals_blocked(start: Callable[[], object]) -> None:

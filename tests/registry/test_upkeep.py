@@ -286,3 +286,19 @@ def test_membranes_threads_take_no_signal():
     background.start_thread(lambda: masks.append(signal.pthread_sigmask(signal.SIG_BLOCK, ())))
     assert eventually(lambda: masks) and {signal.SIGTERM, signal.SIGINT} <= masks[0]
     assert signal.pthread_sigmask(signal.SIG_BLOCK, ()) == before
+
+
+def test_a_thread_runs_once_it_has_been_started():
+    """A thread that has not run yet would cost a crash its stack."""
+    output = script(
+        """
+        import sys, time
+        from membrane.registry.background import start_thread
+        sys.setswitchinterval(100)
+        for _ in range(20):
+            start_thread(time.sleep, 100)
+        print(len(sys._current_frames()))
+        """,
+        prelude="",
+    )
+    assert output == "21\n"
