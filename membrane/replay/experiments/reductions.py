@@ -154,7 +154,7 @@ def _with_table(capture: Capture, template: _Template, table: Segment) -> Captur
 
 
 class _LawTable:
-    """Its first rows of elements are the triples'. The rest are the results of work-groups."""
+    """What the added code has written: a row for each triple, then each work-group's result."""
 
     def __init__(self, elements: NDArray[np.uint8], output: Argument) -> None:
         dtypes = [(offset, np.dtype(name)) for offset, name in output.numbers()]
@@ -170,7 +170,7 @@ class _LawTable:
         return np.arange(_TRIPLES) * len(_COLUMNS) + number
 
     def _size(self, elements: NDArray[np.intp]) -> NDArray[np.float64]:
-        """Return that of the largest float in each: another may hold only its rounding error."""
+        """Return each element's largest float. A smaller field may hold only a rounding error."""
         floats = [each[elements] for each in self._fields if each.dtype.kind == "f"]
         with np.errstate(all="ignore"):
             return np.asarray(np.abs([np.zeros(len(elements)), *floats]).max(axis=0), float)
@@ -195,7 +195,7 @@ class _LawTable:
         return np.array(found)
 
     def are_equal(self, first: NDArray[np.intp], second: NDArray[np.intp]) -> NDArray[np.bool_]:
-        """Tell for each field whether that is exactly so for all of these elements."""
+        """Tell for each field whether all of the `first` elements equal the `second` exactly."""
         return np.array([(field[first] == field[second]).all() for field in self._fields])
 
     def text(self, triple: int, column: int) -> str:
@@ -212,7 +212,7 @@ def _broken_law(table: _LawTable, is_scan: bool) -> tuple[bool, str, str] | None
         return f"starts from {e}, which is not neutral: with {x} from its input, that gives {ex}"
 
     keeps_input = table.are_equal(table.column(_EX), table.column(_X))
-    if (table.differ(_EE, _EEE)[:, 0] & ~keeps_input).any():  # so each use of it counts
+    if (table.differ(_EE, _EEE)[:, 0] & ~keeps_input).any():  # each use of e moves the result
         return True, not_neutral(int(table.differ(_EX, _X).any(axis=0).argmax())), remedy
     if (is_unequal := table.differ(_LEFT, _RIGHT, _X, _Y, _Z).any(axis=0)).any():
         triple = int(is_unequal.argmax())

@@ -34,9 +34,8 @@ class _Upload(NamedTuple):
     allocation: Allocation | None
     find_source: Callable[[], object]  # called once; it gives None if the source is gone
     targets: list[Record | None]
-    late_commands: (
-        int  # their count at its start: an unordered download may have changed the source
-    )
+    # The count of late commands at its start. A further one may be a download into the source.
+    late_commands: int
 
 
 def _checksum(source: object, spans: Sequence[range]) -> int | None:
