@@ -18,16 +18,21 @@ from .compiler import Compiler
 
 # On a CPU each thread has local and private memory of its own. So that every thread runs a group,
 # each group waits until all have begun. The first group that gives up that wait ends it for all.
+# llvmpipe ends any loop after 65,535 rounds, so each round of that wait has many reads. The count
+# goes down, since the idle lanes of its vectors read 0, and keep a loop going as long as any other.
 # Without the hint, Intel's compiler makes a private array for each lane of a vector, and fills one.
-_TEXT = """kernel __attribute__((vec_type_hint(uint4)))
-void fill(volatile local uint *p, uint count, uint word, global uint *begun, uint threads) {
+_TEXT = """#define TIMES_8(step) step step step step step step step step
+kernel __attribute__((vec_type_hint(uint4)))
+void fill(volatile local uint *p, uint count, uint word, global int *missing) {
     volatile uint own[WORDS];
     for (uint at = 0; at < WORDS; at++) own[at] = word;
     for (uint at = get_local_id(0); at < count; at += get_local_size(0)) p[at] = word;
-    if (threads == 0) return;
-    atomic_inc(begun);
-    for (int i = 0; i < 1 << 25 && atomic_min(begun, threads) < threads; i++) {}
-    atomic_max(begun, threads);
+    if (*missing <= 0) return;
+    atomic_dec(missing);
+    for (int i = 0; i < 1 << 19 && atomic_max(missing, 0) > 0; i++) {
+        TIMES_8(TIMES_8(atomic_max(missing, 0);))
+    }
+    atomic_min(missing, 0);
 }"""
 _ON_CPU, _ON_GPU = (Source(_TEXT, f"-DWORDS={words}", "user") for words in (1 << 14, 64))
 _PADDING = 1024  # bytes, that a driver may put between arrays
@@ -50,8 +55,8 @@ def filler(
     if not device.type & cl.device_type.CPU:
         source, group, groups = _ON_GPU, min(32, device.max_work_group_size), 32 * groups
         threads = 0
-    begun = cl.Buffer(queue.context, cl.mem_flags.COPY_HOST_PTR, hostbuf=np.zeros(1, np.uint32))
+    missing = cl.Buffer(queue.context, cl.mem_flags.COPY_HOST_PTR, hostbuf=np.array(threads, "i4"))
     words = np.uint32(size // 4), np.uint32(byte * 0x01010101)
-    values = cl.LocalMemory(size), *words, begun, np.uint32(threads)
+    values = cl.LocalMemory(size), *words, missing
     kernel = compiler.helper(source)
     return lambda: kernel(queue, (group * groups,), (group,), *values).wait()
