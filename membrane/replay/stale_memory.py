@@ -18,8 +18,8 @@ from .compiler import Compiler
 
 # On a CPU each thread has local and private memory of its own. So that every thread runs a group,
 # each group waits until all have begun. The first group that gives up that wait ends it for all.
-# llvmpipe ends any loop after 65,535 rounds, so each round of that wait has many reads. The count
-# goes down, since the idle lanes of its vectors read 0, and keep a loop going as long as any other.
+# llvmpipe ends any loop after 65,535 rounds, so each round has many reads, to wait long enough.
+# There a loop also goes on for the unused lanes of a vector, which read 0. So 0 ends the wait.
 # Without the hint, Intel's compiler makes a private array for each lane of a vector, and fills one.
 _TEXT = """#define TIMES_8(step) step step step step step step step step
 kernel __attribute__((vec_type_hint(uint4)))
