@@ -12,7 +12,7 @@ from support import MIB, RW
 
 import membrane
 from membrane.findings.finding import Frame
-from membrane.profiler import advice
+from membrane.profiler import advice, clocks
 from membrane.profiler.rows import ProfileRow
 
 COPY = RW | cl.mem_flags.COPY_HOST_PTR
@@ -30,7 +30,18 @@ def advice_of(result, rule):
     return next((each for each in result.advice if each.rule == rule), None)
 
 
-def test_small_transfers_and_launches(bench):
+@pytest.fixture
+def short_commands(monkeypatch):
+    """On a busy machine, a CPU driver counts its own wait for a core as the command's time."""
+    stamp, info = clocks._stamp, cl.profiling_info
+
+    def capped(event, which):
+        return min(stamp(event, which), stamp(event, info.START) + 500)  # nanoseconds
+
+    monkeypatch.setattr(clocks, "_stamp", capped)
+
+
+def test_small_transfers_and_launches(bench, short_commands):
     with membrane.profile() as result:
         queue, line = cl.CommandQueue(bench.ctx), here(2)
         for _ in range(200):
