@@ -19,9 +19,9 @@ from ..registry.frames import ignoring
 from ..registry.listeners import building
 from ..registry.records import Record
 from . import driver, typedefs
+from .build_inputs import BuildInputs, as_written, text_of
 from .driver import native, typed
 from .objects.arguments import KernelBase
-from .objects.programs import BuildInputs, as_written, text_of
 
 _MOST_PROGRAMS = 4096
 _INFO = cl.kernel_arg_info

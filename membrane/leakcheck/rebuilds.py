@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import pyopencl as cl
 
-from ..boundary.objects.programs import RENAMED
+from ..boundary.build_inputs import RENAMED
 from ..findings.finding import SiteReader
 from ..registry.sites import RawSite
 from .growth import FEW

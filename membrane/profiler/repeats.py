@@ -7,8 +7,9 @@ from typing import Any
 
 import pyopencl as cl
 
+from ..boundary.build_inputs import text_of
 from ..boundary.objects.kernels import spared_time
-from ..boundary.objects.programs import native_of_program, text_of
+from ..boundary.objects.programs import native_of_program
 from ..registry.frames import ignoring
 from ..registry.listeners import DriverCall
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from pathlib import Path
 
+from ..boundary.build_inputs import as_written, text_of
 from ..boundary.callers import BuildStack
-from ..boundary.objects.programs import as_written, text_of
 from ..registry.formatting import counted, printable
 from ..registry.frames import ignoring
 from ..registry.sites import KERNEL_SOURCE, format_path

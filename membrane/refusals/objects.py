@@ -5,8 +5,8 @@ from __future__ import annotations
 import pyopencl as cl
 
 from ..boundary import driver
+from ..boundary.build_inputs import RENAMED
 from ..boundary.objects.images import Image
-from ..boundary.objects.programs import RENAMED
 from ..boundary.parents import parents
 from ..registry import records
 from .refusal import Explanation, Refusal, native_behind

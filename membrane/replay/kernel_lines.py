@@ -8,7 +8,7 @@ from pathlib import Path
 
 from attrs import evolve, frozen
 
-from ..boundary.objects.programs import BuildInputs, text_of
+from ..boundary.build_inputs import BuildInputs, text_of
 from ..findings.finding import Frame, Location
 from ..registry.frames import cell_name, ignoring
 from ..registry.sites import KERNEL_SOURCE

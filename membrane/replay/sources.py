@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from ..boundary import driver
+from ..boundary.build_inputs import BuildInputs
 from ..boundary.callers import PYOPENCL_FOLDER
-from ..boundary.objects.programs import BuildInputs
 from ..registry.frames import PYOPENCL, USER, ignoring
 from . import runners
 from .capture import Header, Source, header_file

@@ -11,9 +11,9 @@ from weakref import WeakKeyDictionary
 import pyopencl as cl
 from attrs import evolve
 
+from ..boundary.build_inputs import BuildInputs
 from ..boundary.driver import native, typed
 from ..boundary.objects.arguments import KernelBase, KernelState
-from ..boundary.objects.programs import BuildInputs
 from ..boundary.parameters import Parameters
 from ..findings.coverage import Replays
 from ..findings.finding import Finding, FindingKind, Severity, SiteReader

@@ -8,8 +8,8 @@ from typing import ClassVar
 import pyopencl as cl
 from attrs import evolve
 
+from ..boundary.build_inputs import BuildInputs
 from ..boundary.driver import typed
-from ..boundary.objects.programs import BuildInputs
 from ..boundary.parameters import Parameters
 from ..findings.finding import Finding, Location, SiteReader, error_if
 from ..registry.listeners import Command

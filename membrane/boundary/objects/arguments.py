@@ -20,6 +20,7 @@ from ...registry.locks import new_lock
 from ...registry.records import View
 from ...registry.state import Stateful
 from ...registry.timelines import Timeline
+from ..build_inputs import RENAMED, BuildInputs
 from ..commands import access
 from ..driver import native, set_many, set_many_bytes, set_many_packed, typed
 from ..refused import on_error
@@ -28,7 +29,6 @@ from ..wrapper import Wrapper, refuse, to_wrapper
 from .bindings import Binding, binding_of
 from .buffers import Buffer
 from .memory import Memory
-from .programs import RENAMED, BuildInputs
 
 # pyopencl's own set_arg reaches these last, after throwing a C++ exception for each other type.
 SCALARS = frozenset({*np.sctypeDict.values(), np.ndarray, bytes}) - {np.object_}

@@ -15,6 +15,7 @@ from ...registry.backlog import NEW_KERNEL
 from ...registry.listeners import of_commands
 from ...registry.locks import holding
 from .. import driver
+from ..build_inputs import BuildInputs
 from ..callers import filling_cache
 from ..crossing import Call, wrap_callable, wrap_result
 from ..driver import native, typed
@@ -25,7 +26,7 @@ from .arguments import SCALARS, Invoker, KernelBase, KernelState, Launch, notify
 from .bindings import binding_of
 from .contexts import Device
 from .launches import LOCK_TIMEOUT
-from .programs import BuildInputs, Program, build_inputs_of, devices_left_out_of, program_of
+from .programs import Program, build_inputs_of, devices_left_out_of, program_of
 
 _INFO = cl.kernel_info
 _MOST_INVOKERS = 4096

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from ...boundary.objects.programs import as_written
+from ...boundary.build_inputs import as_written
 from ...findings.finding import Finding, Location, Severity
 from ...sourcemap.build_log import diagnostics
 from .. import prelude

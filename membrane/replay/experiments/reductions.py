@@ -14,7 +14,7 @@ import numpy as np
 from attrs import evolve
 from numpy.typing import NDArray
 
-from ...boundary.objects.programs import BuildInputs
+from ...boundary.build_inputs import BuildInputs
 from ...workers.shared_file import SharedFile
 from ..capture import Argument, Capture, Segment
 from ..skips import NotReplayedError, Skip
