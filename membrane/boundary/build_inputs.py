@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from . import driver
 from .callers import BuildStack
+from .driver import RENAMED
 
-RENAMED = "_cl_"  # PoCL puts this before any name that a built-in function has too
 _INCLUDE = re.compile(rb'include(?!\s*[<"]pyopencl-)')
 
 

@@ -286,6 +286,7 @@ link_program = native._Program.link
 built_in_program = native._Program.create_with_built_in_kernels
 all_kernels = native._Program.all_kernels
 ARRAY_SUFFIX = "__base"  # what pyopencl's generated kernels add to the name of an Array parameter
+RENAMED = "_cl_"  # PoCL puts this before any name that a built-in function has too
 
 
 def dependencies(source: bytes, folders: list[str]) -> Sequence[tuple[str, float, str]]:

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import pyopencl as cl
 
-from ..boundary.build_inputs import RENAMED
+from ..boundary.driver import RENAMED
 from ..findings.finding import SiteReader
 from ..registry.sites import RawSite
 from .growth import FEW

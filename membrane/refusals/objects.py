@@ -5,7 +5,7 @@ from __future__ import annotations
 import pyopencl as cl
 
 from ..boundary import driver
-from ..boundary.build_inputs import RENAMED
+from ..boundary.driver import RENAMED
 from ..boundary.objects.images import Image
 from ..boundary.parents import parents
 from ..registry import records

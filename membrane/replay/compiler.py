@@ -14,6 +14,7 @@ import numpy as np
 import pyopencl as cl
 from attrs import evolve
 
+from ..boundary.driver import RENAMED
 from .capture import Source, header_file
 
 _MOST_PROGRAMS = 48
@@ -78,10 +79,10 @@ class Compiler:
 
     def kernel(self, source: Source, name: str) -> cl.Kernel:
         """PoCL puts a prefix before the name of a kernel that a built-in function has too."""
-        program, plain = self.program(source), name.removeprefix("_cl_")
+        program, plain = self.program(source), name.removeprefix(RENAMED)
         names = program.kernel_names.split(";")
         return cl.Kernel(
-            program, next((n for n in (name, plain, f"_cl_{plain}") if n in names), name)
+            program, next((n for n in (name, plain, RENAMED + plain) if n in names), name)
         )
 
     def may_have_variables(self, source: Source) -> bool:

@@ -20,9 +20,9 @@ from ...registry.locks import new_lock
 from ...registry.records import View
 from ...registry.state import Stateful
 from ...registry.timelines import Timeline
-from ..build_inputs import RENAMED, BuildInputs
+from ..build_inputs import BuildInputs
 from ..commands import access
-from ..driver import native, set_many, set_many_bytes, set_many_packed, typed
+from ..driver import RENAMED, native, set_many, set_many_bytes, set_many_packed, typed
 from ..refused import on_error
 from ..submit import notify
 from ..wrapper import Wrapper, refuse, to_wrapper
