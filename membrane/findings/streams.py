@@ -5,7 +5,6 @@ A program may close descriptor 2, and its next data file then gets that number.
 
 from __future__ import annotations
 
-import faulthandler
 import os
 import stat
 import sys
@@ -56,28 +55,26 @@ class Stream:
 
     def close(self) -> None:
         """Close one that was taken, unless the program has. Safe to repeat."""
-        if self._is_behind(self._copy):
+        if self.is_behind(self._copy):
             os.close(self._copy)
         self._identity = None
 
     def _close_copy(self) -> None:
         """Close the copy in a forked child: a daemon's reader waits until all copies are closed."""
-        if self._copy != self._original and self._is_behind(self._copy):
+        if self._copy != self._original and self.is_behind(self._copy):
             os.close(self._copy)
             self._copy = self._original
-            if self in _for_crashes and faulthandler.is_enabled():
-                faulthandler.enable(self._original)
 
-    def _is_behind(self, descriptor: int) -> bool:
+    def is_behind(self, descriptor: int) -> bool:
         return self._identity is not None and _identity(descriptor) == self._identity
 
     def is_replaced(self) -> bool:
-        return not self._is_behind(self._original)
+        return not self.is_behind(self._original)
 
     def descriptor(self) -> int:
         """Raise OSError if the program has closed every way to the stream."""
         for descriptor in (self._copy, self._original):
-            if self._is_behind(descriptor):
+            if self.is_behind(descriptor):
                 return descriptor
         raise OSError(0, "the program has closed it")
 
@@ -86,9 +83,6 @@ class Stream:
         return open(
             self.descriptor(), "w", encoding=encoding, errors="backslashreplace", closefd=False
         )
-
-
-_for_crashes: list[Stream] = []
 
 
 @cache
@@ -100,31 +94,6 @@ def standard_error() -> Stream:
 def complain(message: str) -> None:
     with suppress(OSError), standard_error().open_text() as stream:
         print(f"membrane: {printable(message)}", file=stream)
-
-
-def print_stack_on_crash(stream: Stream | None = None) -> None:
-    """Without a `stream`, it goes to standard error."""
-    # On Windows faulthandler also prints the exceptions that a driver raises and handles itself.
-    if sys.platform != "win32" and not faulthandler.is_enabled():
-        with suppress(OSError, RuntimeError):
-            stream = stream or standard_error()
-            faulthandler.enable(stream.descriptor())
-            _for_crashes[:] = [stream]
-
-
-def stop_printing_to(stream: Stream) -> None:
-    if stream in _for_crashes and faulthandler.is_enabled():
-        faulthandler.disable()
-        print_stack_on_crash()
-
-
-def renew_crash_stream() -> None:
-    """Keep the stack of a crash out of a file that has got the number of a closed descriptor."""
-    for stream in _for_crashes:
-        if not stream._is_behind(stream._copy) and faulthandler.is_enabled():
-            faulthandler.disable()
-            stream._copy = stream._original
-            print_stack_on_crash()
 
 
 def _is_closed(file: object) -> bool:

@@ -11,14 +11,15 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
-from functools import cache, wraps
+from functools import cache
 from queue import SimpleQueue
 from typing import TYPE_CHECKING, NoReturn
 
 from _membrane_settings import Settings
 
+from ..findings.os_functions import replace_in_os
+from ..findings.stacks import print_stack_on_crash
 from ..findings.stalls import Stall
-from ..findings.streams import print_stack_on_crash
 from ..findings.summary import RunSummary
 from ..leakcheck.census import Stats, stats
 from ..leakcheck.section import LeakSection
@@ -191,7 +192,6 @@ def _hook_exits() -> None:
     """multiprocessing ends a forked worker by ``os._exit``. Every exec goes through these two."""
     plain = os._exit
 
-    @wraps(plain)
     def _exit(status: int) -> NoReturn:
         try:
             for monitor in current[:]:
@@ -200,11 +200,10 @@ def _hook_exits() -> None:
         finally:
             plain(status)
 
-    vars(os).update(_exit=_exit, execv=_announced(os.execv), execve=_announced(os.execve))
+    replace_in_os(_exit=_exit, execv=_announced(os.execv), execve=_announced(os.execve))
 
 
 def _announced(plain: Callable[..., NoReturn]) -> Callable[..., NoReturn]:
-    @wraps(plain)
     def call(
         path: str, argv: Sequence[str], *rest: Mapping[str, str], **named: Mapping[str, str]
     ) -> NoReturn:

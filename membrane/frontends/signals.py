@@ -21,11 +21,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NoReturn
 
-from ..findings.streams import Stream, renew_crash_stream
+from ..findings.stacks import descriptor_for_stacks, renew_crash_stream
+from ..findings.streams import Stream
 from ..registry.background import start_thread
 
 _GRACE = 0.2  # seconds for the main thread to get there first
-_NOWHERE = 2**31 - 1  # a descriptor that no file can have
 _set_handler, _get_handler = _signal.signal, _signal.getsignal
 _register: Callable[..., None] = getattr(faulthandler, "register", lambda *_: None)
 _armed: dict[int, SignalHook] = {}
@@ -111,9 +111,11 @@ class SignalHook:
             _register(self._number, self._descriptor(), all_threads=False, chain=chain)
 
     def _descriptor(self) -> int:
-        with suppress(OSError):  # the program has closed it
-            return self._pipe[1].descriptor() if self._pipe else _NOWHERE
-        return _NOWHERE
+        return descriptor_for_stacks(self._pipe[1] if self._pipe else None, self._renew)
+
+    def _renew(self) -> None:
+        if _armed.get(self._number) is self:
+            self._take_over()
 
     def _wait(self, pipe: Stream) -> None:
         while _armed.get(self._number) is self:
@@ -123,13 +125,12 @@ class SignalHook:
                     time.sleep(_GRACE)
                     os.read(pipe.descriptor(), 1 << 16)  # the rest of faulthandler's stack
                     self._in_thread()
-            # The program has closed its descriptors. faulthandler knows only their numbers, which
-            # the program's next files may get.
+            # The program has closed its descriptors. If it did so in compiled code, faulthandler
+            # still has their numbers, which the program's next files may get.
             for end in self._pipe or ():
                 end.close()
-            if _armed.get(self._number) is self:
-                self._take_over()
-                renew_crash_stream()
+            self._renew()
+            renew_crash_stream()
             time.sleep(_GRACE)  # a daemon counts on the numbers of the files that it opens next
             with suppress(OSError):
                 if _armed.get(self._number) is self:

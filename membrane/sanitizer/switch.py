@@ -28,7 +28,8 @@ from ..boundary.objects.queues import CommandQueue
 from ..boundary.observing import checking
 from ..boundary.wrapper import Wrapper
 from ..findings.finding import Finding
-from ..findings.streams import print_stack_on_crash, renew_crash_stream, standard_error
+from ..findings.stacks import print_stack_on_crash, renew_crash_stream
+from ..findings.streams import standard_error
 from ..registry import accounting
 from ..registry.frames import is_own_failure
 from ..registry.journal import journal

@@ -318,9 +318,8 @@ def test_a_launcher_for_windows_is_found(tmp_path, monkeypatch, maker):
 @pytest.mark.parametrize("platform", ["win32", "linux"])
 def test_windows_gets_no_stack_for_each_handled_exception(platform):
     source = f"""import faulthandler, sys, types
-from membrane.findings import streams
-streams.standard_error()
-streams.sys = types.SimpleNamespace(platform={platform!r})
-streams.print_stack_on_crash()
+from membrane.findings import stacks
+stacks.sys = types.SimpleNamespace(platform={platform!r})
+stacks.print_stack_on_crash()
 print(faulthandler.is_enabled())"""
     assert python("-c", source).stdout == f"{platform != 'win32'}\n"
