@@ -118,6 +118,7 @@ def test_a_programs_own_faulthandler_keeps_its_file(run, tmp_path, then):
     assert "Fatal Python error: Segmentation fault" in (tmp_path / "log").read_text()
 
 
+@pytest.mark.unmeasured  # coverage.py replaces os._exit, in the plain run too
 def test_the_wrapped_functions_of_os_behave_as_before(run):
     source = """
         import inspect
