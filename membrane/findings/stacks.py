@@ -71,6 +71,10 @@ class _CrashFile:
 _crash_files: list[weakref.ref[_CrashFile]] = []  # two threads may each be adding one
 
 
+def _in_use() -> list[_CrashFile]:
+    return [file for reference in _crash_files.copy() if (file := reference())]
+
+
 def print_stack_on_crash(stream: Stream | None = None) -> None:
     """It goes to standard error without a `stream`, and once that is closed."""
     # On Windows faulthandler also prints the exceptions that a driver raises and handles itself.
@@ -78,11 +82,17 @@ def print_stack_on_crash(stream: Stream | None = None) -> None:
         _enable(stream or standard_error())
 
 
+def stop_printing_to(stream: Stream) -> None:
+    """A fresh start also puts faulthandler before LLVM's handler, which keeps an abort from it."""
+    if any(file.stream is stream for file in _in_use()):
+        faulthandler.disable()
+        print_stack_on_crash()
+
+
 def renew_crash_stream() -> None:
     """Leave a descriptor that no longer leads to its stream. Compiled code may have closed it."""
-    for reference in _crash_files.copy():
-        file = reference()
-        if file and file.fileno() != _NOWHERE and not file.stream.is_behind(file.fileno()):
+    for file in _in_use():
+        if file.fileno() != _NOWHERE and not file.stream.is_behind(file.fileno()):
             _enable(standard_error())
 
 

@@ -22,7 +22,7 @@ from _membrane_settings import Settings
 from ..findings.coverage import Coverage
 from ..findings.finding import Finding, Location, SiteReader, error_if, worst_first
 from ..findings.rules import CAUSES_OF_CRASH, CRASH
-from ..findings.stacks import print_stack_on_crash
+from ..findings.stacks import print_stack_on_crash, stop_printing_to
 from ..findings.streams import Stream, complain
 from ..findings.summary import Ending, RunSummary
 from ..leakcheck.census import Stats, stats
@@ -78,6 +78,7 @@ class CrashRecord:
 
     def abandon(self) -> None:
         """Leave the watcher to the parent, in a forked child."""
+        stop_printing_to(self._stacks)
         self._stacks.close()
         self._launch.close()
 
