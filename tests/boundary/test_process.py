@@ -6,7 +6,7 @@ import sys
 import pytest
 from support import COMPLETE, PRELUDE, script
 
-from membrane.boundary import driver
+from membrane.boundary import requirements
 
 FORK = """
 import warnings
@@ -191,4 +191,4 @@ def test_a_child_finds_frozen_events():
 def test_running_without_the_gil_is_warned_of(monkeypatch):
     monkeypatch.setattr(sys, "_is_gil_enabled", lambda: False, raising=False)
     with pytest.warns(RuntimeWarning, match="needs the GIL"):
-        driver.check_gil()
+        requirements.check_gil()

@@ -9,7 +9,7 @@ from support import RW, SOURCE
 
 import membrane
 from membrane import UseAfterReleaseError
-from membrane.boundary import driver
+from membrane.boundary import driver, requirements
 from membrane.boundary.commands import SPECS
 from membrane.boundary.driver import is_compiled, native
 
@@ -219,9 +219,9 @@ def test_an_alias_of_a_pooled_block_ends_with_the_lease(rig):
 
 def test_a_pyopencl_outside_the_range_is_named():
     with pytest.raises(ImportError, match=r"supports pyopencl 2025\.1 to .*not 2024\.3"):
-        driver.check_version((2024, 3))
+        requirements.check_version((2024, 3))
     with pytest.warns(RuntimeWarning, match=r"not 2099\.1"):
-        driver.check_version((2099, 1))
+        requirements.check_version((2099, 1))
 
 
 def test_odd_calls_get_pyopencls_own_answer(rig):
