@@ -62,7 +62,7 @@ class Stream:
     def _close_copy(self) -> None:
         """Close the copy in a forked child: a daemon's reader waits until all copies are closed."""
         if self._copy != self._original and self.is_behind(self._copy):
-            os.close(self._copy)
+            os.close(self._copy)  # as wrapped in stacks.py, it moves faulthandler to the original
             self._copy = self._original
 
     def is_behind(self, descriptor: int) -> bool:
